@@ -1,0 +1,1 @@
+"""Everything that needs TensorFlow, which only `agents.runtime` imports."""

@@ -1,0 +1,56 @@
+"""Fits a new policy to a teacher's decisions."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from compiler_opt import seeds
+from compiler_opt.agents import networks
+from compiler_opt.agents.runtime import keras, tf
+from compiler_opt.agents.settings import Cloning, Network
+from compiler_opt.policy.encoder import Encoder
+from compiler_opt.policy.network import Policy
+from compiler_opt.problems.base import Problem
+from compiler_opt.rollout.lessons import Lessons
+
+
+def clone(
+    problem: Problem, lessons: Lessons, network: Network, cloning: Cloning, seed: int
+) -> tuple[Policy, float]:
+    """Returns the clone, and the percentage of the lessons on which it agrees with its teacher."""
+    random = seeds.generator(seed, 'cloning')
+    layout, header = lessons.layout, lessons.layout.header.without(problem.default_feature)
+    chosen = random.permutation(len(lessons.actions))[: cloning.max_decisions]
+    decisions, actions = lessons.decisions[chosen], lessons.actions[chosen]
+    encoder = Encoder.fit(problem.inputs(header), layout, decisions, network.features != 'asinh')
+    inputs, masks = encoder.encode(layout, decisions), layout.masks(decisions)
+
+    # Soft targets, so that the clone is right when greedy and still has doubts to explore.
+    taught = np.arange(layout.actions) == actions[:, None]
+    rivals = np.maximum(masks.sum(axis=1, keepdims=True) - 1, 1)
+    targets = np.where(taught, np.exp(min(cloning.confidence, 50)), masks / rivals)
+    targets = (targets / targets.sum(axis=1, keepdims=True)).astype(np.float32)
+
+    sizes = [len(encoder.inputs), *network.hidden_layers, problem.actions_per_row]
+    policy = Policy(
+        problem, header, encoder, networks.initial_weights(sizes, random), network.activation
+    )
+    weights = [tf.Variable(weight) for weight in policy.weights]
+    optimizer = keras.optimizers.Adam(jit_compile=False)
+    optimizer.build(weights)
+
+    def step(inputs: Any, masks: Any, targets: Any, rate: Any) -> None:
+        with tf.GradientTape() as tape:
+            logits = networks.logits(weights, network.activation, inputs, masks)
+            loss = -tf.reduce_sum(targets * tf.nn.log_softmax(logits)) / cloning.batch_size
+        optimizer.learning_rate.assign(rate)
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+
+    compiled = tf.function(step, jit_compile=True, autograph=False)
+    for done in range(cloning.steps):
+        batch = random.integers(len(actions), size=cloning.batch_size)
+        rate = cloning.learning_rate * (1 - done / cloning.steps)
+        compiled(inputs[batch], masks[batch], targets[batch], np.array(rate, np.float32))
+    policy = dataclasses.replace(policy, weights=tuple(weight.numpy() for weight in weights))
+    return policy, 100 * float(np.mean(policy.logits(inputs, masks).argmax(axis=1) == actions))

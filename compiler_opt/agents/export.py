@@ -1,0 +1,96 @@
+"""Writes a policy as LLVM embeds it: a TF-Agents SavedModel, a TFLite model and an output spec."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compiler_opt import storage
+from compiler_opt.agents import networks
+from compiler_opt.agents.runtime import quiet, tf, tf_agents
+from compiler_opt.policy import files
+from compiler_opt.policy.layout import LARGEST_FEATURE, Layout
+from compiler_opt.policy.network import Policy
+
+
+class EmbeddedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[misc, name-defined]
+    """`Policy` from LLVM's raw features to its advice, in operations that TFLite and XLA have."""
+
+    def __init__(self, policy: Policy, sampling: bool) -> None:
+        self._sampling = sampling
+        # Behind a function, or tf.Module would try to track and save the NumPy policy.
+        self._numpy_policy = lambda: policy
+        self._parameters = [tf.Variable(weight) for weight in policy.weights]
+        observation = {
+            # LLVM's shapes begin with the batch of 1, which PolicySaver adds back.
+            spec.name: tf.TensorSpec(spec.shape[1:], np.dtype(spec.dtype), spec.name)
+            for spec in policy.header.features
+        }
+        advice = policy.header.advice
+        action = tf.TensorSpec((), np.dtype(advice.dtype), advice.name)
+        super().__init__(tf_agents.trajectories.time_step_spec(observation), action, clip=False)
+
+    def _variables(self) -> list[Any]:
+        return list(self._parameters)
+
+    def _action(self, time_step: Any, policy_state: Any, seed: Any = None) -> Any:
+        policy, observation = self._numpy_policy(), time_step.observation
+        problem, layout = policy.problem, Layout(policy.header, policy.problem)
+        masks = tf.ones([1, layout.actions], tf.bool)
+        if problem.mask_feature:
+            legal = tf.reshape(tf.cast(observation[problem.mask_feature], tf.float32), [-1, 1])
+            masks = tf.reshape(legal * tf.ones([1, problem.actions_per_row]), [1, -1]) > 0
+        inputs = _encode(policy, layout, observation)
+        logits = networks.logits(list(self._parameters), policy.activation, inputs, masks)
+        if self._sampling:
+            logits -= tf.math.log(-tf.math.log(tf.random.uniform(logits.shape, 1e-9, 1.0)))
+        advice = tf.cast(tf.argmax(logits, axis=1), self.action_spec.dtype)
+        if problem.tie_breaker:
+            rest = tf.cast(observation[problem.tie_breaker], advice.dtype)
+            advice = advice * problem.advice_step + tf.minimum(rest, problem.advice_step - 1)
+        return tf_agents.trajectories.PolicyStep(advice, policy_state)
+
+
+def _encode(policy: Policy, layout: Layout, observation: Any) -> Any:
+    """`Encoder.encode` for one decision."""
+    encoder = policy.encoder
+    columns = [tf.reshape(tf.cast(observation[n], tf.float32), [-1]) for n in encoder.features]
+    columns = [c if c.shape[0] == layout.rows else tf.tile(c, [layout.rows]) for c in columns]
+    table = tf.stack(columns, axis=1)
+    table = tf.where(tf.equal(table, table), table, 0.0)
+    table = tf.clip_by_value(table, -LARGEST_FEATURE, LARGEST_FEATURE)
+    low, high = (bound.astype(np.float32) for bound in encoder.bounds)
+    values = table @ encoder.matrix(encoder.features).astype(np.float32)
+    values = tf.minimum(tf.maximum(values, low), high)
+    if encoder.quantiles is None:
+        values = tf.sign(values) * tf.math.log(tf.abs(values) + tf.sqrt(values * values + 1))
+    else:
+        above = values[..., None] > encoder.quantiles.astype(np.float32)
+        values = tf.reduce_mean(tf.cast(above, tf.float32), axis=-1)
+    return (values - encoder.mean.astype(np.float32)) / encoder.scale.astype(np.float32)
+
+
+def export(folder: Path, sampling: bool = False) -> None:
+    """Adds the exported files to a folder that holds a NumPy policy."""
+    policy = files.load(folder)
+    with storage.scratch_beside(folder) as partial, quiet():
+        tf_agents.policies.PolicySaver(
+            EmbeddedPolicy(policy, sampling), batch_size=1, use_nest_path_signatures=False
+        ).save(str(partial))
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(partial), ['action'])
+        (partial / 'model.tflite').write_bytes(converter.convert())
+
+        saved = tf.__internal__.saved_model.parse_saved_model(str(partial))
+        (output,) = saved.meta_graphs[0].signature_def['action'].outputs.values()
+        name, port = output.name.split(':')
+        advice = policy.header.advice
+        spec = advice.to_json() | {'name': name, 'port': int(port)}
+        content = [{'logging_name': advice.name, 'tensor_spec': spec}]
+        (partial / 'output_spec.json').write_text(json.dumps(content) + '\n')
+
+        storage.sync(partial)
+        files.remove_exports(folder)
+        for name in reversed(files.EXPORTED):
+            if (partial / name).exists():
+                (partial / name).rename(folder / name)

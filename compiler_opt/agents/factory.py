@@ -1,0 +1,53 @@
+"""The trainer's door to TensorFlow, which is loaded at the first call and not before."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from compiler_opt.agents.settings import AgentSettings
+from compiler_opt.policy.network import Policy
+from compiler_opt.problems.base import Problem
+from compiler_opt.rollout.lessons import Lessons
+
+if TYPE_CHECKING:
+    from compiler_opt.agents.foreign import SavedModel
+    from compiler_opt.agents.ppo import PPOLearner
+
+
+def saved_model(folder: Path) -> 'SavedModel':
+    from compiler_opt.agents.foreign import SavedModel
+
+    return SavedModel(folder.resolve())
+
+
+def export(folder: Path, sampling: bool = False) -> None:
+    from compiler_opt.agents import export
+
+    export.export(folder, sampling)
+
+
+@dataclasses.dataclass(frozen=True)
+class Factory:
+    settings: AgentSettings = dataclasses.field(default_factory=AgentSettings)
+
+    saved_model = staticmethod(saved_model)
+    export = staticmethod(export)
+
+    @property
+    def shape(self) -> str:
+        network = self.settings.network
+        return Policy.describe_shape(network.hidden_layers, network.activation, network.features)
+
+    @property
+    def modules_to_clone(self) -> int:
+        return self.settings.cloning.modules
+
+    def clone(self, problem: Problem, lessons: Lessons, seed: int) -> tuple[Policy, float]:
+        from compiler_opt.agents import cloning
+
+        return cloning.clone(problem, lessons, self.settings.network, self.settings.cloning, seed)
+
+    def learner(self, policy: Policy, seed: int, batch_size: int) -> 'PPOLearner':
+        from compiler_opt.agents.ppo import PPOLearner
+
+        return PPOLearner(policy, self.settings, seed, batch_size)

@@ -1,0 +1,207 @@
+"""The learner: TF-Agents' `PPOAgent`, stepped over flat batches.
+
+It takes gradients of `PPOAgent.get_loss` itself. `PPOAgent.train` would drop samples, normalise
+the advantages again, and leave no room for accumulation.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from compiler_opt.agents import networks
+from compiler_opt.agents.novelty import Novelty
+from compiler_opt.agents.runtime import keras, quiet, tf, tf_agents, tfp
+from compiler_opt.agents.settings import AgentSettings, Optimizer
+from compiler_opt.policy.layout import Layout
+from compiler_opt.policy.network import Policy
+from compiler_opt.problems.base import Array
+from compiler_opt.progress import Progress
+from compiler_opt.rollout.samples import Batch, Samples
+
+_METRICS = (
+    'loss',
+    'policy_gradient_loss',
+    'entropy_regularization_loss',
+    'kl_penalty_loss',
+    'entropy',
+    'kl',
+    'clip_fraction',
+)
+
+
+class _Coefficient:
+    """A variable that passes `PPOAgent`'s `if coefficient > 0`, so that it can follow a schedule."""
+
+    def __init__(self) -> None:
+        self.variable = tf.Variable(1.0, trainable=False)
+
+    def __gt__(self, other: float) -> bool:
+        return True
+
+    def __tf_tensor__(self, dtype: Any = None, name: Any = None) -> Any:
+        return self.variable.read_value()
+
+    def __radd__(self, other: Any) -> Any:
+        return other + self.variable
+
+    def __rsub__(self, other: Any) -> Any:
+        return other - self.variable
+
+
+def _optimizer(settings: Optimizer) -> Any:
+    common = {'weight_decay': settings.weight_decay or None, 'jit_compile': False}
+    if settings.name == 'sgd':
+        return keras.optimizers.SGD(momentum=settings.beta_1, **common)
+    return keras.optimizers.Adam(
+        beta_1=settings.beta_1, beta_2=settings.beta_2, epsilon=settings.epsilon, **common
+    )
+
+
+class PPOLearner:
+    def __init__(self, policy: Policy, settings: AgentSettings, seed: int, batch_size: int) -> None:
+        self._policy, self._settings, self._batch_size = policy, settings, batch_size
+        self._clip, self._entropy_weight = _Coefficient(), _Coefficient()
+        self._optimizer = _optimizer(settings.optimizer)
+        self._novelty = Novelty(policy, settings.novelty, seed) if settings.novelty.weight else None
+        with quiet():
+            self.agent = self._build_agent()
+        self._weights = list(self.agent.actor_net.parameters)
+        self._average = [tf.Variable(weight) for weight in policy.weights]
+        self._gradients = [tf.Variable(np.zeros_like(weight)) for weight in policy.weights]
+        self._optimizer.build(self._weights)
+        self._add_gradient = tf.function(self._accumulate, jit_compile=True, autograph=False)
+        self._take_step = tf.function(self._apply, jit_compile=True, autograph=False)
+
+    def _build_agent(self) -> Any:
+        policy = self._policy
+        layout = Layout(policy.header, policy.problem)
+        observation = {
+            'inputs': tf.TensorSpec([layout.rows, len(policy.encoder.inputs)], tf.float32),
+            'masks': tf.TensorSpec([layout.actions], tf.float32),
+        }
+        agent = tf_agents.agents.PPOAgent(
+            tf_agents.trajectories.time_step_spec(observation),
+            tf_agents.specs.BoundedTensorSpec((), tf.int64, 0, layout.actions - 1),
+            optimizer=self._optimizer,
+            actor_net=networks.ActorNetwork(observation, policy.weights, policy.activation),
+            value_net=networks.NoValueNetwork(observation, state_spec=(), name='value'),
+            importance_ratio_clipping=self._clip,
+            entropy_regularization=self._entropy_weight,
+            initial_adaptive_kl_beta=self._settings.ppo.initial_adaptive_kl_beta,
+            kl_cutoff_factor=0.0,
+            value_pred_loss_coef=0.0,
+            normalize_rewards=False,
+            normalize_observations=False,
+            aggregate_losses_across_replicas=False,
+            train_step_counter=tf.Variable(0, dtype=tf.int64),
+        )
+        agent.initialize()
+        return agent
+
+    def _accumulate(
+        self, inputs: Any, masks: Any, actions: Any, advantages: Any, old_logits: Any, shares: Any
+    ) -> Any:
+        """Adds one batch's gradient. `shares` weighs its samples, and is 0 for padding."""
+        size = self._batch_size
+        steps = tf_agents.trajectories.restart({'inputs': inputs, 'masks': masks}, size)
+        old = tfp.distributions.Categorical(logits=old_logits, dtype=tf.int64)
+        with tf.GradientTape() as tape:
+            losses = self.agent.get_loss(
+                steps,
+                actions,
+                act_log_probs=old.log_prob(actions),
+                returns=tf.zeros_like(advantages),
+                normalized_advantages=advantages,
+                action_distribution_parameters={'logits': old_logits},
+                weights=shares * size,
+                train_step=self.agent.train_step_counter,
+                debug_summaries=False,
+                training=True,
+            )
+        gradients = tape.gradient(losses.loss, self._weights)
+        for total, gradient in zip(self._gradients, gradients, strict=True):
+            total.assign_add(gradient)
+
+        new = self.agent.actor_net(steps.observation)[0]
+        ratio = tf.exp(new.log_prob(actions) - old.log_prob(actions))
+        clipped = tf.cast(tf.abs(ratio - 1) > self._clip.variable, tf.float32)
+        parts = [getattr(losses.extra, name) for name in _METRICS[1:4]]
+        means = [tf.reduce_sum(x * shares) for x in (new.entropy(), old.kl_divergence(new), clipped)]
+        return tf.stack([losses.loss, *parts, *means])
+
+    def _apply(self, rate: Any) -> Any:
+        gradients = [total.read_value() for total in self._gradients]
+        norm = tf.linalg.global_norm(gradients)
+        if limit := self._settings.ppo.gradient_clipping:
+            gradients, _ = tf.clip_by_global_norm(gradients, limit, use_norm=norm)
+        self._optimizer.learning_rate.assign(rate)
+        self._optimizer.apply_gradients(zip(gradients, self._weights, strict=True))
+        # The average forgets faster at first, or a short run would hardly leave its start.
+        done = tf.cast(self._optimizer.iterations, tf.float32)
+        decay = tf.minimum(self._settings.average.decay, done / (done + 9))
+        for average, weight, total in zip(self._average, self._weights, self._gradients, strict=True):
+            average.assign(decay * average + (1 - decay) * weight)
+            total.assign(tf.zeros_like(total))
+        return norm
+
+    def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
+        clip = self._settings.ppo.importance_ratio_clipping.at(progress)
+        entropy_weight = self._settings.ppo.entropy_regularization.at(progress)
+        self._clip.variable.assign(clip, read_value=False)
+        self._entropy_weight.variable.assign(entropy_weight, read_value=False)
+        count = sum(len(batch.samples) for batch in batches)
+        values = np.zeros(len(_METRICS))
+        for batch in batches:
+            # Every batch is padded to one size, so that the step is compiled once.
+            slots = np.arange(self._batch_size)
+            padded = slots % len(batch.samples)
+            samples = batch.samples[padded]
+            values += self._add_gradient(
+                samples.inputs,
+                samples.masks.astype(np.float32),
+                samples.actions,
+                samples.advantages,
+                batch.old_logits[padded],
+                ((slots == padded) / count).astype(np.float32),
+            ).numpy()
+        norm = float(self._take_step(np.array(rate, np.float32)))
+        metrics = dict(zip(_METRICS, values.tolist(), strict=True))
+        return metrics | {'gradient_norm': norm, 'clip_range': clip, 'entropy_weight': entropy_weight}
+
+    def add_bonus(self, samples: Samples, progress: Progress) -> tuple[Samples, dict[str, float]]:
+        schedule = self._settings.novelty.weight
+        if self._novelty is None or schedule is None:
+            return samples, {}
+        errors = self._novelty.visit(samples)
+        unit = float(np.abs(samples.advantages).mean()) or 1.0
+        bonus = schedule.at(progress) * unit * errors / max(errors.mean(), 1e-12)
+        metrics = {'rnd_loss': float(errors.mean()), 'rnd_bonus': float(bonus.mean())}
+        return samples.with_advantages(samples.advantages + bonus), metrics
+
+    def policy(self, averaged: bool) -> Policy:
+        weights = self._average if averaged else self._weights
+        return dataclasses.replace(self._policy, weights=tuple(w.numpy() for w in weights))
+
+    def set_policy(self, policy: Policy) -> None:
+        for variable, value in zip(self._weights + self._average, policy.weights * 2, strict=True):
+            variable.assign(value)
+
+    def _variables(self) -> dict[str, Any]:
+        groups = {
+            'weights': self._weights,
+            'average': self._average,
+            self._settings.optimizer.name: self._optimizer.variables,
+            f'novelty{self._settings.novelty.width}': self._novelty.variables if self._novelty else [],
+        }
+        return {f'{g}_{i}': each for g, group in groups.items() for i, each in enumerate(group)}
+
+    def state(self) -> dict[str, Array]:
+        return {name: np.asarray(each.numpy()) for name, each in self._variables().items()}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        """An optimiser or a bonus that the saved run did not have starts afresh."""
+        for name, variable in self._variables().items():
+            if name in state:
+                variable.assign(state[name])

@@ -1,0 +1,76 @@
+"""The flags that several commands share."""
+
+import argparse
+import math
+from typing import NoReturn
+
+from compiler_opt.errors import InputError
+
+COMPILATION_TIMEOUT = 120.0
+HELP = {
+    'data_path': 'a corpus made by `extract`; repeat it for several',
+    'policy': 'a policy directory, a run directory (its best policy) or the word pretrained',
+    'gin_files': 'a gin file, or the name of a shipped one; repeats (default: inlining.gin)',
+    'gin_bindings': 'a binding such as Trainer.num_iterations=50; repeats, and the last wins',
+    'num_workers': 'compiles at a time (default: one for each core)',
+    'compilation_timeout': f'seconds allowed for one compile (default: {COMPILATION_TIMEOUT:g})',
+    'clang_path': 'the compiler (default: $COMPILER_OPT_CLANG, else the first usable clang)',
+    'scheduler': 'the address of a Dask scheduler to compile on, in place of local workers',
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, example: str) -> None:
+        super().__init__(
+            f'compiler-opt {command}',
+            description=description,
+            epilog=f'example:\n  compiler-opt {command} {example}',
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f'{message}; see `{self.prog} --help`')
+
+    def add_corpora(self, required: bool = True) -> None:
+        self.add_argument(
+            '--data_path', action='append', required=required, metavar='CORPUS', help=HELP['data_path']
+        )
+
+    def add_clang(self) -> None:
+        self.add_argument('--clang_path', metavar='CLANG', help=HELP['clang_path'])
+
+    def add_workers(self) -> None:
+        self.add_clang()
+        self.add_argument('--num_workers', type=count, metavar='N', help=HELP['num_workers'])
+        self.add_argument(
+            '--compilation_timeout',
+            type=seconds,
+            default=COMPILATION_TIMEOUT,
+            metavar='SECONDS',
+            help=HELP['compilation_timeout'],
+        )
+
+    def add_config(self) -> None:
+        for name, metavar in (('gin_files', 'FILE'), ('gin_bindings', 'BINDING')):
+            self.add_argument(
+                f'--{name}', action='append', default=[], metavar=metavar, help=HELP[name]
+            )
+
+    def add_scheduler(self) -> None:
+        self.add_argument('--scheduler', metavar='ADDRESS', help=HELP['scheduler'])
+
+    def add_json(self) -> None:
+        self.add_argument('--json', action='store_true', help='print one JSON object')
+
+
+def count(text: str) -> int:
+    if not 1 <= int(text) <= 4096:
+        raise argparse.ArgumentTypeError('must be from 1 to 4096')
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError('must be a number of seconds above 0')
+    return float(text)

@@ -1,0 +1,1 @@
+"""Compiling with a policy inside the user's own build."""

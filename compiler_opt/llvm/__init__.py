@@ -1,0 +1,1 @@
+"""Clang and its files: toolchain, channel, corpus and object sizes."""

@@ -1,0 +1,108 @@
+"""Turns one compile of a build into a module of a corpus, writing nothing into the build."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from compiler_opt import seeds
+from compiler_opt.errors import CompileError
+from compiler_opt.llvm import cc1, corpus, database, driver, process
+
+_REFUSED_FLAG = re.compile(
+    r"error: (?:unknown argument:?|unsupported option|the clang compiler does not support) '(.*?)'"
+    r"|error: unsupported argument '(?P<value>.*?)' to option '(?P<option>.*?)'"
+    r"|error: invalid (?:integral )?value '.*?' in '(.*?)'"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Captured:
+    level: str
+    dropped_flags: tuple[str, ...]
+
+
+def module_names(compiles: Sequence[database.Compile]) -> list[str]:
+    """Names each after its source, relative to the folder that holds all the sources."""
+    top = os.path.commonpath([os.path.dirname(each.path) for each in compiles])
+    names: dict[str, None] = {}
+    for each in compiles:
+        stem = os.path.relpath(each.path, top)
+        name, copies = f'{stem}.o', 1
+        while name in names:
+            copies += 1
+            name = f'{stem}.{copies}.o'
+        names[name] = None
+    return list(names)
+
+
+def capture(
+    clang: str, compile_: database.Compile, level: str | None, root: Path, name: str, timeout: float
+) -> Captured:
+    """Writes the module's files under `root`. `level` replaces the build's optimisation level."""
+    stem = root / name
+    arguments = [*compile_.arguments, *([level] if level else [])]
+    command, dropped = _ask_driver(clang, compile_, arguments, timeout)
+    cc1.require_elf(cc1.triple(command))
+    *command, _, language, source = command
+    command = cc1.without_files(command)
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    # The order of use lists steers optimisation, so replays match the build only if it is kept.
+    emit = ['-emit-llvm-bc', '-emit-llvm-uselists', '-disable-llvm-passes', '-o', f'{stem}.bc']
+    front_end = [word for word in command if word != '-emit-obj']
+    outcome = process.run(
+        [clang, *front_end, *emit, '-x', language, source], timeout, cwd=compile_.directory
+    )
+    if outcome.status:
+        raise CompileError(outcome.problem())
+    if profile := cc1.profile(command):
+        _keep_profile(Path(compile_.directory, profile), root, Path(f'{stem}{corpus.PROFILE}'))
+    Path(f'{stem}.cmd').write_bytes(os.fsencode('\0'.join(cc1.for_replay(command)) + '\0'))
+    return Captured(cc1.optimisation_level(command), dropped)
+
+
+def _keep_profile(source: Path, root: Path, target: Path) -> None:
+    """Copies a profile into the corpus. Modules that use the same one share its bytes."""
+    first = root / f'{seeds.stable_hash(source.resolve()):016x}{corpus.PROFILE}'
+    if first.exists():
+        os.link(first, target)
+    else:
+        shutil.copyfile(source, target)
+        with contextlib.suppress(OSError):  # Another thread was first, or there are no links.
+            os.link(target, first)
+
+
+def _ask_driver(
+    clang: str, compile_: database.Compile, arguments: list[str], timeout: float
+) -> tuple[list[str], tuple[str, ...]]:
+    """The cc1 command, and the flags of other compilers that had to go."""
+    dropped: list[str] = []
+    while True:
+        outcome = process.run(
+            [clang, '-###', *arguments, '-fintegrated-as', '-c', compile_.source],
+            timeout,
+            cwd=compile_.directory,
+            keep_output=driver.MAX_RESPONSE_BYTES,
+        )
+        output = os.fsdecode(outcome.output)
+        refused = {
+            found[1] or found[4] or found['option'] + found['value']
+            for found in _REFUSED_FLAG.finditer(output)
+        }
+        unwanted = [word for word in arguments if word in refused or _name(word) in refused]
+        if not unwanted:
+            break
+        dropped += unwanted
+        arguments = [word for word in arguments if word not in unwanted]
+    job = re.search(r'^ "(?:[^"\\]|\\.)*"( "-cc1"(?: "(?:[^"\\]|\\.)*")+)$', output, re.MULTILINE)
+    if outcome.status or job is None:
+        raise CompileError(outcome.problem())
+    words = re.findall(r'"((?:[^"\\]|\\.)*)"', job[1])
+    return [re.sub(r'\\(.)', r'\1', word) for word in words], tuple(dropped)
+
+
+def _name(flag: str) -> str:
+    return flag.partition('=')[0] + '='

@@ -1,0 +1,101 @@
+"""Reads the tables of an ELF file. It runs after every compile, where pyelftools is too slow."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from compiler_opt.errors import InputError
+
+SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_REL, SHT_GROUP, SHT_SYMTAB_SHNDX = 2, 4, 8, 9, 17, 18
+SHF_ALLOC, SHF_LINK_ORDER = 0x2, 0x80
+_STT_FUNC, _SHN_LORESERVE, _SHN_XINDEX = 2, 0xFF00, 0xFFFF
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+    @property
+    def stored_bytes(self) -> int:
+        """Its size if it is both loaded and stored in the file."""
+        return self.size if self.flags & SHF_ALLOC and self.type != SHT_NOBITS else 0
+
+
+class Symbol(NamedTuple):
+    name: str
+    section: int  # 0 if it is in none.
+    value: int
+    size: int
+    is_function: bool
+    is_local: bool
+
+
+class Elf:
+    def __init__(self, data: bytes) -> None:
+        if data[:4] != b'\x7fELF':
+            raise InputError('not an ELF file; sizes can be measured for ELF targets only')
+        self._data = data
+        self._wide = data[4] == 2
+        self._order = '<' if data[5] == 1 else '>'
+        word = 'Q' if self._wide else 'I'
+        table, count, names = struct.unpack_from(
+            f'{self._order}24x{word * 3}12xHH', data
+        )[2:]
+        layout = struct.Struct(f'{self._order}II{word * 4}II{word * 2}')
+        first = layout.unpack_from(data, table)
+        count = count or first[5]
+        rows = list(layout.iter_unpack(data[table : table + count * layout.size]))
+        strings = rows[first[6] if names == _SHN_XINDEX else names][4]
+        self.sections = [
+            Section(self._string(strings + row[0]), row[1], row[2], *row[4:8]) for row in rows
+        ]
+
+    def _string(self, offset: int) -> str:
+        return self._data[offset : self._data.index(0, offset)].decode(errors='replace')
+
+    def _rows(self, section: Section, layout: str) -> Iterator[tuple[int, ...]]:
+        content = self._data[section.offset : section.offset + section.size]
+        return struct.iter_unpack(self._order + layout, content)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(section.stored_bytes for section in self.sections)
+
+    def words(self, section: Section) -> list[int]:
+        return [word for (word,) in self._rows(section, 'I')]
+
+    def word_at(self, section: Section, offset: int) -> int:
+        return int(struct.unpack_from(self._order + 'I', self._data, section.offset + offset)[0])
+
+    def symbols(self) -> list[Symbol]:
+        tables = {section.type: section for section in self.sections}
+        if SHT_SYMTAB not in tables:
+            return []
+        table = tables[SHT_SYMTAB]
+        extended = self.words(tables[SHT_SYMTAB_SHNDX]) if SHT_SYMTAB_SHNDX in tables else []
+        strings = self.sections[table.link].offset
+        symbols = []
+        for index, row in enumerate(self._rows(table, 'IBxHQQ' if self._wide else 'IIIBxH')):
+            if self._wide:
+                name, info, section, value, size = row
+            else:
+                name, value, size, info, section = row
+            if section >= _SHN_LORESERVE:
+                section = extended[index] if section == _SHN_XINDEX else 0
+            is_function, is_local = info & 15 == _STT_FUNC, info >> 4 == 0
+            symbols.append(
+                Symbol(self._string(strings + name), section, value, size, is_function, is_local)
+            )
+        return symbols
+
+    def relocations(self, section: Section) -> list[tuple[int, int, int | None]]:
+        """Offset, symbol index and addend, which is None where it is stored in place."""
+        layout, shift = ('QQq', 32) if self._wide else ('IIi', 8)
+        if section.type == SHT_REL:
+            return [(at, info >> shift, None) for at, info in self._rows(section, layout[:2])]
+        return [(at, info >> shift, add) for at, info, add in self._rows(section, layout)]

@@ -1,0 +1,67 @@
+"""Finds clang and lld."""
+
+import dataclasses
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from compiler_opt.errors import CompileError, InputError
+from compiler_opt.llvm import process
+
+OLDEST_CLANG = 17
+HOW_TO_GET = (
+    'run scripts/setup.sh, or install clang and lld 19 or newer '
+    '(apt install clang-22 lld-22, or conda install -c conda-forge clang lld)'
+)
+CLANG_VARIABLE = 'COMPILER_OPT_CLANG'
+_VERSIONS = range(30, OLDEST_CLANG - 1, -1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Toolchain:
+    clang: str
+    version: str  # The first line of `clang --version`.
+    major: int
+
+    def linker(self) -> str:
+        folders = (Path(self.clang).resolve().parent, Path(self.clang).parent)
+        names = [*(str(folder / 'ld.lld') for folder in folders), f'ld.lld-{self.major}', 'ld.lld']
+        for name in names:
+            if found := shutil.which(name):
+                return found
+        raise InputError(f'no ld.lld was found beside {self.clang} or on PATH; {HOW_TO_GET}')
+
+
+def find(clang_path: str | None = None) -> Toolchain:
+    """The named clang, else $COMPILER_OPT_CLANG, else the first one that is new enough."""
+    if named := clang_path or os.environ.get(CLANG_VARIABLE):
+        path = shutil.which(os.path.expanduser(named))
+        if path is None:
+            raise InputError(f'{named} is not an executable file; check the path, or {HOW_TO_GET}')
+        return _identify(path)
+    installed_by_setup = str(Path(sys.prefix).parent / '.toolchain' / 'bin' / 'clang')
+    refusals = []
+    for name in (installed_by_setup, 'clang', *(f'clang-{major}' for major in _VERSIONS)):
+        if path := shutil.which(name):
+            try:
+                return _identify(path)
+            except InputError as error:
+                refusals.append(error)
+    raise refusals[0] if refusals else InputError(f'no clang was found on PATH; {HOW_TO_GET}')
+
+
+def _identify(path: str) -> Toolchain:
+    try:
+        output = process.run([path, '--version'], 60).output.decode(errors='replace')
+    except CompileError as error:
+        raise InputError(f'{path} does not run ({error}); {HOW_TO_GET}') from None
+    found = re.search(r'^.*clang version (\d+).*', output, re.MULTILINE)
+    if found is None:
+        raise InputError(f'{path} is not clang; {HOW_TO_GET}')
+    if int(found[1]) < OLDEST_CLANG:
+        raise InputError(
+            f'{path} is clang {found[1]}, which has no interactive channel; {HOW_TO_GET}'
+        )
+    return Toolchain(os.path.abspath(path), found[0].strip(), int(found[1]))

@@ -1,0 +1,1 @@
+"""The NumPy policy and its file format."""

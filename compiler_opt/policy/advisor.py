@@ -1,0 +1,67 @@
+"""Answers the channel with a decider's actions, and remembers them."""
+
+import struct
+
+import numpy as np
+
+from compiler_opt.errors import CompileError
+from compiler_opt.llvm.channel import Header
+from compiler_opt.policy.layout import Layout
+from compiler_opt.policy.network import Choose, Decider
+from compiler_opt.problems.base import Array, Problem
+
+_ADVICE_FORMATS = {'=i8': '=q', '=i4': '=i', '=f4': '=f', '=f8': '=d'}
+
+
+class Heuristic:
+    """LLVM's own choice where the channel sends it, else the problem's rule."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def chooser(self, layout: Layout) -> Choose:
+        default = self._problem.default_feature
+        if default is not None and default in layout.header.names:
+            return lambda record: int(layout.features(record)[default][0])
+        return lambda record: self._problem.rule(layout.features(record))
+
+
+class Advisor:
+    def __init__(self, problem: Problem, decider: Decider) -> None:
+        self._problem = problem
+        self._decider = decider
+        self.layout: Layout | None = None
+        self.records: list[bytes] = []
+        self.contexts: list[str] = []
+        self.actions: list[int] = []
+
+    def begin(self, header: Header) -> None:
+        if self.layout is not None and self.layout.header == header:
+            return
+        if header.advice.dtype not in _ADVICE_FORMATS or not header.features:
+            raise CompileError(f'the compiler asks for advice of an unknown kind: {header.advice}')
+        self.layout = Layout(header, self._problem)
+        self._choose = self._decider.chooser(self.layout)
+        self._pack = struct.Struct(_ADVICE_FORMATS[header.advice.dtype]).pack
+
+    def advise(self, record: bytes, context: str) -> bytes:
+        advice = self._choose(record)
+        self.records.append(record)
+        self.contexts.append(context)
+        self.actions.append(advice)
+        if (name := self._problem.tie_breaker) and self.layout:
+            step = self._problem.advice_step
+            advice = advice * step + min(int(self.layout.features(record)[name][0]), step - 1)
+        return self._pack(advice)
+
+    def llvm_actions(self) -> Array:
+        """What `Heuristic` would have chosen at each decision."""
+        if self.layout is None:
+            return np.zeros(0, int)
+        decisions, default = self.layout.parse(self.records), self._problem.default_feature
+        if default is not None and default in self.layout.header.names:
+            return decisions[default][:, 0]
+        return np.array([self._problem.rule(decision) for decision in decisions], int)
+
+    def differences(self) -> int:
+        return int((self.llvm_actions() != self.actions).sum())

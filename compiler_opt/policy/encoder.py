@@ -1,0 +1,63 @@
+"""Scales raw features, which span many orders of magnitude, into inputs for the network."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from compiler_opt.policy.layout import Layout
+from compiler_opt.problems.base import Array, Input
+
+_BUCKETS = 100
+_SMALLEST_SCALE = 0.3  # Keeps a feature that hardly varied at the start from swamping the others.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Encoder:
+    """Compresses each input with asinh, or by its quantile if it has those, then standardises."""
+
+    inputs: tuple[Input, ...]
+    mean: Array
+    scale: Array
+    quantiles: Array | None = None  # [inputs, buckets]
+
+    @classmethod
+    def fit(
+        cls, inputs: Sequence[Input], layout: Layout, decisions: Array, by_quantile: bool
+    ) -> 'Encoder':
+        plain = cls(tuple(inputs), np.zeros(len(inputs)), np.ones(len(inputs)))
+        legal = layout.masks(decisions).reshape(len(decisions), layout.rows, -1).any(axis=2)
+        values = plain._clipped(layout, decisions)[legal]
+        if by_quantile:
+            quantiles = np.quantile(values, np.arange(_BUCKETS) / _BUCKETS, axis=0, method='lower')
+            return dataclasses.replace(plain, quantiles=quantiles.T)
+        values = np.arcsinh(values)
+        floor = [min(_SMALLEST_SCALE, each.span / 2) for each in inputs]
+        return cls(plain.inputs, values.mean(axis=0), np.maximum(values.std(axis=0), floor))
+
+    @property
+    def features(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.inputs for name in each.terms))
+
+    def matrix(self, names: Sequence[str]) -> Array:
+        """[names, inputs]: the weight of each feature in each input."""
+        return np.array([[each.terms.get(n, 0) for each in self.inputs] for n in names], float)
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        low, high = np.array([(each.low, each.high) for each in self.inputs], float).T
+        return low.copy(), high.copy()
+
+    def _clipped(self, layout: Layout, decisions: Array) -> Array:
+        names = self.features
+        return np.asarray(layout.table(decisions, names) @ self.matrix(names)).clip(*self.bounds)
+
+    def compress(self, values: Array) -> Array:
+        if self.quantiles is None:
+            return np.asarray(np.arcsinh(values))
+        return np.asarray((values[..., None] > self.quantiles).mean(axis=-1))
+
+    def encode(self, layout: Layout, decisions: Array) -> Array:
+        """[decisions, rows, inputs]"""
+        compressed = self.compress(self._clipped(layout, decisions))
+        return np.asarray((compressed - self.mean) / self.scale, np.float32)

@@ -1,0 +1,150 @@
+"""A policy on disk: `policy.npz`, one file, so that it is replaced in one step."""
+
+import contextlib
+import io
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt import storage
+from compiler_opt.errors import InputError
+from compiler_opt.llvm.channel import Header
+from compiler_opt.policy.encoder import Encoder
+from compiler_opt.policy.network import ACTIVATIONS, Policy
+from compiler_opt.problems import PROBLEMS
+from compiler_opt.problems.base import Array, Input, Problem
+
+FORMAT_VERSION = 1
+MAX_POLICY_BYTES = 64 * storage.MEGABYTE
+FILE = 'policy.npz'
+BEST, LATEST = 'saved_policy', 'saved_collect_policy'
+PRETRAINED = 'pretrained'
+SAVED_MODEL = 'saved_model.pb'
+# What `export` adds beside `FILE`. It is written in reverse, so the first marks it complete.
+EXPORTED = (SAVED_MODEL, 'model.tflite', 'output_spec.json', 'fingerprint.pb', 'policy_specs.pbtxt', 'variables', 'assets')
+
+
+def locate(reference: str) -> Path:
+    """The folder that a policy folder, a run, a checkpoint or the word `pretrained` stands for."""
+    if reference == PRETRAINED:
+        return Path(__file__).with_name(PRETRAINED)
+    path = Path(reference).expanduser()
+    if path.name in (FILE, SAVED_MODEL):
+        path = path.parent
+    for folder in (path / BEST, path):
+        if (folder / FILE).exists() or (folder / SAVED_MODEL).exists():
+            return folder
+    fault = f'has neither {FILE} nor {SAVED_MODEL}' if path.exists() else 'does not exist'
+    raise InputError(
+        f'the policy {reference} {fault}; give a policy directory, a run directory '
+        f'or the word {PRETRAINED}'
+    )
+
+
+def is_foreign(folder: Path) -> bool:
+    """Whether it holds only a SavedModel, as MLGO's policies do."""
+    return not (folder / FILE).exists()
+
+
+def problem_of(folder: Path) -> Problem:
+    if not is_foreign(folder):
+        return load(folder).problem
+    source = folder / 'output_spec.json'
+    spec = storage.read_json(source, storage.MEGABYTE)
+    for problem in PROBLEMS.values():
+        with contextlib.suppress(LookupError, TypeError):
+            if spec[0]['logging_name'] == problem.decision and not problem.tie_breaker:
+                return problem
+    raise InputError(f'{source} names no decision that we can run; give an inlining or eviction policy')
+
+
+def pack_arrays(arrays: Mapping[str, Array]) -> bytes:
+    """An `.npz` file with no time stamps: equal arrays give equal bytes."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, 'w') as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f'{name}.npy'), 'w', force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+    return buffer.getvalue()
+
+
+def read_arrays(path: Path, limit: int) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(storage.read_bytes(path, limit))) as archive:
+            if sum(member.file_size for member in archive.infolist()) > limit:
+                raise ValueError(f'it unpacks to over {limit // storage.MEGABYTE} MB')
+            return {
+                name.removesuffix('.npy'): np.lib.format.read_array(
+                    io.BytesIO(archive.read(name)), allow_pickle=False
+                )
+                for name in archive.namelist()
+            }
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError, RuntimeError) as why:
+        raise InputError(f'{path} is damaged or half copied ({why}); copy it again') from None
+
+
+def serialise(policy: Policy) -> bytes:
+    encoder = policy.encoder
+    description = {
+        'format_version': FORMAT_VERSION,
+        'problem': policy.problem.name,
+        'header': policy.header.to_json(),
+        'inputs': [each._asdict() for each in encoder.inputs],
+        'activation': policy.activation,
+    }
+    arrays = {f'weight_{index}': weight for index, weight in enumerate(policy.weights)}
+    arrays |= {'mean': encoder.mean, 'scale': encoder.scale}
+    if encoder.quantiles is not None:
+        arrays['quantiles'] = encoder.quantiles
+    text = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    return pack_arrays({'description': text, **arrays})
+
+
+def save(policy: Policy, folder: Path) -> None:
+    """Saves it, after removing the exports of any other policy that was there."""
+    content = serialise(policy)
+    if not (folder / FILE).is_file() or (folder / FILE).read_bytes() != content:
+        remove_exports(folder)
+        storage.write(folder / FILE, content)
+
+
+def remove_exports(folder: Path) -> None:
+    for name in EXPORTED:
+        storage.remove(folder / name)
+
+
+def load(folder: Path) -> Policy:
+    path = folder / FILE
+    arrays = read_arrays(path, MAX_POLICY_BYTES)
+    try:
+        description = storage.parse_json(arrays.pop('description').tobytes().decode(), path)
+        storage.check_version(description['format_version'], FORMAT_VERSION, path)
+        inputs = tuple(Input(**each) for each in description['inputs'])
+        layers = sum(name.startswith('weight_') for name in arrays)
+        policy = Policy(
+            PROBLEMS[description['problem']],
+            Header.from_json(description['header']),
+            Encoder(inputs, arrays['mean'], arrays['scale'], arrays.get('quantiles')),
+            tuple(arrays[f'weight_{index}'] for index in range(layers)),
+            description['activation'],
+        )
+        _check(policy, arrays)
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise InputError(f'{path} is not a whole policy ({error!r}); copy it again') from None
+    return policy
+
+
+def _check(policy: Policy, arrays: Mapping[str, Array]) -> None:
+    encoder = policy.encoder
+    if policy.activation not in ACTIVATIONS:
+        raise ValueError(f'unknown activation {policy.activation}')
+    numbers = [*arrays.values(), *encoder.bounds, encoder.matrix(encoder.features)]
+    if not all(math.isfinite(array.sum()) for array in numbers) or not encoder.scale.all():
+        raise ValueError('a weight is not finite')
+    inputs = (encoder.compress(np.zeros((1, len(encoder.inputs)))) - encoder.mean) / encoder.scale
+    policy.logits(inputs, np.ones((1, policy.problem.actions_per_row), bool))

@@ -1,0 +1,107 @@
+"""The policy in NumPy: what workers, `evaluate` and `launch` run."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from compiler_opt.errors import InputError
+from compiler_opt.llvm.channel import Header
+from compiler_opt.policy.encoder import Encoder
+from compiler_opt.policy.layout import Layout
+from compiler_opt.problems.base import Array, Problem
+
+# A finite stand-in for minus infinity, so that entropy and its gradient stay finite.
+MASKED_LOGIT = -1e9
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    'tanh': np.tanh,
+    'relu': functools.partial(np.maximum, 0),
+}
+
+Choose = Callable[[bytes], int]
+
+
+class Decider(Protocol):
+    def chooser(self, layout: Layout) -> Choose:
+        """Returns the function from a raw record to an action, for one module."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Policy:
+    """One small network that scores every row of a decision. As a `Decider` it is greedy."""
+
+    problem: Problem
+    header: Header  # Of the compiler that it was made with.
+    encoder: Encoder
+    weights: tuple[Array, ...]  # Each layer's kernel, then its bias.
+    activation: str
+
+    @staticmethod
+    def describe_shape(hidden_layers: Sequence[int], activation: str, features: str) -> str:
+        return f'hidden_layers={list(hidden_layers)}, {activation=}, {features=}'
+
+    @property
+    def shape(self) -> str:
+        """In the words of the `Network` bindings."""
+        features = 'asinh' if self.encoder.quantiles is None else 'quantiles'
+        return self.describe_shape(list(map(len, self.weights[1:-2:2])), self.activation, features)
+
+    def require_features(self, header: Header, compiler: str = 'this compiler') -> None:
+        if missing := [name for name in self.encoder.features if name not in header.names]:
+            raise InputError(
+                f'the policy needs the features {", ".join(missing)}, which {compiler} does not '
+                'send; use the clang that it was trained with, or train a policy with this one'
+            )
+
+    def logits(self, inputs: Array, masks: Array) -> Array:
+        """[decisions, actions], from encoded inputs."""
+        values = inputs.reshape(-1, inputs.shape[-1])
+        for kernel, bias in zip(self.weights[:-2:2], self.weights[1:-2:2], strict=True):
+            values = ACTIVATIONS[self.activation](values @ kernel + bias)
+        values = values @ self.weights[-2] + self.weights[-1]
+        return np.where(masks, values.reshape(masks.shape), np.float32(MASKED_LOGIT))
+
+    def scorer(self, layout: Layout) -> Callable[[bytes], Array]:
+        """`logits` of one raw record. Clang waits on this, so all that can be is done ahead."""
+        self.require_features(layout.header)
+        encoder, activation = self.encoder, ACTIVATIONS[self.activation]
+        weights = [weight.astype(float) for weight in self.weights]
+        weights[1] -= (encoder.mean / encoder.scale) @ weights[0]
+        weights[0] /= encoder.scale[:, None]
+        *hidden, (last_kernel, last_bias) = zip(weights[::2], weights[1::2], strict=True)
+        low, high = encoder.bounds
+        compress = np.arcsinh if encoder.quantiles is None else encoder.compress
+
+        def forward(values: Array) -> Array:
+            values = compress(np.minimum(np.maximum(values, low), high))
+            for kernel, bias in hidden:
+                values = activation(values.dot(kernel) + bias)
+            return values.dot(last_kernel) + last_bias  # type: ignore[no-any-return]
+
+        if all(f.dtype == '=i8' and f.count == 1 for f in layout.header.features):
+            matrix = encoder.matrix(layout.header.names)
+            return lambda record: forward(np.frombuffer(record, np.int64).dot(matrix))
+
+        names = encoder.features
+        matrix = encoder.matrix(names)
+
+        def score_legal_rows(record: bytes) -> Array:
+            decision = layout.parse([record])
+            legal = layout.masks(decision).reshape(layout.rows, -1)
+            rows = legal.any(axis=1)
+            scores = np.full(legal.shape, MASKED_LOGIT)
+            scores[rows] = forward(layout.table(decision, names)[0, rows].dot(matrix))
+            return scores.ravel()
+
+        return score_legal_rows
+
+    def chooser(self, layout: Layout) -> Choose:
+        score = self.scorer(layout)
+        return lambda record: int(score(record).argmax())
+
+
+def probabilities(logits: Array) -> Array:
+    exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(exponentials / exponentials.sum(axis=-1, keepdims=True))

@@ -1,0 +1,94 @@
+"""What the rest of the trainer needs to know about one kind of compiler decision."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from compiler_opt.llvm.channel import Header
+from compiler_opt.llvm.sizes import Costs
+
+Array = npt.NDArray[Any]
+
+
+class Input(NamedTuple):
+    """One input of the network: a weighted sum of features, clipped to a range."""
+
+    terms: dict[str, float]
+    low: float = -1e9
+    high: float = 1e9
+
+    @property
+    def span(self) -> float:
+        """The width of its range after compression."""
+        return math.asinh(self.high) - math.asinh(self.low)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    """One compile's decisions and what they cost."""
+
+    sites: list[tuple[str, str]]  # For each decision: its function, and the function it is about.
+    actions: list[int]
+    costs: Costs
+
+
+class Probe(NamedTuple):
+    """An experiment: change these decisions together, and read the result off this region.
+
+    The result is credited to the first of the decisions.
+    """
+
+    decisions: tuple[int, ...]
+    region: frozenset[str]
+
+
+class Problem(abc.ABC):
+    """A decision has one row of features for each candidate, and `actions_per_row` actions each."""
+
+    name: str
+    decision: str  # The advice's name on the channel.
+    levels: tuple[str, ...]  # The optimisation levels that it is meant for, the best first.
+    remark_pass: str
+    measures_size: bool
+    actions_per_row = 1
+    mask_feature: str | None = None  # Says which rows may be chosen.
+    default_feature: str | None = None  # Carries LLVM's own choice, which no policy may see.
+    # The advice is `action * advice_step + min(tie_breaker, advice_step - 1)`.
+    advice_step = 1
+    tie_breaker: str | None = None
+
+    @abc.abstractmethod
+    def options(self, channel: str, with_default: bool) -> list[str]:
+        """The LLVM options that send its decisions to a channel."""
+
+    @abc.abstractmethod
+    def rule(self, features: Mapping[str, Array]) -> int:
+        """The action that LLVM's heuristic would probably take, from the features alone."""
+
+    @abc.abstractmethod
+    def costs(self, object_file: bytes, remarks: bytes) -> Costs: ...
+
+    def inputs(self, header: Header) -> list[Input]:
+        hidden = (self.mask_feature, self.default_feature)
+        return [Input({name: 1}) for name in header.names if name not in hidden]
+
+    def landmarks(self, header: Header) -> list[str]:
+        """The features by which a decision is recognised after distant ones have changed."""
+        return header.names
+
+    def sites(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
+        return [(function, function) for function in contexts]
+
+    def probes(self, trace: Trace) -> Iterable[Probe]:
+        """The experiments worth making around a compile."""
+        for index, (function, _) in enumerate(trace.sites):
+            yield Probe((index,), frozenset([function]))
+
+    def reach(self, before: Trace, after: Trace, probes: Sequence[Probe]) -> list[set[str]]:
+        """The functions that each probe really touched, now that its compile is known."""
+        return [set(probe.region) for probe in probes]

@@ -1,0 +1,94 @@
+"""Where the bytes of an inlining decision end up.
+
+They land in its caller, in whatever that caller was inlined into, and in its callee, which
+disappears with its last call.
+"""
+
+import collections
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from compiler_opt.problems.base import Probe, Trace
+
+# Inlining more calls than this to be rid of one callee is not worth trying.
+_LARGEST_GROUP = 12
+
+
+def _inlined(trace: Trace) -> collections.Counter[tuple[str, str]]:
+    return collections.Counter(s for s, a in zip(trace.sites, trace.actions, strict=True) if a)
+
+
+def _hosts(calls: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
+    hosts = collections.defaultdict(set)
+    for caller, callee in calls:
+        hosts[callee].add(caller)
+    return hosts
+
+
+def _reachable(starts: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
+    seen = set(starts)
+    waiting = list(seen)
+    while waiting:
+        for neighbour in edges.get(waiting.pop(), ()):
+            if neighbour not in seen:
+                seen.add(neighbour)
+                waiting.append(neighbour)
+    return seen
+
+
+def _emitted(trace: Trace) -> set[str]:
+    return {*trace.costs.units, *trace.costs.aliases}
+
+
+def probes(trace: Trace) -> Iterator[Probe]:
+    """Calls to a callee that can go away are changed together: only the last one pays."""
+    hosts, emitted, costs = _hosts(_inlined(trace)), _emitted(trace), trace.costs
+
+    @functools.cache
+    def copies(function: str) -> frozenset[str]:
+        """The emitted functions that hold its code."""
+        return frozenset(_reachable([function], hosts) & emitted)
+
+    def probe(decisions: Sequence[int], *more: str) -> Probe:
+        regions = (copies(trace.sites[index][0]) for index in decisions)
+        return Probe(tuple(decisions), frozenset(more).union(*regions))
+
+    calls = collections.defaultdict(list)
+    for index, (caller, callee) in enumerate(trace.sites):
+        if copies(caller):
+            calls[callee].append(index)
+
+    for callee, indices in calls.items():
+        kept = [index for index in indices if not trace.actions[index]]
+        inlined = [index for index in indices if trace.actions[index]]
+        removable = callee in costs.local or costs.aliases.get(callee, callee) in costs.shared
+        if removable and 0 < len(kept) <= _LARGEST_GROUP:
+            yield probe(kept, callee)
+        else:
+            yield from (probe([index]) for index in kept)
+        if kept or callee in emitted:
+            yield from (probe([index]) for index in inlined)
+        else:
+            # Keeping one call brings the callee back, so the fair rival keeps the later ones too.
+            starts = range(len(inlined)) if len(inlined) <= _LARGEST_GROUP else [0]
+            yield from (probe(inlined[start:], callee) for start in starts)
+
+
+def reach(before: Trace, after: Trace, tried: Sequence[Probe]) -> list[set[str]]:
+    """Follows each probe through the decisions that the policy changed in its wake."""
+    old, new = _inlined(before), _inlined(after)
+    came_or_went = _emitted(before) ^ _emitted(after)
+    changed = [call for call in old.keys() | new.keys() if old[call] != new[call]]
+    edges = _hosts([*old, *new])
+    for caller, callee in changed:
+        if callee in came_or_went:
+            edges[caller].add(callee)
+    changed_callers = _hosts(changed)
+    probed = {before.sites[index] for probe in tried for index in probe.decisions}
+    regions = []
+    for probe in tried:
+        callee = before.sites[probe.decisions[0]][1]
+        starts = {before.sites[index][0] for index in probe.decisions}
+        starts |= {c for c in changed_callers.get(callee, ()) if (c, callee) not in probed}
+        regions.append(_reachable(starts, edges))
+    return regions

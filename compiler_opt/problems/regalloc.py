@@ -1,0 +1,78 @@
+"""The greedy register allocator's two choices: what to evict, and what to allocate first."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from compiler_opt.llvm import remarks as llvm_remarks
+from compiler_opt.llvm.sizes import Costs
+from compiler_opt.problems.base import Array, Problem
+
+# These track LLVM's own allocation score. They estimate run time; they do not measure it.
+_WEIGHTS = {
+    'TotalReloadsCost': 4.0,
+    'TotalFoldedReloadsCost': 4.0,
+    'TotalSpillsCost': 1.0,
+    'TotalFoldedSpillsCost': 1.0,
+    'TotalCopiesCost': 0.2,
+}
+_STAGE_SPLIT = 2
+
+
+class _Allocation(Problem):
+    levels = ('-O2', '-O3')
+    remark_pass = 'regalloc'
+    measures_size = False
+
+    def costs(self, object_file: bytes, remarks: bytes) -> Costs:
+        """Cost per call, times the number of calls where a profile gives it."""
+        return Costs(
+            {
+                function: totals.get('Hotness', 1.0)
+                * sum(weight * totals.get(name, 0.0) for name, weight in _WEIGHTS.items())
+                for function, totals in llvm_remarks.allocation_totals(remarks)
+            }
+        )
+
+
+class Eviction(_Allocation):
+    """Each row is a register to clear; the last stands for the live range that wants one."""
+
+    name = 'regalloc_eviction'
+    decision = 'index_to_evict'
+    mask_feature = 'mask'
+
+    def options(self, channel: str, with_default: bool) -> list[str]:
+        return [
+            '-regalloc-enable-advisor=release',
+            f'-regalloc-evict-interactive-channel-base={channel}',
+        ]
+
+    def rule(self, features: Mapping[str, Array]) -> int:
+        """Of the rows lighter than the newcomer, take the fewest broken hints, then the lightest."""
+        legal = features['mask'] > 0
+        weight = np.nan_to_num(features['use_def_density'], nan=1.0, posinf=1.0)
+        lighter = legal & (weight < weight[-1]) if legal[-1] else legal
+        if not lighter.any():
+            return len(legal) - 1
+        return int(np.lexsort((weight, features['nr_broken_hints'], ~lighter))[0])
+
+
+class Priority(_Allocation):
+    """The action is a class of priority. Within a class, longer live ranges go first."""
+
+    name = 'regalloc_priority'
+    decision = 'priority'
+    actions_per_row = 8
+    advice_step = 1 << 20
+    tie_breaker = 'li_size'
+
+    def options(self, channel: str, with_default: bool) -> list[str]:
+        return [
+            '-regalloc-enable-priority-advisor=release',
+            f'-regalloc-priority-interactive-channel-base={channel}',
+        ]
+
+    def rule(self, features: Mapping[str, Array]) -> int:
+        """Ranges that wait to be split go after the others."""
+        return 2 if features['stage'][0] == _STAGE_SPLIT else 5

@@ -1,0 +1,1 @@
+"""Compiling with a policy: episodes, credit, evaluation and executors."""

@@ -1,0 +1,141 @@
+"""What users can hook into a run, and the rules that stop one early.
+
+A rule keeps no state: it is a function of the history and of today's config. So it survives a
+resume, and a changed setting takes effect at once.
+"""
+
+import dataclasses
+import statistics
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import gin
+
+from compiler_opt.progress import Point
+from compiler_opt.settings import Count, Flag, NonNegative, Number, Settings, Share, When, Whole
+from compiler_opt.training.history import History, Row, progress_of
+
+
+class Stop(NamedTuple):
+    reason: str  # The name of the binding that stopped the run.
+    detail: str  # With its numbers.
+
+
+class Callback:
+    """Override any of these, and bind it with `Trainer.callbacks = [@Mine()]`."""
+
+    def on_step(self, metrics: Mapping[str, float]) -> None:
+        """Called after every optimiser step, whatever `logging_steps` is."""
+
+    def on_iteration(self, row: Row) -> None:
+        """Called with each history row, once it is saved."""
+
+    def should_stop(self, history: History) -> Stop | None:
+        """Asked at start-up and after each iteration."""
+        return None
+
+
+def as_callback(value: Any) -> Callback:
+    value = value() if isinstance(value, type) else value
+    if not isinstance(value, Callback):
+        raise ValueError('@Name(), for a subclass of compiler_opt.training.callbacks.Callback')
+    return value
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class LossThreshold(Settings, Callback):
+    loss_threshold: Number | None = None  # PPO's loss is often negative.
+    window: Count = 10
+
+    def should_stop(self, history: History) -> Stop | None:
+        losses = [row['loss'] for row in history.rows if row.get('loss') is not None]
+        if self.loss_threshold is None or len(losses) < self.window:
+            return None
+        mean = statistics.fmean(losses[-self.window :])
+        if not mean < self.loss_threshold:
+            return None
+        return Stop(
+            'loss_threshold',
+            f'the mean loss of the last {self.window} iterations, {mean:.4g}, '
+            f'is below {self.loss_threshold:g}',
+        )
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class RewardThreshold(Settings, Callback):
+    reward_threshold: Number | None = None
+
+    def should_stop(self, history: History) -> Stop | None:
+        scores = history.scores
+        if self.reward_threshold is None or not scores or scores[-1] < self.reward_threshold:
+            return None
+        return Stop(
+            'reward_threshold', f'the reward, {scores[-1]:.2f}%, reached {self.reward_threshold:g}%'
+        )
+
+
+def _misses(history: History, min_delta: float, start_after: Point) -> Iterator[tuple[Row, int]]:
+    """Each validation, with how many in a row up to it failed to beat the best before them."""
+    best, streak = -float('inf'), 0
+    for row, score in zip(history.scored, history.scores, strict=True):
+        counts = not score - best > min_delta and start_after.reached(progress_of(row))
+        streak = streak + 1 if counts else 0
+        best = max(best, score)
+        yield row, streak
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class ImprovementPatience(Settings, Callback):
+    patience: Count | None = None
+    min_delta: NonNegative = 0.0  # In percentage points.
+    start_after: When = Point(0)  # Misses before this point are not counted.
+
+    def should_stop(self, history: History) -> Stop | None:
+        if self.patience is None or not history.scored:
+            return None
+        *_, (_, streak) = _misses(history, self.min_delta, self.start_after)
+        if streak < self.patience:
+            return None
+        return Stop(
+            'patience',
+            f'{streak} validations in a row did not beat the best, {max(history.scores):.2f}%, '
+            f'by more than {self.min_delta:g} points',
+        )
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Annealing(Settings, Callback):
+    """Lowers the learning rate after each `patience` misses in a row."""
+
+    patience: Count | None = None
+    min_delta: NonNegative = 0.0
+    start_after: When = Point(0)
+    factor: Share = 0.5
+    restore_best: Flag = False
+    max_anneals: Whole | None = None  # The run stops where it would anneal once more than this.
+
+    def anneals(self, history: History) -> list[int]:
+        """The iterations after which the rate fell."""
+        if self.patience is None:
+            return []
+        misses = _misses(history, self.min_delta, self.start_after)
+        return [row['iteration'] for row, streak in misses if streak and not streak % self.patience]
+
+    def rate_factor(self, history: History) -> float:
+        return self.factor ** len(self.anneals(history)[: self.max_anneals])
+
+    def restores_now(self, history: History) -> bool:
+        anneals = self.anneals(history)[: self.max_anneals]
+        return self.restore_best and history.progress.iteration in anneals
+
+    def should_stop(self, history: History) -> Stop | None:
+        if self.max_anneals is None or len(self.anneals(history)) <= self.max_anneals:
+            return None
+        return Stop(
+            'max_anneals',
+            f'{self.patience} more validations did not improve after {self.max_anneals} anneals',
+        )

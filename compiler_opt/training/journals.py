@@ -1,0 +1,144 @@
+"""TensorBoard events and the log: files that only grow, and that a resume cuts back.
+
+A checkpoint records their lengths. Whatever was written after it is dropped, so each step has one
+value, in order.
+"""
+
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from tensorboard.compat.proto import event_pb2, summary_pb2, tensor_pb2, types_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from compiler_opt.training import run_files
+from compiler_opt.training.history import Row
+
+_EVENTS = 'events.out.tfevents.{:06}.compiler-opt'
+_PERCENTILES = (0.1, 1, 5, 25, 50, 75, 95, 99, 99.9)
+_STEP_TAGS = {
+    'loss': 'Losses/total_loss',
+    'policy_gradient_loss': 'Losses/policy_gradient_loss',
+    'entropy_regularization_loss': 'Losses/entropy_regularization_loss',
+    'kl_penalty_loss': 'Losses/kl_penalty_loss',
+    **{name: f'ppo/{name}' for name in ('entropy', 'perplexity', 'kl', 'clip_fraction')},
+    'gradient_norm': 'ppo/gradient_norm',
+    **{name: f'schedule/{name}' for name in ('learning_rate', 'clip_range', 'entropy_weight')},
+}
+_ITERATION_TAGS = {
+    'train_reward': 'reward/train',
+    'validation_reward': 'reward/validation',
+    'validation_by_corpus': 'reward_by_corpus',
+    'modules_by_corpus': 'modules_by_corpus',
+    'loss': 'Losses/iteration_mean',
+    'percentage_correct': 'default/percentage_correct',
+    'action_mean': 'default/data_action_mean',
+    'modules': 'default/num_trajectories',
+    'rnd_loss': 'random_network_distillation/loss',
+    'rnd_bonus': 'random_network_distillation/bonus',
+    'phase_seconds': 'seconds',
+    **{name: f'progress/{name}' for name in ('steps', 'epochs', 'compiles', 'failed_compiles')},
+    'discarded_batches': 'progress/discarded_batches',
+}
+
+Value = summary_pb2.Summary.Value
+
+
+class Journals:
+    def __init__(self, root: Path, lengths: Mapping[str, int]) -> None:
+        self._root = root
+        folder = root / run_files.TENSORBOARD
+        folder.mkdir(exist_ok=True)
+        self._lengths = {}
+        for path in [*folder.glob(_EVENTS.replace('{:06}', '*')), root / run_files.LOG]:
+            name = str(path.relative_to(root))
+            if path.exists() and name in lengths:
+                self._lengths[name] = min(lengths[name], path.stat().st_size)
+                os.truncate(path, self._lengths[name])
+            else:
+                path.unlink(missing_ok=True)
+        # A TensorBoard that is watching does not read a file's bytes twice, so start a new file.
+        numbers = [int(path.name.split('.')[3]) for path in folder.glob('*.compiler-opt')]
+        name = _EVENTS.format(max([int(time.time()), *(number + 1 for number in numbers)]))
+        self._events = (folder / name).open('wb')
+        self._log = (root / run_files.LOG).open('ab')
+        self._records = RecordWriter(self._events)
+        self._write(event_pb2.Event(file_version='brain.Event:2'))
+
+    def _write(self, event: event_pb2.Event) -> None:
+        event.wall_time = time.time()
+        self._records.write(event.SerializeToString())
+
+    def _summarise(self, step: int, scalars: Mapping[str, float], *more: Value) -> None:
+        values = [Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._write(event_pb2.Event(step=step, summary=summary_pb2.Summary(value=[*values, *more])))
+
+    def step(self, metrics: Mapping[str, float]) -> None:
+        """These curves are over optimiser steps."""
+        scalars = {tag: metrics[name] for name, tag in _STEP_TAGS.items() if name in metrics}
+        self._summarise(int(metrics['steps']), scalars)
+        shown = ('loss', 'entropy', 'kl', 'learning_rate')
+        numbers = ' '.join(f'{name}={metrics[name]:.4g}' for name in shown if name in metrics)
+        self._log.write(f'step {metrics["steps"]} {numbers}\n'.encode())
+
+    def iteration(self, row: Row, before: Row | None, rewards: Sequence[float]) -> None:
+        """These curves are over iterations."""
+        scalars = {}
+        for name, tag in _ITERATION_TAGS.items():
+            if isinstance(value := row.get(name), dict):
+                scalars |= {f'{tag}/{json.dumps(part)[1:-1]}': v for part, v in value.items()}
+            elif value is not None:
+                scalars[tag] = value
+        if before is not None:
+            seconds = max(row['seconds'] - before['seconds'], 1e-9)
+            decisions = row['decisions'] - before['decisions']
+            scalars |= {
+                'throughput/compiles_per_second': (row['compiles'] - before['compiles']) / seconds,
+                'throughput/decisions_per_second': decisions / seconds,
+                'default/total_trajectory_length': decisions,
+                'default/success_modules': row['modules'] - row['failed_modules'],
+            }
+        histograms = []
+        if rewards:
+            scalars['reward_distribution/mean'] = float(np.mean(rewards))
+            scalars['default/data_reward_mean'] = float(np.mean(rewards))
+            for q, value in zip(_PERCENTILES, np.percentile(rewards, _PERCENTILES), strict=True):
+                scalars[f'reward_distribution/p_{q:g}'] = value
+            histograms.append(_histogram('reward', rewards))
+        self._summarise(row['iteration'], scalars, *histograms)
+
+    def text(self, iteration: int, lines: Sequence[str]) -> None:
+        """Shows lines in the text tab, indented so that Markdown leaves them alone."""
+        block = ''.join(f'    {part}\n' for line in lines for part in line.splitlines())
+        value = Value(
+            tag='verdict',
+            tensor=tensor_pb2.TensorProto(
+                dtype=types_pb2.DT_STRING, string_val=[block.encode(errors='replace')]
+            ),
+        )
+        value.metadata.plugin_data.plugin_name = 'text'
+        self._summarise(iteration, {}, value)
+
+    def flush(self) -> dict[str, int]:
+        """Returns every journal's length."""
+        for file in (self._events, self._log):
+            file.flush()
+            self._lengths[str(Path(file.name).relative_to(self._root))] = file.tell()
+        return dict(self._lengths)
+
+    def close(self) -> None:
+        with self._events, self._log:
+            self.flush()
+
+
+def _histogram(tag: str, values: Sequence[float]) -> Value:
+    counts, edges = np.histogram(values, bins=20)
+    value = Value(tag=tag)
+    value.histo.min, value.histo.max, value.histo.num = min(values), max(values), len(values)
+    value.histo.sum, value.histo.sum_squares = sum(values), sum(v * v for v in values)
+    value.histo.bucket_limit.extend(edges[1:].tolist())
+    value.histo.bucket.extend(counts.tolist())
+    return value

@@ -1,0 +1,106 @@
+"""The policy that a new run starts from: a warmstart, the shipped policy, or a clone."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from compiler_opt import seeds, terminal
+from compiler_opt.errors import InputError
+from compiler_opt.llvm.channel import Header
+from compiler_opt.llvm.corpus import Module
+from compiler_opt.policy import files
+from compiler_opt.policy.advisor import Heuristic
+from compiler_opt.policy.network import Decider, Policy
+from compiler_opt.problems.base import Problem
+from compiler_opt.rollout import lessons
+from compiler_opt.training.history import Row
+from compiler_opt.training.trainer import Trainer
+from compiler_opt.training.updates import Learner
+from compiler_opt.training.workshop import Workshop
+
+_FIRST_LOOK = 2  # Modules that are compiled to see that there are decisions at all.
+_MOST_SEARCHED = 2000
+
+
+class Teacher(Decider, Protocol):
+    def require_features(self, header: Header, compiler: str) -> None: ...
+
+
+class Agents(Protocol):
+    """What training needs of TensorFlow. `agents.factory.Factory` provides it."""
+
+    @property
+    def shape(self) -> str: ...
+
+    @property
+    def modules_to_clone(self) -> int: ...
+
+    def clone(self, problem: Problem, lessons: lessons.Lessons, seed: int) -> tuple[Policy, float]: ...
+
+    def learner(self, policy: Policy, seed: int, batch_size: int) -> Learner: ...
+
+    def saved_model(self, folder: Path) -> Teacher: ...
+
+    def export(self, folder: Path, sampling: bool) -> None: ...
+
+
+def choose(
+    trainer: Trainer, problem: Problem, agents: Agents, header: Header, clang: str
+) -> tuple[Policy | Decider, str]:
+    """A policy to start from or a teacher to clone, and the words for it."""
+    if reference := trainer.warmstart_policy_dir:
+        folder = files.locate(reference)
+        if (found := files.problem_of(folder)).name != problem.name:
+            raise InputError(
+                f'the warmstart {reference} is for {found.name} and this run is for '
+                f'{problem.name}; give a policy for {problem.name}'
+            )
+        if files.is_foreign(folder):
+            teacher = agents.saved_model(folder)
+            teacher.require_features(header, clang)
+            return teacher, f'a clone of the SavedModel {folder}'
+        policy = files.load(folder)
+        policy.require_features(header, clang)
+        if policy.shape != agents.shape:
+            raise InputError(
+                f'the warmstart {reference} has {policy.shape} and the config has {agents.shape}; '
+                'bind Network to match the warmstart'
+            )
+        return policy, f'the warmstart {folder}'
+    if trainer.start == files.PRETRAINED:
+        policy = files.load(files.locate(files.PRETRAINED))
+        fits = set(policy.encoder.features) <= set(header.names) and policy.shape == agents.shape
+        if fits and policy.problem.name == problem.name:
+            return policy, 'the pretrained policy'
+    return Heuristic(problem), "a clone of LLVM's heuristic"
+
+
+def prepare(
+    start: Policy | Decider,
+    agents: Agents,
+    workshop: Workshop,
+    modules: Sequence[Module],
+    seed: int,
+    level_warning: str | None,
+) -> tuple[Policy, Row]:
+    """The starting policy, and what row 0 says of it. Fails if no module has a decision."""
+    order = sorted(modules, key=lambda m: seeds.stable_hash(seed, m.name))[:_MOST_SEARCHED]
+    task = functools.partial(lessons.record, teacher=start, with_default=workshop.sends_default)
+    batch = _FIRST_LOOK if isinstance(start, Policy) else agents.modules_to_clone
+    found: list[lessons.Lessons] = []
+    while order and not found:
+        results = workshop.run(order[:batch], task, 'Recording decisions')
+        found = [result.value for result in results if result.value]
+        order, batch = order[batch:], 2 * batch
+    if not found:
+        why = level_warning or 'capture a larger program'
+        if workshop.failures >= len(modules) / 2:
+            why = f'compiles fail, as {workshop.last_failure}'
+        raise InputError(f'clang asks no {workshop.problem.name} decision in any module; {why}')
+    if isinstance(start, Policy):
+        return start, {}
+    taught = lessons.Lessons.join(found)
+    policy, correct = agents.clone(workshop.problem, taught, seed)
+    terminal.say(f'Cloned {len(taught.actions)} decisions: percentage_correct {correct:.2f}.')
+    return policy, {'percentage_correct': correct}
