@@ -51,11 +51,10 @@ class _Coefficient:
 
 
 def _optimizer(settings: Optimizer) -> Any:
-    common = {'weight_decay': settings.weight_decay or None, 'jit_compile': False}
     if settings.name == 'sgd':
-        return keras.optimizers.SGD(momentum=settings.beta_1, **common)
+        return keras.optimizers.SGD(momentum=settings.beta_1, jit_compile=False)
     return keras.optimizers.Adam(
-        beta_1=settings.beta_1, beta_2=settings.beta_2, epsilon=settings.epsilon, **common
+        beta_1=settings.beta_1, beta_2=settings.beta_2, epsilon=settings.epsilon, jit_compile=False
     )
 
 
@@ -69,6 +68,7 @@ class PPOLearner:
             self.agent = self._build_agent()
         self._weights = list(self.agent.actor_net.parameters)
         self._average = [tf.Variable(weight) for weight in policy.weights]
+        self._anchor = [tf.Variable(weight) for weight in policy.weights]
         self._gradients = [tf.Variable(np.zeros_like(weight)) for weight in policy.weights]
         self._optimizer.build(self._weights)
         self._add_gradient = tf.function(self._accumulate, jit_compile=True, autograph=False)
@@ -136,6 +136,9 @@ class PPOLearner:
         norm = tf.linalg.global_norm(gradients)
         if limit := self._settings.ppo.gradient_clipping:
             gradients, _ = tf.clip_by_global_norm(gradients, limit, use_norm=norm)
+        pull = tf.minimum(rate * self._settings.optimizer.weight_decay, 1.0)
+        for weight, anchor in zip(self._weights, self._anchor, strict=True):
+            weight.assign_sub(pull * (weight - anchor))
         self._optimizer.learning_rate.assign(rate)
         self._optimizer.apply_gradients(zip(gradients, self._weights, strict=True))
         # The average forgets faster at first, or a short run would hardly leave its start.
@@ -192,6 +195,7 @@ class PPOLearner:
         groups = {
             'weights': self._weights,
             'average': self._average,
+            'anchor': self._anchor,
             self._settings.optimizer.name: self._optimizer.variables,
             f'novelty{self._settings.novelty.width}': self._novelty.variables if self._novelty else [],
         }

@@ -27,7 +27,7 @@ MAX_LAYERS, MAX_WIDTH = 8, 1024
 @dataclasses.dataclass(frozen=True)
 class Network(Settings):
     hidden_layers: Annotated[tuple[int, ...], list_of(count)] = (64, 64)
-    activation: Annotated[str, one_of(*ACTIVATIONS)] = 'tanh'
+    activation: Annotated[str, one_of(*ACTIVATIONS)] = 'relu'
     features: Annotated[str, one_of('asinh', 'quantiles')] = 'asinh'
 
     def check(self) -> None:
@@ -60,7 +60,8 @@ class Optimizer(Settings):
     beta_1: Share = 0.9  # SGD's momentum.
     beta_2: Share = 0.999
     epsilon: Positive = 1e-7
-    weight_decay: NonNegative = 0.0
+    # Pulls the weights towards the run's first ones, not towards 0. Times the learning rate.
+    weight_decay: NonNegative = 3.0
 
 
 @gin.configurable

@@ -84,7 +84,7 @@ class Update(Settings):
     batch_size: Count = 256
     accumulate: Count = 1  # Batches in one step.
     replay: Whole = 30_000  # Samples that are kept for later iterations.
-    max_advantage: Positive = 20.0  # In units of the mean.
+    max_advantage: Positive = 40.0  # In units of the mean.
     skip_share: Share = 0.0
     discard_batches: Annotated[tuple[Callable[[Batch], bool], ...], list_of(function)] = ()
 

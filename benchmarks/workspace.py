@@ -1,0 +1,70 @@
+"""The corpora and runs that the benchmarks share."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from compiler_opt import projects
+from compiler_opt.training import run_files
+
+RESULTS = Path(__file__).with_name('results')
+COMMAND = (sys.executable, '-m', 'compiler_opt')
+TRAINING = [project.name for project in projects.TRAINING]
+ALL_SEVEN = [*TRAINING, *(project.name for project in projects.TEST)]
+
+Figures = dict[str, Any]
+
+
+def recorded(name: str) -> Figures:
+    return dict(json.loads((RESULTS / f'{name}.json').read_text()))
+
+
+def ask(*arguments: object) -> Figures:
+    """The JSON answer of a command."""
+    return dict(json.loads(subprocess.check_output([*COMMAND, *map(str, arguments), '--json'])))
+
+
+def run_flags(corpora: Iterable[Path], bindings: Iterable[str]) -> list[str]:
+    return [*(f'--data_path={c}' for c in corpora), *(f'--gin_bindings={b}' for b in bindings)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    def corpus(self, name: str, level: str = 'Oz') -> Path:
+        folder = self.root / level / name
+        if not folder.exists():
+            database = self.root / 'databases' / f'{name}.json'
+            projects.BY_NAME[name].write_database(database)
+            flags = [f'--input={database}', f'--output_dir={folder}', f'--opt_level={level}']
+            subprocess.run([*COMMAND, 'extract', *flags], check=True)
+        return folder
+
+    def train(
+        self,
+        run: str,
+        names: Sequence[str],
+        bindings: Sequence[str],
+        config: str = 'inlining.gin',
+        level: str = 'Oz',
+    ) -> Path:
+        root = self.root / 'runs' / run
+        flags = run_flags((self.corpus(name, level) for name in names), bindings)
+        command = [*COMMAND, 'train', f'--root_dir={root}', f'--gin_files={config}', *flags]
+        subprocess.run(command, check=True)
+        return root
+
+
+def within(compiles: int) -> str:
+    """The binding that leaves room for the last iteration and its validation."""
+    return f'Budget.max_compiles={compiles - 64}'
+
+
+def effort(run: Path) -> Figures:
+    progress = run_files.read_history(run).progress
+    return {'compiles': progress.compiles, 'seconds': progress.seconds}
