@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.workspace import Workspace
 from compiler_opt import storage
 from compiler_opt.llvm import corpus, process, sizes, toolchain
-from compiler_opt.policy import files
+from compiler_opt.policy import files, folders
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Choose, Decider
 from compiler_opt.problems import PROBLEMS
@@ -55,12 +55,14 @@ def _size(workspace: Workspace, name: str, decider: Decider | None, key: str) ->
     return int(known.read_text())
 
 
-def savings(workspace: Workspace, policy: Path | HandRule, names: Iterable[str]) -> dict[str, float]:
+def savings(
+    workspace: Workspace, policy: Path | HandRule, names: Iterable[str]
+) -> dict[str, float]:
     """The percent of each project's linked bytes that the policy saves."""
     decider: Decider = HandRule()
     key = 'hand-rule'
     if isinstance(policy, Path):
-        decider = loaded = files.load(files.locate(str(policy)))
+        decider = loaded = files.load(folders.locate(str(policy)))
         key = hashlib.sha256(files.serialise(loaded)).hexdigest()[:16]
     return {
         name: evaluation.percent_saved(
@@ -72,7 +74,9 @@ def savings(workspace: Workspace, policy: Path | HandRule, names: Iterable[str])
 
 def curve(workspace: Workspace, run: Path, marks: Iterable[int]) -> list[tuple[int, float]]:
     """Compiles and the saving on fasttext, at the first checkpoint at or after each mark."""
-    folders = sorted((run / run_files.CHECKPOINTS).iterdir())
-    by_compiles = {run_files.read_history(f).progress.compiles: f for f in folders}
+    saved = sorted((run / run_files.CHECKPOINTS).iterdir())
+    by_compiles = {run_files.read_history(f).progress.compiles: f for f in saved}
     chosen = {min((c for c in by_compiles if c >= m), default=max(by_compiles)) for m in marks}
-    return [(c, savings(workspace, by_compiles[c], ['fasttext'])['fasttext']) for c in sorted(chosen)]
+    return [
+        (c, savings(workspace, by_compiles[c], ['fasttext'])['fasttext']) for c in sorted(chosen)
+    ]

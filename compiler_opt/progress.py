@@ -25,7 +25,7 @@ class Progress:
 
 
 class Point(NamedTuple):
-    """A place in a run: `20` is iteration 20; `'500 steps'` and `'1.5 epochs'` are what they say."""
+    """A place in a run: `20` for iteration 20, `'500 steps'` or `'1.5 epochs'`."""
 
     amount: float
     unit: str = 'iterations'
@@ -34,7 +34,9 @@ class Point(NamedTuple):
     def parse(cls, value: object) -> 'Point':
         if isinstance(value, Point):
             return value
-        found = re.fullmatch(r'\s*(\d[\d_]*\.?\d*(?:e\+?\d+)?)\s*([a-z]*?)s?\s*', str(value).lower())
+        found = re.fullmatch(
+            r'\s*(\d[\d_]*\.?\d*(?:e\+?\d+)?)\s*([a-z]*?)s?\s*', str(value).lower()
+        )
         if found is None or (unit := (found[2] or 'iteration') + 's') not in _UNITS:
             raise ValueError(f"an iteration, or text like '2 epochs' in {', '.join(_UNITS)}")
         return cls(float(found[1]), unit)

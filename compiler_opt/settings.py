@@ -111,7 +111,9 @@ def _flag(value: Any) -> bool:
 
 
 def _seconds(value: Any) -> float:
-    part = r'(\d+\.?\d*)\s*(?:(d)(?:ays?)?|(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)'
+    part = (
+        r'(\d+\.?\d*)\s*(?:(d)(?:ays?)?|(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)'
+    )
     written = str(value).strip().lower()
     if re.fullmatch(rf'(?:{part}\s*)+', written):
         factors = {'d': 86400, 'h': 3600, 'm': 60, '': 1}

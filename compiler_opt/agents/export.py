@@ -9,7 +9,7 @@ import numpy as np
 from compiler_opt import storage
 from compiler_opt.agents import networks
 from compiler_opt.agents.runtime import quiet, tf, tf_agents
-from compiler_opt.policy import files
+from compiler_opt.policy import files, folders
 from compiler_opt.policy.layout import LARGEST_FEATURE, Layout
 from compiler_opt.policy.network import Policy
 
@@ -91,6 +91,6 @@ def export(folder: Path, sampling: bool = False) -> None:
 
         storage.sync(partial)
         files.remove_exports(folder)
-        for name in reversed(files.EXPORTED):
+        for name in reversed(folders.EXPORTED):
             if (partial / name).exists():
                 (partial / name).rename(folder / name)

@@ -63,7 +63,9 @@ class SavedModel:
         def choose(record: bytes) -> int:
             features = layout.features(record)
             arguments = {
-                name: np.asarray(0 if name in _NOT_FEATURES else features[name], dtype).reshape(shape)
+                name: np.asarray(0 if name in _NOT_FEATURES else features[name], dtype).reshape(
+                    shape
+                )
                 for name, (dtype, shape) in forms.items()
             }
             outputs = action(**arguments)

@@ -32,7 +32,7 @@ _METRICS = (
 
 
 class _Coefficient:
-    """A variable that passes `PPOAgent`'s `if coefficient > 0`, so that it can follow a schedule."""
+    """A variable that passes `PPOAgent`'s `if coefficient > 0`, so it can follow a schedule."""
 
     def __init__(self) -> None:
         self.variable = tf.Variable(1.0, trainable=False)
@@ -128,7 +128,9 @@ class PPOLearner:
         ratio = tf.exp(new.log_prob(actions) - old.log_prob(actions))
         clipped = tf.cast(tf.abs(ratio - 1) > self._clip.variable, tf.float32)
         parts = [getattr(losses.extra, name) for name in _METRICS[1:4]]
-        means = [tf.reduce_sum(x * shares) for x in (new.entropy(), old.kl_divergence(new), clipped)]
+        means = [
+            tf.reduce_sum(x * shares) for x in (new.entropy(), old.kl_divergence(new), clipped)
+        ]
         return tf.stack([losses.loss, *parts, *means])
 
     def _apply(self, rate: Any) -> Any:
@@ -144,7 +146,9 @@ class PPOLearner:
         # The average forgets faster at first, or a short run would hardly leave its start.
         done = tf.cast(self._optimizer.iterations, tf.float32)
         decay = tf.minimum(self._settings.average.decay, done / (done + 9))
-        for average, weight, total in zip(self._average, self._weights, self._gradients, strict=True):
+        for average, weight, total in zip(
+            self._average, self._weights, self._gradients, strict=True
+        ):
             average.assign(decay * average + (1 - decay) * weight)
             total.assign(tf.zeros_like(total))
         return norm
@@ -171,7 +175,11 @@ class PPOLearner:
             ).numpy()
         norm = float(self._take_step(np.array(rate, np.float32)))
         metrics = dict(zip(_METRICS, values.tolist(), strict=True))
-        return metrics | {'gradient_norm': norm, 'clip_range': clip, 'entropy_weight': entropy_weight}
+        return metrics | {
+            'gradient_norm': norm,
+            'clip_range': clip,
+            'entropy_weight': entropy_weight,
+        }
 
     def add_bonus(self, samples: Samples, progress: Progress) -> tuple[Samples, dict[str, float]]:
         schedule = self._settings.novelty.weight
@@ -197,7 +205,9 @@ class PPOLearner:
             'average': self._average,
             'anchor': self._anchor,
             self._settings.optimizer.name: self._optimizer.variables,
-            f'novelty{self._settings.novelty.width}': self._novelty.variables if self._novelty else [],
+            f'novelty{self._settings.novelty.width}': self._novelty.variables
+            if self._novelty
+            else [],
         }
         return {f'{g}_{i}': each for g, group in groups.items() for i, each in enumerate(group)}
 

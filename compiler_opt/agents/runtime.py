@@ -18,7 +18,7 @@ os.environ.setdefault('CUDA_VISIBLE_DEVICES', '')  # The networks are too small 
 
 @contextlib.contextmanager
 def quiet(show_on_failure: bool = True) -> Iterator[None]:
-    """Holds back stderr, where native code prints banners that no setting stops, unless it fails."""
+    """Holds back stderr unless the work fails: no setting stops native code's banners."""
     sys.stderr.flush()
     with tempfile.TemporaryFile() as held, warnings.catch_warnings():
         warnings.simplefilter('ignore')

@@ -67,7 +67,7 @@ class Optimizer(Settings):
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class WeightAverage(Settings):
-    """A moving average of the weights, taken at each step, is validated and saved in their place."""
+    """A moving average of the weights over the steps is validated and saved in their place."""
 
     decay: Share = 0.995  # 0 turns it off.
 

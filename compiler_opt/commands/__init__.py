@@ -1,1 +1,1 @@
-"""One module for each command other than `train`."""
+"""One module for each command."""

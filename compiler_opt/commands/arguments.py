@@ -13,7 +13,6 @@ HELP = {
     'gin_files': 'a gin file, or the name of a shipped one; repeats (default: inlining.gin)',
     'gin_bindings': 'a binding such as Trainer.num_iterations=50; repeats, and the last wins',
     'num_workers': 'compiles at a time (default: one for each core)',
-    'compilation_timeout': f'seconds allowed for one compile (default: {COMPILATION_TIMEOUT:g})',
     'clang_path': 'the compiler (default: $COMPILER_OPT_CLANG, else the first usable clang)',
     'scheduler': 'the address of a Dask scheduler to compile on, in place of local workers',
 }
@@ -34,7 +33,11 @@ class Parser(argparse.ArgumentParser):
 
     def add_corpora(self, required: bool = True) -> None:
         self.add_argument(
-            '--data_path', action='append', required=required, metavar='CORPUS', help=HELP['data_path']
+            '--data_path',
+            action='append',
+            required=required,
+            metavar='CORPUS',
+            help=HELP['data_path'],
         )
 
     def add_clang(self) -> None:
@@ -43,12 +46,15 @@ class Parser(argparse.ArgumentParser):
     def add_workers(self) -> None:
         self.add_clang()
         self.add_argument('--num_workers', type=count, metavar='N', help=HELP['num_workers'])
+        self.add_timeout(COMPILATION_TIMEOUT)
+
+    def add_timeout(self, default: float) -> None:
         self.add_argument(
             '--compilation_timeout',
             type=seconds,
-            default=COMPILATION_TIMEOUT,
+            default=default,
             metavar='SECONDS',
-            help=HELP['compilation_timeout'],
+            help=f'seconds allowed for one compile (default: {default:g})',
         )
 
     def add_config(self) -> None:

@@ -10,7 +10,7 @@ from compiler_opt import terminal
 from compiler_opt.agents import factory
 from compiler_opt.commands import arguments, workers
 from compiler_opt.llvm import corpus, toolchain
-from compiler_opt.policy import files
+from compiler_opt.policy import files, folders
 from compiler_opt.problems.base import Problem
 from compiler_opt.rollout import abilities, evaluation, inspection
 
@@ -54,12 +54,16 @@ def describe(name: str, figures: dict[str, Any]) -> list[str]:
 
 
 def measure(flags: argparse.Namespace) -> dict[str, Any]:
-    corpora, folder = corpus.load_all(flags.data_path), files.locate(flags.policy)
-    problem, tools, display = files.problem_of(folder), toolchain.find(flags.clang_path), terminal.Terminal()
+    corpora, folder = corpus.load_all(flags.data_path), folders.locate(flags.policy)
+    problem, tools, display = (
+        files.problem_of(folder),
+        toolchain.find(flags.clang_path),
+        terminal.Terminal(),
+    )
     linker, able = tools.linker(), abilities.probe(tools.clang, problem)
     if warning := inspection.check_commands(corpora, problem):
         display.warn(warning)
-    decider = factory.saved_model(folder) if files.is_foreign(folder) else files.load(folder)
+    decider = factory.saved_model(folder) if folders.is_foreign(folder) else files.load(folder)
     decider.require_features(able.header, tools.clang)
     with (
         contextlib.closing(workers.executor(flags, tools, display)) as executor,

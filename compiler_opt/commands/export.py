@@ -7,18 +7,27 @@ from compiler_opt import terminal
 from compiler_opt.agents import factory
 from compiler_opt.commands import arguments
 from compiler_opt.errors import InputError
-from compiler_opt.policy import files
+from compiler_opt.policy import files, folders
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = arguments.Parser('export', __doc__, '--policy run/checkpoints/000040 --output_dir model')
-    parser.add_argument('--policy', required=True, help=f'{arguments.HELP["policy"]}, or a checkpoint')
+    parser = arguments.Parser(
+        'export', __doc__, '--policy run/checkpoints/000040 --output_dir model'
+    )
+    parser.add_argument(
+        '--policy', required=True, help=f'{arguments.HELP["policy"]}, or a checkpoint'
+    )
     parser.add_argument('--output_dir', required=True, metavar='DIR', help='where to write')
     flags = parser.parse_args(argv)
-    policy, output = files.load(files.locate(flags.policy)), Path(flags.output_dir).expanduser()
-    occupied = any((output / name).exists() for name in (files.FILE, *files.EXPORTED))
-    if occupied and (files.is_foreign(output) or (output / files.FILE).read_bytes() != files.serialise(policy)):
-        raise InputError(f'{output} already holds another policy or its files; give a new --output_dir')
+    policy, output = files.load(folders.locate(flags.policy)), Path(flags.output_dir).expanduser()
+    occupied = any((output / name).exists() for name in (folders.FILE, *folders.EXPORTED))
+    if occupied and (
+        folders.is_foreign(output)
+        or (output / folders.FILE).read_bytes() != files.serialise(policy)
+    ):
+        raise InputError(
+            f'{output} already holds another policy or its files; give a new --output_dir'
+        )
     files.save(policy, output)
     factory.export(output.resolve())
     terminal.say(f'Wrote the SavedModel, model.tflite and output_spec.json to {output}.')

@@ -22,7 +22,9 @@ def _level(text: str) -> str:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = arguments.Parser('extract', __doc__, '--input build --output_dir corpus --opt_level Oz')
+    parser = arguments.Parser(
+        'extract', __doc__, '--input build --output_dir corpus --opt_level Oz'
+    )
     parser.add_argument(
         '--input', required=True, metavar='DB', help='compile_commands.json, or its directory'
     )
@@ -67,7 +69,9 @@ def extract(flags: argparse.Namespace) -> None:
 
         def attempt(compile_: database.Compile, name: str) -> capture.Captured | str:
             try:
-                return capture.capture(clang, compile_, level, partial, name, flags.compilation_timeout)
+                return capture.capture(
+                    clang, compile_, level, partial, name, flags.compilation_timeout
+                )
             except CompileError as error:
                 return f'{os.path.relpath(compile_.path)}: {error}'
 

@@ -1,29 +1,20 @@
 """Turns the flags of `train` and `plan` into checked settings, corpora and a toolchain."""
 
 import argparse
-import dataclasses
 
 from compiler_opt import terminal
 from compiler_opt.agents.factory import Factory
 from compiler_opt.llvm import toolchain
 from compiler_opt.training import config, dataset
+from compiler_opt.training.session import Setup
 from compiler_opt.training.trainer import Trainer
-
-
-@dataclasses.dataclass(frozen=True)
-class Setup:
-    trainer: Trainer
-    agents: Factory
-    dataset: dataset.Dataset
-    toolchain: toolchain.Toolchain
-    config_text: str
 
 
 def from_flags(flags: argparse.Namespace) -> Setup:
     loaded = config.load(flags.gin_files, flags.gin_bindings)
     trainer, agents = loaded.build(Trainer), loaded.build(Factory)
-    if loaded.notices:
-        terminal.say(*loaded.notices)
+    for notice in loaded.notices:
+        terminal.complain('note', notice)
     return Setup(
         trainer,
         agents,

@@ -41,12 +41,8 @@ def run(flags: argparse.Namespace) -> int:
     setup, terminal = prepare.from_flags(flags), Terminal()
     return Session(
         root=Path(flags.root_dir).expanduser(),
-        trainer=setup.trainer,
-        dataset=setup.dataset,
-        toolchain=setup.toolchain,
-        agents=setup.agents,
+        setup=setup,
         make_executor=lambda: workers.executor(flags, setup.toolchain, terminal),
-        config_text=setup.config_text,
         command=_command(flags),
         terminal=terminal,
     ).run()

@@ -1,1 +1,1 @@
-"""Compiling with a policy inside the user's own build."""
+"""Puts policies into a real build. It starts once per compile, so it imports late and little."""

@@ -43,9 +43,7 @@ class Elf:
         self._wide = data[4] == 2
         self._order = '<' if data[5] == 1 else '>'
         word = 'Q' if self._wide else 'I'
-        table, count, names = struct.unpack_from(
-            f'{self._order}24x{word * 3}12xHH', data
-        )[2:]
+        table, count, names = struct.unpack_from(f'{self._order}24x{word * 3}12xHH', data)[2:]
         layout = struct.Struct(f'{self._order}II{word * 4}II{word * 2}')
         first = layout.unpack_from(data, table)
         count = count or first[5]

@@ -95,6 +95,7 @@ def run(
     stdout: IO[bytes] | None = None,
     keep_output: int = _CHUNK,
     cancelled: Callable[[], bool] | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> Outcome:
     """Runs a command, calling `readers[descriptor]` whenever that descriptor has data.
 
@@ -111,6 +112,7 @@ def run(
             stdin=subprocess.DEVNULL,
             stdout=stdout or theirs,
             stderr=theirs,
+            pass_fds=pass_fds,
             **_in_group(guard.process.pid),
         )
     except (OSError, ValueError) as error:

@@ -27,7 +27,7 @@ class Encoder:
     ) -> 'Encoder':
         plain = cls(tuple(inputs), np.zeros(len(inputs)), np.ones(len(inputs)))
         legal = layout.masks(decisions).reshape(len(decisions), layout.rows, -1).any(axis=2)
-        values = plain._clipped(layout, decisions)[legal]
+        values = plain._clipped(layout.table(decisions, plain.features))[legal]
         if by_quantile:
             quantiles = np.quantile(values, np.arange(_BUCKETS) / _BUCKETS, axis=0, method='lower')
             return dataclasses.replace(plain, quantiles=quantiles.T)
@@ -48,9 +48,8 @@ class Encoder:
         low, high = np.array([(each.low, each.high) for each in self.inputs], float).T
         return low.copy(), high.copy()
 
-    def _clipped(self, layout: Layout, decisions: Array) -> Array:
-        names = self.features
-        return np.asarray(layout.table(decisions, names) @ self.matrix(names)).clip(*self.bounds)
+    def _clipped(self, table: Array) -> Array:
+        return np.asarray(table @ self.matrix(self.features)).clip(*self.bounds)
 
     def compress(self, values: Array) -> Array:
         if self.quantiles is None:
@@ -59,5 +58,8 @@ class Encoder:
 
     def encode(self, layout: Layout, decisions: Array) -> Array:
         """[decisions, rows, inputs]"""
-        compressed = self.compress(self._clipped(layout, decisions))
+        return self.encode_table(layout.table(decisions, self.features))
+
+    def encode_table(self, table: Array) -> Array:
+        compressed = self.compress(self._clipped(table))
         return np.asarray((compressed - self.mean) / self.scale, np.float32)

@@ -15,40 +15,13 @@ from compiler_opt import storage
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
 from compiler_opt.policy.encoder import Encoder
+from compiler_opt.policy.folders import EXPORTED, FILE, is_foreign
 from compiler_opt.policy.network import ACTIVATIONS, Policy
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Array, Input, Problem
 
 FORMAT_VERSION = 1
 MAX_POLICY_BYTES = 64 * storage.MEGABYTE
-FILE = 'policy.npz'
-BEST, LATEST = 'saved_policy', 'saved_collect_policy'
-PRETRAINED = 'pretrained'
-SAVED_MODEL = 'saved_model.pb'
-# What `export` adds beside `FILE`. It is written in reverse, so the first marks it complete.
-EXPORTED = (SAVED_MODEL, 'model.tflite', 'output_spec.json', 'fingerprint.pb', 'policy_specs.pbtxt', 'variables', 'assets')
-
-
-def locate(reference: str) -> Path:
-    """The folder that a policy folder, a run, a checkpoint or the word `pretrained` stands for."""
-    if reference == PRETRAINED:
-        return Path(__file__).with_name(PRETRAINED)
-    path = Path(reference).expanduser()
-    if path.name in (FILE, SAVED_MODEL):
-        path = path.parent
-    for folder in (path / BEST, path):
-        if (folder / FILE).exists() or (folder / SAVED_MODEL).exists():
-            return folder
-    fault = f'has neither {FILE} nor {SAVED_MODEL}' if path.exists() else 'does not exist'
-    raise InputError(
-        f'the policy {reference} {fault}; give a policy directory, a run directory '
-        f'or the word {PRETRAINED}'
-    )
-
-
-def is_foreign(folder: Path) -> bool:
-    """Whether it holds only a SavedModel, as MLGO's policies do."""
-    return not (folder / FILE).exists()
 
 
 def problem_of(folder: Path) -> Problem:
@@ -60,7 +33,9 @@ def problem_of(folder: Path) -> Problem:
         with contextlib.suppress(LookupError, TypeError):
             if spec[0]['logging_name'] == problem.decision and not problem.tie_breaker:
                 return problem
-    raise InputError(f'{source} names no decision that we can run; give an inlining or eviction policy')
+    raise InputError(
+        f'{source} names no decision that we can run; give an inlining or eviction policy'
+    )
 
 
 def pack_arrays(arrays: Mapping[str, Array]) -> bytes:

@@ -49,7 +49,7 @@ class Eviction(_Allocation):
         ]
 
     def rule(self, features: Mapping[str, Array]) -> int:
-        """Of the rows lighter than the newcomer, take the fewest broken hints, then the lightest."""
+        """Of the rows lighter than the newcomer: the fewest broken hints, then the lightest."""
         legal = features['mask'] > 0
         weight = np.nan_to_num(features['use_def_density'], nan=1.0, posinf=1.0)
         lighter = legal & (weight < weight[-1]) if legal[-1] else legal

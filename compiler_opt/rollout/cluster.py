@@ -160,7 +160,9 @@ class ClusterExecutor:
                 continue
             losses[index] += answer is None
             if losses[index] == _ATTEMPTS:
-                raise Error(f"the cluster keeps losing {jobs[index].module.name}; see its workers' logs")
+                raise Error(
+                    f"the cluster keeps losing {jobs[index].module.name}; see its workers' logs"
+                )
             submit([index], with_files=True)
         return [results[index] for index in range(len(jobs))]
 

@@ -93,7 +93,9 @@ class _Sampling:
 
     def chooser(self, layout: Layout) -> Choose:
         score = self.policy.scorer(layout)
-        return lambda record: int((score(record) + self.random.gumbel(size=layout.actions)).argmax())
+        return lambda record: int(
+            (score(record) + self.random.gumbel(size=layout.actions)).argmax()
+        )
 
 
 @gin.configurable

@@ -27,7 +27,7 @@ class Judged:
     costs: sizes.Costs
     decisions: int
     differences: int
-    sample: dict[str, Array]  # features, inputs, masks, actions and llvm_actions of some decisions.
+    sample: dict[str, Array]  # features, masks, actions and llvm_actions of some decisions.
 
 
 def judge(compiler: Compiler, policy: Policy, with_default: bool, kept_rows: int) -> Judged:
@@ -41,7 +41,6 @@ def judge(compiler: Compiler, policy: Policy, with_default: bool, kept_rows: int
     decisions = layout.parse(advisor.records)[kept]
     sample = {
         'features': layout.table(decisions, policy.encoder.features).astype(np.float32),
-        'inputs': policy.encoder.encode(layout, decisions),
         'masks': layout.masks(decisions),
         'actions': actions[kept],
         'llvm_actions': llvm_actions[kept],

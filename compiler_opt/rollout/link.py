@@ -29,7 +29,7 @@ class LinkModel:
     """Knows which modules hold each COMDAT under LLVM's heuristic, and how often they use it.
 
     A COMDAT's bytes are split among its holders. The bytes saved by its removal go to the holders
-    that use it most: a policy that rids them of it will have rid the others too, and not the reverse.
+    that use it most: a policy that rids them of it will have rid the others too.
     """
 
     def __init__(self, baselines: Mapping[Module, Costs]) -> None:
@@ -73,7 +73,9 @@ class LinkModel:
             for unit, cost in baseline.units.items()
         )
 
-    def savings(self, pairs: Mapping[Module, tuple[Costs, Costs]]) -> dict[Module, dict[str, float]]:
+    def savings(
+        self, pairs: Mapping[Module, tuple[Costs, Costs]]
+    ) -> dict[Module, dict[str, float]]:
         """The linked saving in each unit of some modules, from their costs before and after.
 
         Given every module, it adds up to the real link's saving, but for padding.

@@ -37,7 +37,8 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 cwd='/',
-                env=os.environ | {'OPENBLAS_NUM_THREADS': '1', 'PYTHONPATH': os.pathsep.join(paths)},
+                env=os.environ
+                | {'OPENBLAS_NUM_THREADS': '1', 'PYTHONPATH': os.pathsep.join(paths)},
                 start_new_session=True,  # Ctrl-C is the parent's business.
             )
         if core is not None:

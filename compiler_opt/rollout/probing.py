@@ -141,7 +141,9 @@ def _read_off(
     fired: Mapping[int, int],
 ) -> list[tuple[int, list[Change]]]:
     """The changes that each probe made, leaving out those whose results ran together."""
-    strays = {after.sites[new][0] for old, new in fired.items() if after.sites[new] != before.sites[old]}
+    strays = {
+        after.sites[new][0] for old, new in fired.items() if after.sites[new] != before.sites[old]
+    }
     tried = [probe for probe in chosen if not fired.keys().isdisjoint(probe.decisions)]
     regions = compiler.problem.reach(before.trace, after.trace, tried)
     aliases = before.costs.aliases | after.costs.aliases

@@ -11,7 +11,7 @@ import gin
 
 from compiler_opt import storage
 from compiler_opt.errors import InputError
-from compiler_opt.policy import files
+from compiler_opt.policy import files, folders
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Array
 from compiler_opt.rollout.samples import Samples
@@ -103,17 +103,17 @@ def _write(folder: Path, state: State) -> None:
         ('best', state.best_policy),
     ):
         (folder / name).mkdir()
-        (folder / name / files.FILE).write_bytes(files.serialise(policy))
+        (folder / name / folders.FILE).write_bytes(files.serialise(policy))
     (folder / 'state.json').write_text(json.dumps(summary))
     (folder / 'state.npz').write_bytes(files.pack_arrays(arrays))
     (folder / run_files.HISTORY).write_text(state.history.text())
 
 
 def load_latest(root: Path) -> State | None:
-    folders = _folders(root)
-    if not folders:
+    saved = _folders(root)
+    if not saved:
         return None
-    folder = folders[-1]
+    folder = saved[-1]
     summary = run_files.read_versioned(folder / 'state.json')
     arrays = files.read_arrays(folder / 'state.npz', _MAX_ARRAY_BYTES)
 

@@ -74,8 +74,12 @@ class Collection(Settings):
             for failure in rollout.failures:
                 workshop.note_failure(module, failure)
             if rollout.samples is not None:
-                ledger = credits.Ledger(module, baseline, workshop.link, memory, workshop.key(module))
-                parts.append(rollout.samples.with_advantages(self.credit.advantages(rollout, ledger)))
+                ledger = credits.Ledger(
+                    module, baseline, workshop.link, memory, workshop.key(module)
+                )
+                parts.append(
+                    rollout.samples.with_advantages(self.credit.advantages(rollout, ledger))
+                )
 
         saved = np.array([sum(each.values()) for each in workshop.link.savings(pairs).values()])
         sizes = np.array([workshop.link.size(module, pair[0]) for module, pair in pairs.items()])

@@ -89,7 +89,9 @@ class Config:
     def _read_file(self, name: str, beside: Path | None = None) -> Iterator[Statement]:
         self._files_read += 1
         if self._files_read > MAX_FILES:
-            raise InputError(f'over {MAX_FILES} gin files are read; check that {name} does not loop')
+            raise InputError(
+                f'over {MAX_FILES} gin files are read; check that {name} does not loop'
+            )
         path = find_file(name, beside)
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # For the callbacks that it imports.
@@ -101,7 +103,7 @@ class Config:
                 yield from self._read_file(statement.value, folder)
                 continue
             ours, notice = mlgo.translate(statement)
-            self.notices += [f'MLGO: {notice}.'] if notice else []
+            self.notices += [f"MLGO's {notice}"] if notice else []
             yield from [ours] if ours else []
 
     def _apply(self, statement: Statement, macros: Collection[str]) -> None:
@@ -125,10 +127,15 @@ class Config:
                     raise
                 _bind(selector, value := repr(value))  # A string that lacks its quotes.
         except (*_SYNTAX_ERRORS, TypeError):
-            raise InputError(f'{place}: cannot read the value of {name}, {value[:60]!r}; check its quotes and brackets') from None
+            raise InputError(
+                f'{place}: cannot read the value of {name}, {value[:60]!r}; '
+                'check its quotes and brackets'
+            ) from None
         except (ValueError, KeyError) as error:
             cause = str(error).splitlines()[0]
-            raise InputError(f'{place}: {cause} {_suggestion(value if "@" in value else name)}') from None
+            raise InputError(
+                f'{place}: {cause} {_suggestion(value if "@" in value else name)}'
+            ) from None
         self.bindings[name] = value
 
 

@@ -55,7 +55,9 @@ def statements(text: str, source: str) -> Iterator[Statement]:
         elif found := _BINDING.fullmatch(words):
             yield Statement(block + found[1], _as_meant(found[2].rstrip(';, ')), place)
         else:
-            raise InputError(f'{place}: cannot read {words[:60]!r}; write it as Name.parameter = value')
+            raise InputError(
+                f'{place}: cannot read {words[:60]!r}; write it as Name.parameter = value'
+            )
 
 
 def _as_meant(value: str) -> str:

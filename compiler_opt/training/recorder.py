@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt import storage
-from compiler_opt.policy import files
+from compiler_opt.policy import files, folders
 from compiler_opt.progress import duration
 from compiler_opt.terminal import Terminal
 from compiler_opt.training import budget, run_files, verdict
@@ -16,8 +16,8 @@ from compiler_opt.training.journals import Journals
 
 def publish(root: Path, state: State) -> None:
     """Copies a checkpoint's results to where people look for them."""
-    files.save(state.best_policy, root / files.BEST)
-    files.save(state.collect_policy, root / files.LATEST)
+    files.save(state.best_policy, root / folders.BEST)
+    files.save(state.collect_policy, root / folders.LATEST)
     storage.write(root / run_files.HISTORY, state.history.text())
 
 

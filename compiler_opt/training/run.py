@@ -28,7 +28,7 @@ from compiler_opt.training.workshop import Workshop
 _ALWAYS_PRESENT = ('loss', 'train_reward', 'validation_reward', 'learning_rate')
 _AVERAGED = ('loss', 'entropy', 'perplexity', 'kl', 'clip_fraction')
 _FAILURE_WINDOW = 16  # Visits to modules.
-_MOST_IDLE_ITERATIONS = 100
+_MOST_IDLE_ROWS = 100
 
 
 class Diverged(Exception):
@@ -121,14 +121,15 @@ class Run:
             steps = list(self._optimise(samples)) if samples else []
         if samples and len(samples) < self._trainer.update.batch_size:
             self._recorder.warn_once(
-                f'there are fewer samples ({len(samples)}) than one batch; training on what there is'
+                f'there are fewer samples ({len(samples)}) than a batch; training on what there is'
             )
         if steps:
-            self._row |= {name: statistics.fmean(step[name] for step in steps) for name in _AVERAGED}
+            self._row |= {
+                name: statistics.fmean(step[name] for step in steps) for name in _AVERAGED
+            }
             self._row['learning_rate'] = steps[-1]['learning_rate']
-        elif self._now.iteration >= _MOST_IDLE_ITERATIONS:
-            if self.history.rows[-_MOST_IDLE_ITERATIONS]['steps'] == self._now.steps:
-                raise self._no_updates()
+        elif sum(row['steps'] == self._now.steps for row in self.history.rows) >= _MOST_IDLE_ROWS:
+            raise self._no_updates()
         self.state.policy = self._learner.policy(averaged=True)
         self.state.collect_policy = self._learner.policy(averaged=False)
         if not all(np.isfinite(weight).all() for weight in self.state.policy.weights):

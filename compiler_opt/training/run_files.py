@@ -71,6 +71,12 @@ def read_history(folder: Path) -> History:
     return History.parse(storage.read_text(folder / HISTORY, MAX_BYTES), folder / HISTORY)
 
 
+def read_config(root: Path) -> dict[str, str]:
+    """The bindings that the run was last started with."""
+    text = storage.read_text(root / CONFIG, MAX_BYTES) if (root / CONFIG).is_file() else ''
+    return {name: value for name, _, value in (line.partition(' = ') for line in text.splitlines())}
+
+
 @contextlib.contextmanager
 def locked(root: Path) -> Iterator[None]:
     """Makes the folder if need be, and keeps other trainers out until this process ends."""
@@ -88,7 +94,9 @@ def locked(root: Path) -> Iterator[None]:
                 break
             time.sleep(0.05)
         else:
-            raise InputError(f'another trainer is using {root}; stop it, or give another --root_dir')
+            raise InputError(
+                f'another trainer is using {root}; stop it, or give another --root_dir'
+            )
         yield
 
 

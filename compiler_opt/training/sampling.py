@@ -70,7 +70,9 @@ class Sampler:
         """The next iteration's modules, at most `most` of them. Advances `dealt`."""
         count = min(self._settings.modules_per_iteration, self.size, most or self.size)
         schedules = self._settings.weights or {}
-        weights = np.array([schedules[d].at(progress) if d in schedules else 1 for d in self._decks])
+        weights = np.array(
+            [schedules[d].at(progress) if d in schedules else 1 for d in self._decks]
+        )
         if not weights.sum():
             raise InputError('Sampling.weights gives every corpus 0; give one of them more')
         random = seeds.generator(self._seed, 'corpora', progress.iteration)

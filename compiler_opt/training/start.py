@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from compiler_opt import seeds, terminal
+from compiler_opt import seeds
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.corpus import Module
-from compiler_opt.policy import files
+from compiler_opt.policy import files, folders
 from compiler_opt.policy.advisor import Heuristic
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.problems.base import Problem
@@ -36,7 +36,9 @@ class Agents(Protocol):
     @property
     def modules_to_clone(self) -> int: ...
 
-    def clone(self, problem: Problem, lessons: lessons.Lessons, seed: int) -> tuple[Policy, float]: ...
+    def clone(
+        self, problem: Problem, lessons: lessons.Lessons, seed: int
+    ) -> tuple[Policy, float]: ...
 
     def learner(self, policy: Policy, seed: int, batch_size: int) -> Learner: ...
 
@@ -50,13 +52,13 @@ def choose(
 ) -> tuple[Policy | Decider, str]:
     """A policy to start from or a teacher to clone, and the words for it."""
     if reference := trainer.warmstart_policy_dir:
-        folder = files.locate(reference)
+        folder = folders.locate(reference)
         if (found := files.problem_of(folder)).name != problem.name:
             raise InputError(
                 f'the warmstart {reference} is for {found.name} and this run is for '
                 f'{problem.name}; give a policy for {problem.name}'
             )
-        if files.is_foreign(folder):
+        if folders.is_foreign(folder):
             teacher = agents.saved_model(folder)
             teacher.require_features(header, clang)
             return teacher, f'a clone of the SavedModel {folder}'
@@ -68,8 +70,8 @@ def choose(
                 'bind Network to match the warmstart'
             )
         return policy, f'the warmstart {folder}'
-    if trainer.start == files.PRETRAINED:
-        policy = files.load(files.locate(files.PRETRAINED))
+    if trainer.start == folders.PRETRAINED:
+        policy = files.load(folders.locate(folders.PRETRAINED))
         fits = set(policy.encoder.features) <= set(header.names) and policy.shape == agents.shape
         if fits and policy.problem.name == problem.name:
             return policy, 'the pretrained policy'
@@ -102,5 +104,4 @@ def prepare(
         return start, {}
     taught = lessons.Lessons.join(found)
     policy, correct = agents.clone(workshop.problem, taught, seed)
-    terminal.say(f'Cloned {len(taught.actions)} decisions: percentage_correct {correct:.2f}.')
     return policy, {'percentage_correct': correct}

@@ -88,6 +88,10 @@ class Update(Settings):
     skip_share: Share = 0.0
     discard_batches: Annotated[tuple[Callable[[Batch], bool], ...], list_of(function)] = ()
 
+    def step_count(self, samples: int) -> int:
+        size = min(self.batch_size * self.accumulate, samples)
+        return min(self.steps_per_iteration, self.max_passes * samples // size)
+
     def steps(
         self, samples: Samples, policy: Policy, random: np.random.Generator
     ) -> Iterator[tuple[list[Batch], int]]:
@@ -96,11 +100,13 @@ class Update(Settings):
         scaled = samples.advantages / (np.abs(samples.advantages).mean() or 1)
         samples = samples.with_advantages(scaled.clip(-self.max_advantage, self.max_advantage))
         size = min(self.batch_size * self.accumulate, len(samples))
-        steps = min(self.steps_per_iteration, self.max_passes * len(samples) // size)
+        steps = self.step_count(len(samples))
         passes = math.ceil(steps * size / len(samples))
         order = np.concatenate([random.permutation(len(samples)) for _ in range(passes)])
         for chosen in order[: steps * size].reshape(steps, size):
-            parts = [samples[chosen[i : i + self.batch_size]] for i in range(0, size, self.batch_size)]
+            parts = [
+                samples[chosen[i : i + self.batch_size]] for i in range(0, size, self.batch_size)
+            ]
             unskipped = itertools.compress(parts, random.random(len(parts)) >= self.skip_share)
             batches = [Batch(part, policy.logits(part.inputs, part.masks)) for part in unskipped]
             kept = [b for b in batches if not any(discard(b) for discard in self.discard_batches)]

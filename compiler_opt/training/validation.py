@@ -145,7 +145,7 @@ def validate(
 
 
 def _reward(tables: Mapping[str, Array], weights: Mapping[str, float] | None) -> Array:
-    """Percent saved, from [..., modules, (cost, saving)] tables: totals, never a mean of percents."""
+    """Percent saved, from [..., modules, (cost, saving)] tables: of totals, never a mean."""
     sums = np.array([table.sum(axis=-2) for table in tables.values()])
     if not weights:
         sums = sums.sum(axis=0, keepdims=True)
@@ -154,7 +154,9 @@ def _reward(tables: Mapping[str, Array], weights: Mapping[str, float] | None) ->
     return np.asarray(np.dot(shares, percents) / (sum(shares) or 1))
 
 
-def held_out(settings: Validation, corpora: Mapping[str, Sequence[Module]]) -> dict[str, list[Module]]:
+def held_out(
+    settings: Validation, corpora: Mapping[str, Sequence[Module]]
+) -> dict[str, list[Module]]:
     """Picks by a hash of the names, so that the split is the same for every seed and machine."""
     total = sum(map(len, corpora.values()))
     share = min(settings.held_out_share, settings.max_held_out / total)

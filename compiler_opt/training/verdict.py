@@ -45,7 +45,10 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     if summary.level_warning and scores and best <= _NOISE:
         return 'no_signal', summary.level_warning
     if len(scores) < _FEWEST_VALIDATIONS:
-        return 'too_early', f'a trend takes {_FEWEST_VALIDATIONS} validations; there are {len(scores)}'
+        return (
+            'too_early',
+            f'a trend takes {_FEWEST_VALIDATIONS} validations; there are {len(scores)}',
+        )
 
     peak = history.scored[scores.index(best)]['iteration']
     third = max(2, len(scores) // 3)
@@ -97,7 +100,7 @@ def _advice(name: str, history: History, summary: Summary, root: Path) -> str:
         return shlex.join([*afresh, f'--gin_bindings=LearningRate.peak={rate:.2g}'])
     data = [f'--data_path={path}' for path in summary.data_paths]
     if name == 'no_signal':
-        return shlex.join(['compiler-opt', 'doctor', *data])
+        return shlex.join(['compiler-opt', 'doctor', *data, f'--problem={summary.problem}'])
     return shlex.join(['compiler-opt', 'evaluate', *data, f'--policy={root}'])
 
 

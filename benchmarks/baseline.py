@@ -1,0 +1,18 @@
+"""MLGO's published recipe on this trainer, at several learning rates."""
+
+from benchmarks import linked
+from benchmarks.learning import KEEP_CHECKPOINTS
+from benchmarks.workspace import TRAINING, Figures, Workspace
+
+_RATES = (3e-5, 3e-4, 3e-3)
+_COMPILES = 1500
+
+
+def run(workspace: Workspace) -> Figures:
+    figures = {}
+    for rate in _RATES:
+        bindings = [f'LearningRate.peak={rate}', f'Budget.max_compiles={_COMPILES}']
+        bindings += ['Validation.every_iterations=5', *KEEP_CHECKPOINTS]
+        root = workspace.train(f'baseline-{rate:g}', TRAINING, bindings, 'mlgo_recipe.gin')
+        figures[f'{rate:g}'] = linked.curve(workspace, root, range(500, _COMPILES + 1, 250))
+    return figures

@@ -1,0 +1,24 @@
+"""What the documented patience would have saved on the full runs of `learning`."""
+
+from benchmarks import learning
+from benchmarks.workspace import Figures, Workspace
+from compiler_opt.training import config, run_files
+from compiler_opt.training.callbacks import ImprovementPatience
+from compiler_opt.training.history import History
+
+
+def run(workspace: Workspace) -> Figures:
+    rule = config.load(['examples/patience.gin'], []).build(ImprovementPatience)
+    figures = {}
+    for seed in learning.SEEDS:
+        full, part = run_files.read_history(learning.train(workspace, seed)), History()
+        for row in full.rows:
+            part.append(row)
+            if rule.should_stop(part):
+                break
+        figures[str(seed)] = {
+            'share_of_compiles': part.progress.compiles / full.progress.compiles,
+            'share_of_reward': max(part.scores) / max(full.scores),
+            'validations': [(row['compiles'], row['validation_reward']) for row in full.scored],
+        }
+    return figures

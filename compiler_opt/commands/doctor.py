@@ -1,0 +1,101 @@
+"""Say what was found, what is missing and how to get it. Given a corpus, check that too."""
+
+import argparse
+import functools
+import importlib.metadata
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+from compiler_opt import seeds, terminal
+from compiler_opt.commands import arguments
+from compiler_opt.errors import CompileError, Error, InputError
+from compiler_opt.llvm import corpus, toolchain
+from compiler_opt.policy import files, folders
+from compiler_opt.policy.advisor import Heuristic
+from compiler_opt.problems import PROBLEMS
+from compiler_opt.problems.base import Problem
+from compiler_opt.rollout import abilities, inspection, local
+from compiler_opt.rollout.compiler import Compiler
+
+_PACKAGES = ('tensorflow', 'tf-agents', 'tf-keras', 'gin-config', 'absl-py', 'tensorboard', 'numpy')
+_SAMPLED_MODULES = 8
+
+Check = tuple[str, Callable[[], str]]
+
+
+def _packages() -> str:
+    try:
+        return ', '.join(f'{name} {importlib.metadata.version(name)}' for name in _PACKAGES)
+    except importlib.metadata.PackageNotFoundError as error:
+        raise InputError(f'{error.name} is not installed; run scripts/setup.sh') from None
+
+
+def _dask() -> str:
+    try:
+        return f'{importlib.metadata.version("distributed")}, for --scheduler'
+    except importlib.metadata.PackageNotFoundError:
+        return 'not installed; only --scheduler needs it: pip install ".[dask]"'
+
+
+def _channel(clang: str, problem: Problem) -> str:
+    able = abilities.probe(clang, problem)
+    found = f'{len(able.header.features)} features'
+    if problem.default_feature and not able.sends_default:
+        found += "; this clang does not send LLVM's own choice, so a rule stands in for it"
+    shipped = files.load(folders.locate(folders.PRETRAINED))
+    if shipped.problem is problem:
+        fits = set(shipped.encoder.features) <= set(able.header.names)
+        found += f'; the pretrained policy {"fits" if fits else "does not fit, so runs clone"}'
+    return found
+
+
+def _corpus(path: str, clang: str, problem: Problem) -> str:
+    loaded = corpus.load(path)
+    if warning := inspection.check_commands([loaded], problem):
+        raise InputError(warning)
+    sample = sorted(loaded.modules, key=lambda m: seeds.stable_hash(m.name))[:_SAMPLED_MODULES]
+    decisions = 0
+    for module in sample:
+        compiler = Compiler(clang, problem, module, arguments.COMPILATION_TIMEOUT)
+        try:
+            decisions += len(compiler.run(Heuristic(problem)).advisor.actions)
+        except CompileError as error:
+            raise InputError(f'{module.name}: {error}; extract it again with this clang') from None
+    found = f'{len(loaded.modules)} modules; {len(sample)} of them ask {decisions:,} decisions'
+    if not decisions:
+        raise InputError(f'{found}; capture a larger program')
+    return found
+
+
+def _checks(flags: argparse.Namespace) -> Iterator[Check]:
+    yield 'python', lambda: f'{sys.version.split()[0]}, {local.usable_cores()} cores'
+    yield 'packages', _packages
+    yield 'dask', _dask
+    try:
+        tools = toolchain.find(flags.clang_path)
+    except InputError:
+        yield 'clang', lambda: toolchain.find(flags.clang_path).version
+        return
+    yield 'clang', lambda: f'{tools.clang}, {tools.version}'
+    yield 'lld', tools.linker
+    for problem in PROBLEMS.values():
+        yield problem.name, functools.partial(_channel, tools.clang, problem)
+    for path in flags.data_path or ():
+        yield path, functools.partial(_corpus, path, tools.clang, PROBLEMS[flags.problem])
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = arguments.Parser('doctor', __doc__, '--data_path corpus')
+    parser.add_corpora(required=False)
+    parser.add_argument(
+        '--problem', choices=PROBLEMS, default='inlining', help='what the corpus is for'
+    )
+    parser.add_clang()
+    status = 0
+    for name, check in _checks(parser.parse_args(argv)):
+        try:
+            terminal.say(f'ok       {name}: {check()}')
+        except Error as error:
+            terminal.say(f'PROBLEM  {name}: {error}')
+            status = Error.exit_status
+    return status

@@ -1,0 +1,62 @@
+"""What a policy's decisions depend on, and where they are not LLVM's."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from compiler_opt.policy.network import Policy
+from compiler_opt.problems.base import Array
+
+_SHUFFLES = 3
+_TELLING_FEATURES = 5
+
+
+def importance(policy: Policy, decisions: Mapping[str, Array]) -> list[tuple[str, float]]:
+    """For each feature, the percent of decisions that change when it is shuffled. Most first."""
+    features, masks = decisions['features'], decisions['masks']
+
+    def choices(table: Array) -> Array:
+        return np.asarray(policy.logits(policy.encoder.encode_table(table), masks).argmax(axis=1))
+
+    random, before, shares = np.random.default_rng(0), choices(features), []
+    for column, name in enumerate(policy.encoder.features):
+        changed = []
+        for _ in range(_SHUFFLES):
+            shuffled = features.copy()
+            shuffled[..., column] = features[random.permutation(len(features)), :, column]
+            changed.append(np.mean(choices(shuffled) != before))
+        shares.append((name, 100 * float(np.mean(changed))))
+    return sorted(shares, key=lambda each: -each[1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Decisions in which the policy and LLVM stand in the same way to each other."""
+
+    title: str
+    count: int
+    medians: dict[str, float]  # Of the telling features, in the row that the policy chose.
+
+
+def agreement(policy: Policy, decisions: Mapping[str, Array], ranking: list[str]) -> list[Group]:
+    ours, theirs = decisions['actions'], decisions['llvm_actions']
+    members = {'Both choose the same': ours == theirs, 'They differ': ours != theirs}
+    if policy.problem.name == 'inlining':
+        members = {
+            'Only the policy inlines': ours > theirs,
+            'Only LLVM inlines': ours < theirs,
+            'Both inline': ours + theirs == 2,
+            'Neither inlines': ours + theirs == 0,
+        }
+    chosen = decisions['features'][np.arange(len(ours)), ours // policy.problem.actions_per_row]
+    columns = {name: policy.encoder.features.index(name) for name in ranking[:_TELLING_FEATURES]}
+    return [
+        Group(
+            title,
+            int(which.sum()),
+            {name: float(np.median(chosen[which, column])) for name, column in columns.items()},
+        )
+        for title, which in members.items()
+        if which.any()
+    ]

@@ -1,0 +1,55 @@
+"""Draws a report's curves, as SVG."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from compiler_opt.training.history import History
+
+_STYLE = {'text.parse_math': False, 'svg.fonttype': 'none', 'svg.hashsalt': '', 'font.size': 9}
+_DIAGNOSTICS = (('loss', 'Loss'), ('entropy', 'Entropy'), ('learning_rate', 'Learning rate'))
+
+
+def _line(axes: Any, history: History, key: str, **style: object) -> None:
+    rows = [row for row in history.rows if row.get(key) is not None]
+    axes.plot([row['compiles'] for row in rows], [row[key] for row in rows], **style)
+
+
+def _rewards(axes: Any, name: str, history: History, colour: str, stop: str | None) -> None:
+    _line(axes, history, 'train_reward', color=colour, alpha=0.25, linewidth=0.8)
+    _line(axes, history, 'validation_reward', color=colour, marker='.', label=f' {name}')
+    if history.best and history.best_reward is not None:
+        best = history.best['compiles'], history.best_reward
+        axes.plot(*best, '*', color=colour, markersize=14, markeredgecolor='black')
+        axes.annotate(f'best {best[1]:.2f}%', best, (0, 9), textcoords='offset points', ha='center')
+    if stop:
+        end = history.progress.compiles
+        axes.axvline(end, color=colour, linestyle=':')
+        place = {'transform': axes.get_xaxis_transform(), 'ha': 'right', 'rotation': 90}
+        axes.text(end, 0.02, f'stop: {stop}', color=colour, **place)
+
+
+def curves(runs: Mapping[str, tuple[History, str | None]]) -> bytes:
+    """From each run's name to its history and its stop reason."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(10, 5.2), layout='constrained')
+        keys = [key for key, _ in _DIAGNOSTICS]
+        panels = figure.subplot_mosaic([['reward'] * 3, keys], height_ratios=[2.2, 1])
+        for index, (name, (history, stop)) in enumerate(runs.items()):
+            _rewards(panels['reward'], name, history, f'C{index % 10}', stop)
+            for key in keys:
+                _line(panels[key], history, key, color=f'C{index % 10}', linewidth=1)
+        panels['reward'].axhline(0, color='grey', linewidth=0.8)
+        panels['reward'].legend(loc='upper left')
+        for key, title in (
+            ('reward', 'Percent saved: validation, and training (faint)'),
+            *_DIAGNOSTICS,
+        ):
+            panels[key].set(title=title, xlabel='compiles')
+            panels[key].spines[['top', 'right']].set_visible(False)
+        picture = io.BytesIO()
+        figure.savefig(picture, format='svg', metadata={'Date': None, 'Creator': None})
+    return picture.getvalue()

@@ -1,0 +1,158 @@
+"""Lays a report out as one HTML page that needs no other file."""
+
+import base64
+import dataclasses
+import html
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from compiler_opt.llvm import symbols
+from compiler_opt.progress import duration
+from compiler_opt.reporting import behaviour, charts
+from compiler_opt.training import run_files, verdict
+from compiler_opt.training.checkpoints import State
+from compiler_opt.training.validation import Evidence
+
+_ROWS = 8
+_STYLE = """
+body { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 72rem; margin: 1.5rem auto;
+  padding: 0 1rem }
+h2 { border-top: 1px solid #c8ced8; padding-top: 1rem } h3 { margin-bottom: .3rem }
+img, table { width: 100% } table { border-collapse: collapse }
+th, td { text-align: left; padding: .2rem .5rem; border-bottom: 1px solid #e4e8ee }
+td { overflow-wrap: anywhere } .number { text-align: right; white-space: nowrap }
+pre { background: #f3f5f8; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere }
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(22rem, 1fr)); gap: 0 2rem }
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    name: str
+    root: Path
+    summary: run_files.Summary
+    state: State
+
+
+def _tag(name: str, text: object, attributes: str = '') -> str:
+    return f'<{name}{attributes}>{html.escape(str(text))}</{name}>'
+
+
+def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]], words: int) -> str:
+    """The first `words` columns hold text, and the others numbers."""
+
+    def line(tag: str, cells: Sequence[object]) -> str:
+        tags = (_tag(tag, c, ' class="number"' * (i >= words)) for i, c in enumerate(cells))
+        return f'<tr>{"".join(tags)}</tr>'
+
+    body = '\n'.join(line('td', row) for row in rows)
+    content = f'<table>{line("th", heads)}\n{body}</table>' if body else '<p>None.</p>'
+    return f'<div>{_tag("h3", title) if title else ""}{content}</div>'
+
+
+def _pair(*parts: str) -> str:
+    return f'<div class="pair">{"".join(parts)}</div>'
+
+
+def _overview(subject: Subject) -> list[object]:
+    history = subject.state.history
+    best, now = history.best or {}, history.progress
+    low, high = best.get('validation_low'), best.get('validation_high')
+    return [
+        subject.name,
+        verdict.judge(history, subject.summary, subject.root).name,
+        subject.summary.stop_reason or 'not stopped',
+        '' if history.best_reward is None else f'{history.best_reward:.2f}%',
+        '' if low is None else f'{low:.2f}% to {high:.2f}%',
+        f'{best.get("iteration", "none")} of {now.iteration}',
+        f'{now.compiles:,}',
+        duration(now.seconds),
+    ]
+
+
+def _winners_and_losers(evidence: Evidence, unit: str) -> str:
+    readable = symbols.demangle([name for name, _, _ in evidence.functions])
+    modules, functions = [], []
+    for sign, verb in ((1, 'gained'), (-1, 'lost')):
+        most = sorted((m for m in evidence.modules if sign * m[2] > 0), key=lambda m: -sign * m[2])
+        rows = [
+            (n, f'{saved:,.0f}', f'{saved / (cost or 1):.1%}') for n, cost, saved in most[:_ROWS]
+        ]
+        modules.append(_table(f'Modules that {verb} most', ['Module', unit, 'Share'], rows, 1))
+        most = sorted(
+            (f for f in evidence.functions if sign * f[2] > 0), key=lambda f: -sign * f[2]
+        )
+        rows = [(_short(readable[n]), module, f'{saved:,.0f}') for n, module, saved in most[:_ROWS]]
+        functions.append(
+            _table(f'Functions that {verb} most', ['Function', 'Module', unit], rows, 2)
+        )
+    return _pair(*modules) + ''.join(functions)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 160 else f'{name[:159]}…'
+
+
+def _behaviour(state: State, evidence: Evidence) -> str:
+    policy = state.best_policy
+    shares = behaviour.importance(policy, evidence.decisions)
+    groups = behaviour.agreement(policy, evidence.decisions, [name for name, _ in shares])
+    rival = 'LLVM' if policy.problem.default_feature else 'the rule that stands in for LLVM'
+    return _table(
+        'Which features drive the policy',
+        ['Feature', 'Decisions that change when it is shuffled'],
+        [(name, f'{share:.1f}%') for name, share in shares[:_ROWS]],
+        1,
+    ) + _table(
+        f'Where it disagrees with {rival}: a sample of decisions, with median features',
+        ['', 'Decisions', *groups[0].medians],
+        [(g.title, f'{g.count:,}', *(f'{v:.4g}' for v in g.medians.values())) for g in groups],
+        1,
+    )
+
+
+def _section(subject: Subject) -> str:
+    state, evidence = subject.state, subject.state.evidence
+    lines = verdict.describe(state.history, subject.summary, subject.root)
+    parts = [_tag('h2', subject.name), _tag('pre', '\n'.join(lines))]
+    if evidence is None:
+        parts.append('<p>No policy of this run was validated, so there are no details.</p>')
+    else:
+        unit = 'Bytes saved' if state.best_policy.problem.measures_size else 'Cost saved'
+        parts.append(_winners_and_losers(evidence, unit))
+        parts += [_behaviour(state, evidence)] if evidence.decisions else []
+    return '\n'.join(parts)
+
+
+def _differences(subjects: Sequence[Subject]) -> str:
+    """The bindings in which the runs differ."""
+    configs = [run_files.read_config(each.root) for each in subjects]
+    rows = [
+        (name, *values)
+        for name in sorted({name for config in configs for name in config})
+        if len(set(values := [config.get(name, '') for config in configs])) > 1
+    ]
+    return _table('Bindings that differ', ['Binding', *(each.name for each in subjects)], rows, 1)
+
+
+def render(subjects: Sequence[Subject]) -> str:
+    heads = ['Run', 'Verdict', 'Stop', 'Best', '95% interval', 'Iteration', 'Compiles', 'Time']
+    picture = charts.curves({s.name: (s.state.history, s.summary.stop_reason) for s in subjects})
+    source = f'data:image/svg+xml;base64,{base64.b64encode(picture).decode()}'
+    comparison = []
+    if len(subjects) > 1:
+        comparison.append(_differences(subjects))
+        if len({each.state.identity.get('validation set') for each in subjects}) > 1:
+            comparison.append('<p>These runs validate on different modules.</p>')
+    return '\n'.join(
+        [
+            '<!doctype html><html lang="en"><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width">',
+            f'<title>Training report</title><style>{_STYLE}</style><h1>Training report</h1>',
+            _table('', heads, map(_overview, subjects), 3),
+            f'<img alt="Reward, loss, entropy and learning rate against compiles" src="{source}">',
+            *comparison,
+            *map(_section, subjects),
+            '</html>\n',
+        ]
+    )
