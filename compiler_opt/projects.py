@@ -19,7 +19,6 @@ _FLAGS = ('-Oz', '-DNDEBUG', '-w', '-ffunction-sections')
 _LEFT_OUT = ('test', 'bench', '_main')
 _FETCH_SECONDS = 900
 _SHA256 = {
-    'box2d-py==2.3.8': 'bdacfbbc56079bb317548efe49d3d5a86646885cc27f4a2ee97e4b2960921ab7',
     'brotli==1.1.0': '81de08ac11bcb85841e440c13611c00b67d3bf82698314928d0b676362546724',
     'cmarkgfm==2024.11.20': '5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a',
     'fasttext==0.9.3': 'eb03f2ef6340c6ac9e4398a30026f05471da99381b307aafe2f56e4cd26baaef',
@@ -104,7 +103,6 @@ TRAINING = (
 )
 # The shipped policy is trained on these as well.
 MORE_TRAINING = (
-    Project('box2d', 'box2d-py==2.3.8', '.', 'Box2D/[CD]*/**/*.cpp', '-I.'),
     Project('hiredis', 'hiredis==3.0.0', 'vendor/hiredis', '[adhnr]*.c sds.c', '-std=c99'),
     Project(
         'jsonnet',
@@ -121,13 +119,6 @@ MORE_TRAINING = (
         '-std=c++17 -I. -DKENLM_MAX_ORDER=6',
     ),
     Project('libyaml', 'ruamel.yaml.clib==0.2.8', '.', '[a-z]*.c', '-I.'),
-    Project(
-        'sentencepiece',
-        'sentencepiece==0.2.0',
-        'sentencepiece',
-        'src/*_model.cc src/model_*.cc src/normalizer.cc src/util.cc src/filesystem.cc',
-        '-std=c++17 -I. -Isrc -Isrc/builtin_pb -Ithird_party/protobuf-lite -DHAVE_PTHREAD=1',
-    ),
 )
 # Never trained on, validated on, or used to pick a checkpoint.
 TEST = (

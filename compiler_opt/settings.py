@@ -17,7 +17,8 @@ Reader = Callable[[Any], Any]
 
 class Settings:
     def __post_init__(self) -> None:
-        for name, (reader, optional) in _readers(type(self)).items():
+        cls: type = type(self)
+        for name, (reader, optional) in _readers(cls).items():
             value = getattr(self, name)
             try:
                 meant = None if value is None and optional else reader(value)

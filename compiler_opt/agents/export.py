@@ -14,7 +14,7 @@ from compiler_opt.policy.layout import LARGEST_FEATURE, Layout
 from compiler_opt.policy.network import Policy
 
 
-class EmbeddedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[misc, name-defined]
+class EmbeddedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[misc]
     """`Policy` from LLVM's raw features to its advice, in operations that TFLite and XLA have."""
 
     def __init__(self, policy: Policy, sampling: bool) -> None:

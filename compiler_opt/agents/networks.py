@@ -31,7 +31,7 @@ def logits(weights: Sequence[Any], activation: str, inputs: Any, masks: Any) -> 
     return tf.where(masks, tf.reshape(scores, [-1, masks.shape[-1]]), MASKED_LOGIT)
 
 
-class ActorNetwork(tf_agents.networks.Network):  # type: ignore[misc, name-defined]
+class ActorNetwork(tf_agents.networks.Network):  # type: ignore[misc]
     def __init__(self, observation_spec: Any, weights: Sequence[Array], activation: str) -> None:
         super().__init__(observation_spec, state_spec=(), name='actor')
         self.parameters = [tf.Variable(weight) for weight in weights]
@@ -45,7 +45,7 @@ class ActorNetwork(tf_agents.networks.Network):  # type: ignore[misc, name-defin
         return tfp.distributions.Categorical(logits=scores, dtype=tf.int64), network_state
 
 
-class NoValueNetwork(tf_agents.networks.Network):  # type: ignore[misc, name-defined]
+class NoValueNetwork(tf_agents.networks.Network):  # type: ignore[misc]
     """`PPOAgent` insists on a value network, but credit arrives with its baseline taken off."""
 
     def call(

@@ -61,7 +61,7 @@ class Optimizer(Settings):
     beta_2: Share = 0.999
     epsilon: Positive = 1e-7
     # Pulls the weights towards the run's first ones, not towards 0. Times the learning rate.
-    weight_decay: NonNegative = 3.0
+    weight_decay: NonNegative = 1.0
 
 
 @gin.configurable
@@ -69,7 +69,7 @@ class Optimizer(Settings):
 class WeightAverage(Settings):
     """A moving average of the weights over the steps is validated and saved in their place."""
 
-    decay: Share = 0.995  # 0 turns it off.
+    decay: Share = 0.998  # 0 turns it off.
 
 
 @gin.configurable

@@ -11,6 +11,7 @@ from compiler_opt.agents import factory
 from compiler_opt.commands import arguments, workers
 from compiler_opt.llvm import corpus, toolchain
 from compiler_opt.policy import files, folders
+from compiler_opt.policy.network import PortableDecider
 from compiler_opt.problems.base import Problem
 from compiler_opt.rollout import abilities, evaluation, inspection
 
@@ -63,6 +64,7 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     linker, able = tools.linker(), abilities.probe(tools.clang, problem)
     if warning := inspection.check_commands(corpora, problem):
         display.warn(warning)
+    decider: PortableDecider
     decider = factory.saved_model(folder) if folders.is_foreign(folder) else files.load(folder)
     decider.require_features(able.header, tools.clang)
     with (

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -94,7 +93,7 @@ class Host:
             stdout.seek(0)
             with contextlib.suppress(OSError, AttributeError):  # Nobody is listening.
                 sys.stderr.buffer.write(outcome.output)
-                shutil.copyfileobj(stdout, sys.stdout.buffer)
+                sys.stdout.buffer.write(stdout.read())
 
     def _asks_default(self, policy: Policy) -> bool:
         if not (self.log and policy.problem.default_feature):

@@ -28,6 +28,12 @@ class Decider(Protocol):
         """Returns the function from a raw record to an action, for one module."""
 
 
+class PortableDecider(Decider, Protocol):
+    """One that may have been made with another compiler."""
+
+    def require_features(self, header: Header, compiler: str) -> None: ...
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Policy:
     """One small network that scores every row of a decision. As a `Decider` it is greedy."""
@@ -72,7 +78,9 @@ class Policy:
         weights[0] /= encoder.scale[:, None]
         *hidden, (last_kernel, last_bias) = zip(weights[::2], weights[1::2], strict=True)
         low, high = encoder.bounds
-        compress = np.arcsinh if encoder.quantiles is None else encoder.compress
+        compress: Callable[[Array], Array] = encoder.compress
+        if encoder.quantiles is None:
+            compress = np.arcsinh
 
         def forward(values: Array) -> Array:
             values = compress(np.minimum(np.maximum(values, low), high))

@@ -37,7 +37,9 @@ def curves(runs: Mapping[str, tuple[History, str | None]]) -> bytes:
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(10, 5.2), layout='constrained')
         keys = [key for key, _ in _DIAGNOSTICS]
-        panels = figure.subplot_mosaic([['reward'] * 3, keys], height_ratios=[2.2, 1])
+        panels: dict[str, Any] = figure.subplot_mosaic(
+            [['reward'] * 3, keys], height_ratios=[2.2, 1]
+        )
         for index, (name, (history, stop)) in enumerate(runs.items()):
             _rewards(panels['reward'], name, history, f'C{index % 10}', stop)
             for key in keys:

@@ -5,6 +5,7 @@ import dataclasses
 import html
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from compiler_opt.llvm import symbols
 from compiler_opt.progress import duration
@@ -12,6 +13,8 @@ from compiler_opt.reporting import behaviour, charts
 from compiler_opt.training import run_files, verdict
 from compiler_opt.training.checkpoints import State
 from compiler_opt.training.validation import Evidence
+
+T = TypeVar('T', bound=tuple[str, object, float])
 
 _ROWS = 8
 _STYLE = """
@@ -70,19 +73,25 @@ def _overview(subject: Subject) -> list[object]:
     ]
 
 
+def _most(rows: Iterable[T], sign: int) -> list[T]:
+    return sorted((row for row in rows if sign * row[2] > 0), key=lambda row: -sign * row[2])[
+        :_ROWS
+    ]
+
+
 def _winners_and_losers(evidence: Evidence, unit: str) -> str:
     readable = symbols.demangle([name for name, _, _ in evidence.functions])
     modules, functions = [], []
     for sign, verb in ((1, 'gained'), (-1, 'lost')):
-        most = sorted((m for m in evidence.modules if sign * m[2] > 0), key=lambda m: -sign * m[2])
         rows = [
-            (n, f'{saved:,.0f}', f'{saved / (cost or 1):.1%}') for n, cost, saved in most[:_ROWS]
+            (name, f'{saved:,.0f}', f'{saved / (cost or 1):.1%}')
+            for name, cost, saved in _most(evidence.modules, sign)
         ]
         modules.append(_table(f'Modules that {verb} most', ['Module', unit, 'Share'], rows, 1))
-        most = sorted(
-            (f for f in evidence.functions if sign * f[2] > 0), key=lambda f: -sign * f[2]
-        )
-        rows = [(_short(readable[n]), module, f'{saved:,.0f}') for n, module, saved in most[:_ROWS]]
+        rows = [
+            (_short(readable[name]), module, f'{saved:,.0f}')
+            for name, module, saved in _most(evidence.functions, sign)
+        ]
         functions.append(
             _table(f'Functions that {verb} most', ['Function', 'Module', unit], rows, 2)
         )

@@ -28,7 +28,7 @@ class Samples:
     def join(cls, parts: Sequence['Samples']) -> 'Samples':
         return cls(**{n: np.concatenate([getattr(p, n) for p in parts]) for n in vars(parts[0])})
 
-    def with_advantages(self, advantages: Array) -> 'Samples':
+    def with_advantages(self, advantages: Array | Sequence[float]) -> 'Samples':
         return dataclasses.replace(self, advantages=np.asarray(advantages, np.float32))
 
     def as_duels(self) -> 'Samples':

@@ -22,7 +22,8 @@ class Statement(NamedTuple):
 
 def _lines(text: str, source: str) -> Iterator[tuple[str, str]]:
     """Logical lines without their comments, and where each starts."""
-    line, depth, start, number = [], 0, 1, 1
+    line: list[str] = []
+    depth, start, number = 0, 1, 1
     for piece in _PIECE.findall(re.sub(r'\r\n?', '\n', text).replace('\xa0', ' ') + '\n'):
         number += piece.count('\n')
         if piece == '\n' and depth <= 0:

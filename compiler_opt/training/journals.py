@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2, tensor_pb2, types_pb2
@@ -44,7 +45,7 @@ _ITERATION_TAGS = {
     'discarded_batches': 'progress/discarded_batches',
 }
 
-Value = summary_pb2.Summary.Value
+Value: TypeAlias = summary_pb2.Summary.Value
 
 
 class Journals:
@@ -86,7 +87,7 @@ class Journals:
 
     def iteration(self, row: Row, before: Row | None, rewards: Sequence[float]) -> None:
         """These curves are over iterations."""
-        scalars = {}
+        scalars: dict[str, float] = {}
         for name, tag in _ITERATION_TAGS.items():
             if isinstance(value := row.get(name), dict):
                 scalars |= {f'{tag}/{json.dumps(part)[1:-1]}': v for part, v in value.items()}

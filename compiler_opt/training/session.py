@@ -41,7 +41,7 @@ class Session:
     make_executor: Callable[[], Executor]
     command: list[str]
     terminal: terminal.Terminal
-    started: float = dataclasses.field(default_factory=time.monotonic)
+    started: float = dataclasses.field(default_factory=lambda: time.monotonic())
 
     def run(self) -> int:
         """Returns the exit status."""

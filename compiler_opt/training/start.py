@@ -11,7 +11,7 @@ from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.corpus import Module
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.advisor import Heuristic
-from compiler_opt.policy.network import Decider, Policy
+from compiler_opt.policy.network import Decider, Policy, PortableDecider
 from compiler_opt.problems.base import Problem
 from compiler_opt.rollout import lessons
 from compiler_opt.training.history import Row
@@ -21,10 +21,6 @@ from compiler_opt.training.workshop import Workshop
 
 _FIRST_LOOK = 2  # Modules that are compiled to see that there are decisions at all.
 _MOST_SEARCHED = 2000
-
-
-class Teacher(Decider, Protocol):
-    def require_features(self, header: Header, compiler: str) -> None: ...
 
 
 class Agents(Protocol):
@@ -42,7 +38,7 @@ class Agents(Protocol):
 
     def learner(self, policy: Policy, seed: int, batch_size: int) -> Learner: ...
 
-    def saved_model(self, folder: Path) -> Teacher: ...
+    def saved_model(self, folder: Path) -> PortableDecider: ...
 
     def export(self, folder: Path, sampling: bool) -> None: ...
 

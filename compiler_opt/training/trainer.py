@@ -78,8 +78,9 @@ class Trainer(Settings):
     def should_stop(self, history: History) -> Stop | None:
         stops = [limit.stop(history.progress) for limit in self.limits()]
         if self.budget.allows_early_stop(history.progress):
-            rules = (self.reward_threshold, self.loss_threshold, self.patience, self.annealing)
-            stops += [rule.should_stop(history) for rule in (*rules, *self.callbacks)]
+            rules: list[Callback] = [self.reward_threshold, self.loss_threshold, self.patience]
+            rules += [self.annealing, *self.callbacks]
+            stops += [rule.should_stop(history) for rule in rules]
         return next(filter(None, stops), None)
 
     def train(self, run: Phases) -> Stop:

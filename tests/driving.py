@@ -1,0 +1,188 @@
+"""Runs the product's commands, in this process or as a user would."""
+
+import contextlib
+import dataclasses
+import importlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from compiler_opt.errors import Error
+from compiler_opt.llvm import corpus as corpora
+from compiler_opt.policy import files, folders
+from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.training import run_files
+from tests import programs
+
+REPOSITORY = Path(__file__).parent.parent
+COMMAND = [sys.executable, '-m', 'compiler_opt']
+# Small enough to take a moment, large enough to learn.
+QUICK = (
+    'Trainer.start=clone',
+    'Cloning.steps=300',
+    'Sampling.modules_per_iteration=4',
+    'Update.steps_per_iteration=16',
+    'Update.batch_size=64',
+    'Validation.every_iterations=1',
+)
+_TIMES = ('seconds', 'phase_seconds')
+
+
+@dataclasses.dataclass
+class Answer:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    def succeeded(self):
+        assert self.status == 0, self.out + self.err
+        return self
+
+    def refuses(self, *words, status=2):
+        """It ended with one line of error, which has these words."""
+        errors = [line for line in self.err.splitlines() if line.startswith('error: ')]
+        assert (self.status, errors) == (status, self.err.splitlines()[-1:]), self.out + self.err
+        assert 'Traceback' not in self.err
+        for word in words:
+            assert str(word) in errors[0]
+
+
+def call(command, *arguments):
+    """In this process, where TensorFlow has to load only once."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            module = importlib.import_module(f'compiler_opt.commands.{command}')
+            status = module.main(list(map(str, arguments)))
+        except Error as error:
+            status = error.exit_status
+            print(f'error: {error}', file=err)
+    return Answer(status, out.getvalue(), err.getvalue())
+
+
+def execute(*words, env=None, **options):
+    done = subprocess.run(
+        list(map(str, words)),
+        capture_output=True,
+        text=True,
+        errors='replace',
+        env=os.environ | (env or {}),
+        **options,
+    )
+    return Answer(done.returncode, done.stdout, done.stderr)
+
+
+def spawn(*arguments, **options):
+    return execute(*COMMAND, *arguments, **options)
+
+
+def train_flags(root, corpora, *bindings, quick=QUICK):
+    corpora = corpora if isinstance(corpora, list) else [corpora]
+    return [
+        f'--root_dir={root}',
+        '--num_workers=2',
+        *(f'--data_path={corpus}' for corpus in corpora),
+        *(f'--gin_bindings={binding}' for binding in (*quick, *bindings)),
+    ]
+
+
+def train(root, corpora, *bindings, flags=(), quick=QUICK):
+    return call('train', *train_flags(root, corpora, *bindings, quick=quick), *flags)
+
+
+def make_corpus(folder, count, *flags, first=0):
+    sources = folder.with_name(f'{folder.name}-sources')
+    programs.write_project(sources, count, ('-Oz', '-ffunction-sections', *flags), first)
+    call('extract', '--input', sources, '--output_dir', folder).succeeded()
+    return folder
+
+
+def rows(root):
+    return run_files.read_history(root).rows
+
+
+def timeless(root):
+    return [{k: v for k, v in row.items() if k not in _TIMES} for row in rows(root)]
+
+
+def status(root):
+    return call('status', root, '--json').json
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob('*') if p.is_file()}
+
+
+def script(path, text):
+    path.write_text(f'#!{sys.executable}\nimport os, sys, time\n{text}\n')
+    path.chmod(0o755)
+    return path
+
+
+def faulty_clang(folder, clang, when, fault):
+    """A clang that runs `fault` in place of the commands for which `when` holds of `line`."""
+    return script(
+        folder / 'clang',
+        f'line = " ".join(sys.argv)\nif {when}:\n    {fault}\n'
+        f'os.execv({clang!r}, [{clang!r}, *sys.argv[1:]])',
+    )
+
+
+def wait_until(condition, process=None):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None, process.communicate()
+        time.sleep(0.005)
+
+
+def processes_marked(mark):
+    """Those with TEST_MARK=mark in their environment."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            found += [process] if process.environ().get('TEST_MARK') == str(mark) else []
+    return found
+
+
+def needs(*tools):
+    missing = [tool for tool in tools if not shutil.which(tool)]
+    return pytest.mark.skipif(bool(missing), reason=f'needs {" and ".join(missing)}')
+
+
+def launched(clang, corpus, policies, flags, scratch):
+    """The launcher's object for the corpus's first source."""
+    source = corpora.load(corpus).modules[0].name.removesuffix('.o')
+    command = [clang, '--driver-mode=g++', *flags, '-c', source, '-o', scratch / 'launched.o']
+    chosen = [f'--policy={policy}' for policy in policies]
+    assert spawn('launch', *chosen, *command, cwd=f'{corpus}-sources') == Answer(0, '', '')
+    return (scratch / 'launched.o').read_bytes()
+
+
+def assert_launch_matches_replay(clang, corpus, policies, flags, scratch):
+    policy = files.load(folders.locate(str(policies[0])))
+    compiler = Compiler(clang, policy.problem, corpora.load(corpus).modules[0], 300)
+    assert launched(clang, corpus, policies, flags, scratch) == compiler.run(policy).object_file
+
+
+def constant_policy(folder, action):
+    """One that always inlines, or never."""
+    shipped = files.load(folders.locate('pretrained'))
+    weights = (*(0 * weight for weight in shipped.weights[:-1]), np.eye(2, dtype='f')[action])
+    files.save(dataclasses.replace(shipped, weights=weights), folder)
+    return folder

@@ -1,0 +1,128 @@
+"""A real Dask scheduler and real worker processes."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests import driving
+
+pytestmark = pytest.mark.usefixtures('no_export')
+
+
+class Cluster:
+    def __init__(self, folder, stack):
+        self._folder, self._stack = folder, stack
+        described = folder / 'scheduler.json'
+        scheduler = self._start(
+            'scheduler',
+            '--port=0',
+            f'--scheduler-file={described}',
+            '--dashboard-address=127.0.0.1:0',
+        )
+        driving.wait_until(lambda: described.exists() and '}' in described.read_text(), scheduler)
+        self.address = json.loads(described.read_text())['address']
+        self.flags = [f'--scheduler={self.address}']
+
+    def _start(self, *words, **environment):
+        process = subprocess.Popen(
+            [Path(sys.executable).with_name('dask'), *words, '--host=127.0.0.1', '--no-dashboard'],
+            cwd=self._folder,
+            env=os.environ | environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        return process
+
+    def worker(self, name, clang):
+        flags = [
+            f'--name={name}',
+            '--nthreads=1',
+            '--no-nanny',
+            f'--local-directory={self._folder}',
+        ]
+        mark = str(self._folder / name)
+        return self._start(
+            'worker', self.address, *flags, COMPILER_OPT_CLANG=str(clang), TEST_MARK=mark
+        )
+
+    def wait_for(self, count):
+        import distributed
+
+        with distributed.Client(self.address, set_as_default=False) as client:
+            client.wait_for_workers(count, timeout=300)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield Cluster(tmp_path, stack)
+
+
+@pytest.mark.parametrize(
+    'fate', [None, signal.SIGKILL, signal.SIGSTOP], ids=['lives', 'dies', 'stalls']
+)
+def test_a_cluster_gives_the_result_of_a_local_run(cluster, clang, trained, corpus, tmp_path, fate):
+    root = tmp_path / 'run'
+    mid_iteration = f'"opt-record" in line and os.path.exists("{root}/checkpoints/000001")'
+    faulty = driving.faulty_clang(
+        tmp_path, clang, mid_iteration, f'os.kill(os.getppid(), {int(fate or 0)})'
+    )
+    steady, other = cluster.worker('steady', clang), cluster.worker('other', faulty)
+    cluster.wait_for(2)
+    driving.train(root, corpus, 'Trainer.num_iterations=6', flags=cluster.flags).succeeded()
+    assert driving.timeless(root) == driving.timeless(trained)
+    assert (other.poll() == -9) == (fate == signal.SIGKILL)
+    assert (fate == signal.SIGSTOP) == (
+        other.poll() is None and psutil.Process(other.pid).status() == 'stopped'
+    )
+    assert not any('tensorflow' in each.path for each in psutil.Process(steady.pid).memory_maps())
+    assert list(tmp_path.glob('**/compiler-opt/*/module.bc'))
+
+
+def test_a_worker_with_another_clang_is_refused_by_name(cluster, clang, small_corpus, tmp_path):
+    other = driving.faulty_clang(
+        tmp_path, clang, '"--version" in line', 'sys.exit(print("clang version 99"))'
+    )
+    cluster.worker('odd-one', other)
+    cluster.wait_for(1)
+    flags = ['--data_path', small_corpus, '--policy=pretrained', '--json']
+    driving.call('evaluate', *flags, *cluster.flags).refuses('odd-one', 'version 99')
+    cluster.worker('joins-late', clang)
+    cluster.wait_for(2)
+    assert (
+        driving.call('evaluate', *flags, *cluster.flags).json
+        == driving.call('evaluate', *flags).json
+    )
+
+
+def test_ctrl_c_cancels_the_clusters_compiles(cluster, clang, small_corpus, tmp_path):
+    hangs = driving.faulty_clang(
+        tmp_path, clang, '"-cc1" in line', f'open("{tmp_path}/on", "w"); time.sleep(999)'
+    )
+    worker = cluster.worker('busy', hangs)
+    flags = driving.train_flags(tmp_path / 'run', small_corpus)
+    trainer = subprocess.Popen(
+        [*driving.COMMAND, 'train', *flags, *cluster.flags, '--compilation_timeout=999']
+    )
+    driving.wait_until((tmp_path / 'on').exists, trainer)
+    trainer.send_signal(signal.SIGINT)
+    assert trainer.wait() == 130
+    driving.wait_until(lambda: len(driving.processes_marked(tmp_path / 'busy')) == 1, worker)
+
+
+def test_no_scheduler_at_the_address(small_corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr('compiler_opt.rollout.cluster._CONNECT_SECONDS', 1)
+    with socket.socket() as unused:
+        unused.bind(('127.0.0.1', 0))
+        flags = [f'--scheduler=tcp://127.0.0.1:{unused.getsockname()[1]}']
+        driving.train(tmp_path, small_corpus, flags=flags).refuses('no Dask scheduler')

@@ -1,0 +1,43 @@
+"""What a change in one module is worth in the linked program."""
+
+import pytest
+
+from compiler_opt.llvm.corpus import Module
+from compiler_opt.llvm.sizes import Costs
+from compiler_opt.rollout.link import Change, LinkModel
+
+A, B, ELSEWHERE = Module('p', 'a', 1), Module('p', 'b', 1), Module('q', 'a', 1)
+BASELINES = {
+    A: Costs({'f': 50, 't': 100}, {'t': 1}),
+    B: Costs({'g': 50, 't': 100}, {'t': 3}),
+    ELSEWHERE: Costs({'t': 100}, {'t': 9}),
+}
+MODEL = LinkModel(BASELINES)
+
+
+@pytest.mark.parametrize(
+    ('module', 'change', 'gain'),
+    [
+        (A, Change('f', 50, 40, None), 10),
+        (A, Change('t', 100, 80, 1), 10),
+        (A, Change('t', 100, 0, 1), 0),
+        (B, Change('t', 100, 0, 3), 100),
+        (ELSEWHERE, Change('t', 100, 80, 9), 20),
+    ],
+)
+def test_gain(module, change, gain):
+    assert MODEL.gain(module, [change]) == gain
+
+
+@pytest.mark.parametrize(
+    ('after', 'saved'),
+    [
+        ({A: Costs({'f': 70}), B: BASELINES[B]}, -20),
+        ({A: Costs({'f': 70}), B: Costs({'g': 110})}, 20),
+        ({A: Costs({'f': 70})}, -20),  # B is not measured, and may well keep the template.
+    ],
+)
+def test_a_template_is_saved_only_when_its_last_copy_goes(after, saved):
+    savings = MODEL.savings({module: (BASELINES[module], costs) for module, costs in after.items()})
+    assert sum(sum(units.values()) for units in savings.values()) == saved
+    assert MODEL.size(A, BASELINES[A]) + MODEL.size(B, BASELINES[B]) == 200
