@@ -66,5 +66,4 @@ def within(compiles: int) -> str:
 
 
 def effort(run: Path) -> Figures:
-    progress = run_files.read_history(run).progress
-    return {'compiles': progress.compiles, 'seconds': progress.seconds}
+    return {'compiles': run_files.read_history(run).progress.compiles}

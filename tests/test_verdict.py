@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import pytest
+
+from compiler_opt.training import verdict
+from compiler_opt.training.history import History
+from compiler_opt.training.run_files import Summary
+
+RISING, FALLING = [0, 1, 2, 3, 4, 5, 6, 7], [0, 3, 5, 4, 3, 2, 1, 1]
+
+
+def run(scores, train=None, decisions=500, failed=0, level_warning=None):
+    history = History(
+        {
+            **{'iteration': i, 'steps': 4 * i, 'epochs': i, 'seconds': i, 'learning_rate': 0.002},
+            **{'decisions': decisions * i, 'compiles': 10 * (i + 1), 'failed_compiles': failed * i},
+            'validation_reward': score,
+            'train_reward': (train or scores)[i],
+            'is_best': score > max(scores[:i], default=-99),
+        }
+        for i, score in enumerate(scores)
+    )
+    limits = [('num_iterations', 'iterations', len(scores) - 1)]
+    summary = Summary('inlining', ['compiler-opt', 'train'], ['my corpus'], limits, level_warning)
+    return history, summary.ended(('num_iterations', 'done')), Path('run')
+
+
+@pytest.mark.parametrize(
+    ('case', 'name', 'evidence', 'next_command'),
+    [
+        (run([0, 3, 4.8, 5, 4.9, 5, 5.1, 5]), 'converged', 'at iteration 3 of 7', "evaluate '--data_path=my corpus'"),
+        (run(RISING), 'improving', 'from 5.00% to 7.00%', 'Trainer.num_iterations=14'),
+        (run(FALLING, RISING), 'overfitting', 'while training rose', '--data_path=ANOTHER_CORPUS'),
+        (run(FALLING), 'regressed', 'from 5.00% at iteration 2', 'LearningRate.peak=0.001'),
+        (run([-2, -1, -1, -1, -1]), 'regressed', '1.00% worse', '--root_dir=run-2'),
+        (run([0, 0.05, 0, 0.02, 0]), 'no_signal', 'nothing to gain', 'doctor'),
+        (run(RISING, decisions=3), 'no_signal', 'only 21 decisions', 'doctor'),
+        (run(RISING, failed=6), 'no_signal', '42 of 80 compiles failed', 'doctor'),
+        (run([0, 0], level_warning='it is at -O2'), 'no_signal', '-O2', 'doctor'),
+        (run([0, 2, 4]), 'too_early', 'there are 3', 'Trainer.num_iterations=4'),
+        (run([]), 'too_early', 'there are 0', 'compiler-opt train'),
+    ],
+)
+def test_verdicts(case, name, evidence, next_command):
+    judged = verdict.judge(*case)
+    assert judged.name == name and evidence in judged.evidence and next_command in judged.next_command
+
+
+def test_a_larger_program_is_called_a_regression():
+    assert 'a regression, 1.00% more linked bytes' in '\n'.join(verdict.describe(*run([-2, -1])))
