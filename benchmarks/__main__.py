@@ -30,7 +30,12 @@ NAMES = (
 
 def main() -> None:
     parser = argparse.ArgumentParser('python -m benchmarks', description=__doc__)
-    parser.add_argument('names', nargs='*', metavar='NAME', help=f'of {", ".join(NAMES)} (default: all); or ship, which replaces the pretrained policy')
+    parser.add_argument(
+        'names',
+        nargs='*',
+        metavar='NAME',
+        help=f'of {", ".join(NAMES)} (default: all); or ship, which replaces the pretrained policy',
+    )
     parser.add_argument('--work_dir', type=Path, default=projects.cache() / 'benchmarks')
     flags = parser.parse_args()
     if unknown := set(flags.names) - {*NAMES, 'ship'}:

@@ -5,7 +5,6 @@ from benchmarks.workspace import ALL_SEVEN, Figures, Workspace, ask
 from compiler_opt.policy import folders
 
 
-
 def _predicted(workspace: Workspace, name: str) -> float:
     """The validation reward, when the whole project is the validation set."""
     corpora = {name: str(workspace.corpus(name))}

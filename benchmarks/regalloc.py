@@ -16,7 +16,9 @@ def _lua(workspace: Workspace, *policies: Path) -> tuple[Figures, bytes]:
     prefix = programs.launcher(*policies) if policies else []
     workload = programs.lua_workload(programs.build_lua(workspace.root / 'build', prefix, '-O2'))
     count = ['valgrind', '--tool=cachegrind', '--cache-sim=no', '--cachegrind-out-file=/dev/null']
-    counted = subprocess.run([*count, *map(str, workload)], capture_output=True, text=True, check=True)
+    counted = subprocess.run(
+        [*count, *map(str, workload)], capture_output=True, text=True, check=True
+    )
     (instructions,) = re.findall(r'I +refs: +([\d,]+)', counted.stderr)
     figures = {
         'instructions': int(instructions.replace(',', '')),
@@ -41,7 +43,7 @@ def run(workspace: Workspace) -> Figures:
         if output != expected:
             raise SystemExit(f'Lua gives another output under the {problem} policy')
         figures[problem] = effort(root) | {
-'minutes': ask('status', root)['seconds'] / 60,
+            'minutes': ask('status', root)['seconds'] / 60,
             'held_out_cost_saving_percent': ask('status', root)['best_reward'],
             'cost_saving_percent': {n: each['cost_saving_percent'] for n, each in measured.items()},
             'lua': lua,

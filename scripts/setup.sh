@@ -53,6 +53,7 @@ if [[ ! -x .venv/bin/compiler-opt || $(cat .venv/installed 2>/dev/null) != "$wan
     .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -r requirements.txt -e .; } ||
     .venv/bin/pip install --quiet -r requirements.txt -e . ||
     fail 'the Python packages cannot be installed; check the network and the free disk space'
+  .venv/bin/python -m compileall -q compiler_opt  # The launcher starts once for each compile.
   echo "$wanted" >.venv/installed
 fi
 

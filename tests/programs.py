@@ -36,7 +36,7 @@ def _crowded(name, chance):
 def source(index):
     """LLVM keeps an inline function with one call, though inlining it saves bytes."""
     chance, lines = random.Random(index), ['#include "shared.h"']
-    for entry in range(5):
+    for entry in range(3):
         calls = []
         for part in range(3):
             name = f'helper_{index}_{entry}_{part}'

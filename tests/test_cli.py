@@ -26,8 +26,12 @@ def test_train_locally_has_the_same_help():
 def test_bad_flags():
     driving.spawn('trian').refuses('trian', 'train')
     driving.spawn('train', '--data_path=x').refuses('--root_dir', '--help')
-    driving.spawn('train', '--root_dir=r', '--data_path=x', '--num_workers=0').refuses('--num_workers')
-    driving.spawn('evaluate', '--policy=pretrained', '--data_path=/no/corpus').refuses('not a corpus')
+    driving.spawn('train', '--root_dir=r', '--data_path=x', '--num_workers=0').refuses(
+        '--num_workers'
+    )
+    driving.spawn('evaluate', '--policy=pretrained', '--data_path=/no/corpus').refuses(
+        'not a corpus'
+    )
 
 
 def test_status_and_doctor_load_no_tensorflow(trained, small_corpus):
@@ -50,7 +54,9 @@ def test_no_clang(small_corpus, tmp_path, monkeypatch):
 def test_the_demo_never_trains_on_what_it_measures(tmp_path, monkeypatch, no_export):
     """With generated projects in the cache, in place of the fetched ones."""
     monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path))
-    monkeypatch.setattr('compiler_opt.commands.demo._BINDINGS', (*driving.QUICK, 'Trainer.num_iterations=3'))
+    monkeypatch.setattr(
+        'compiler_opt.commands.demo._BINDINGS', (*driving.QUICK, 'Trainer.num_iterations=3')
+    )
     for index, (name, project) in enumerate(list(projects.BY_NAME.items())):
         generated = dataclasses.replace(project, folder=name, patterns='*.cc', flags='')
         monkeypatch.setitem(projects.BY_NAME, name, generated)

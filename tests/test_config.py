@@ -101,20 +101,31 @@ TEXT = '# Mine \u00e9\nBudget.max_steps = 5\nNetwork.hidden_layers = [\n  8,  # 
 def test_a_file_as_people_save_it(tmp_path, content):
     (tmp_path / 'inner.gin').write_bytes(content)
     (tmp_path / 'outer.gin').write_text("include 'inner.gin'")
-    assert built(files=[tmp_path / 'outer.gin']) == built('Budget.max_steps=5', 'Network.hidden_layers=(8,4)')
+    assert built(files=[tmp_path / 'outer.gin']) == built(
+        'Budget.max_steps=5', 'Network.hidden_layers=(8,4)'
+    )
 
 
 def test_limits_on_files(fake):
     (fake.folder / 'loop.gin').write_text("include 'loop.gin'")
     (fake.folder / 'huge.gin').write_text('#' * (2 << 20))
-    for name, words in (('loop', 'does not loop'), ('huge', 'limit of 1 MB'), ('gone', 'inlining.gin')):
+    for name, words in (
+        ('loop', 'does not loop'),
+        ('huge', 'limit of 1 MB'),
+        ('gone', 'inlining.gin'),
+    ):
         fake.attempt(flags=[f'--gin_files={fake.folder}/{name}.gin']).refuses(words)
 
 
 def test_the_operative_config_gives_the_same_run(fake):
     fake.train('Trainer.num_iterations=1', 'Budget.max_time=2h', 'Validation.best_after=1 steps')
     given = built(files=[fake.root / 'config.gin'])
-    assert given == built(*fakes.SHAPE, 'Trainer.num_iterations=1', 'Budget.max_time=7200', 'Validation.best_after=1 steps')
+    assert given == built(
+        *fakes.SHAPE,
+        'Trainer.num_iterations=1',
+        'Budget.max_time=7200',
+        'Validation.best_after=1 steps',
+    )
 
 
 def test_the_default_file_only_spells_out_the_defaults(tmp_path):
@@ -122,7 +133,9 @@ def test_the_default_file_only_spells_out_the_defaults(tmp_path):
     assert built() == built(files=[tmp_path / 'empty.gin'])
 
 
-@pytest.mark.parametrize('path', sorted(config.shipped_folder().glob('*.gin')), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    'path', sorted(config.shipped_folder().glob('*.gin')), ids=lambda p: p.name
+)
 def test_each_shipped_config_is_found_by_name(path):
     assert (built(files=[path.name]) == built()) == (path.name == config.DEFAULT_FILE)
 

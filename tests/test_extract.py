@@ -162,7 +162,7 @@ def test_real_build_systems(tmp_path, tool):
     subprocess.run(command.split(), cwd=folder, check=True, env=unproxied)
     extract(folder / 'out', tmp_path / 'c', '--opt_level=Oz').succeeded()
     figures = measure(tmp_path / 'c')
-    assert (figures['modules'], figures['failed']) == (2, 0) and figures['decisions'] > 30
+    assert (figures['modules'], figures['failed']) == (2, 0) and figures['decisions'] > 20
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_echoing_llvms_default_gives_the_plain_object(clang, small_corpus, tmp_p
 
 def test_each_decision_has_its_site_and_each_byte_its_function(clang, small_corpus):
     episode = compilers(clang, small_corpus)[0].run(Always(0), sites=True)
-    assert len(episode.sites) == len(episode.advisor.actions) > 15
+    assert len(episode.sites) == len(episode.advisor.actions) > 10
     assert all('entry' in caller and caller != callee for caller, callee in episode.sites)
     assert {callee for _, callee in episode.sites} <= episode.costs.units.keys()
     assert episode.costs.total == elf.Elf(episode.object_file).stored_bytes

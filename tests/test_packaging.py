@@ -18,17 +18,33 @@ def test_an_installed_copy_trains(small_corpus, tmp_path, way):
         copy = shutil.copytree if (driving.REPOSITORY / name).is_dir() else shutil.copy
         copy(driving.REPOSITORY / name, source / name)
     if way == 'wheel':
-        driving.execute(sys.executable, '-m', 'build', '--wheel', '--no-isolation', source).succeeded()
+        driving.execute(
+            sys.executable, '-m', 'build', '--wheel', '--no-isolation', source
+        ).succeeded()
         (wanted,) = source.glob('dist/*.whl')
     else:
-        for step in ('init', 'add .', '-c user.name=test -c user.email=test@localhost commit -m all'):
+        for step in (
+            'init',
+            'add .',
+            '-c user.name=test -c user.email=test@localhost commit -m all',
+        ):
             driving.execute('git', *step.split(), cwd=source).succeeded()
         wanted = f'git+{source.as_uri()}'
-    pip = [sys.executable, '-m', 'pip', 'install', '--no-deps', '--no-build-isolation', '--no-index']
+    pip = [
+        sys.executable,
+        '-m',
+        'pip',
+        'install',
+        '--no-deps',
+        '--no-build-isolation',
+        '--no-index',
+    ]
     driving.execute(*pip, '--target', site, wanted).succeeded()
     shutil.rmtree(source)
     modules = {p.relative_to(site) for p in site.glob('compiler_opt/**/*.py')}
-    assert modules == {p.relative_to(driving.REPOSITORY) for p in driving.REPOSITORY.glob('compiler_opt/**/*.py')}
+    assert modules == {
+        p.relative_to(driving.REPOSITORY) for p in driving.REPOSITORY.glob('compiler_opt/**/*.py')
+    }
 
     # Only the installed copy of the config has this limit.
     with (site / 'compiler_opt/configs/examples/warmstart.gin').open('a') as example:

@@ -27,7 +27,9 @@ def test_several_runs_are_compared_and_their_names_stay_text(trained, allocators
     odd = shutil.copytree(trained, tmp_path / '<img src=x> $\\frac$')
     page, picture = report(tmp_path, odd, allocators / 'regalloc_eviction')
     assert '<img src=x' not in page + picture and '&lt;img src=x&gt;' in page
-    assert picture.count('best ') == 2 and 'Trainer.problem' in page.split('Bindings that differ')[1]
+    assert (
+        picture.count('best ') == 2 and 'Trainer.problem' in page.split('Bindings that differ')[1]
+    )
 
 
 def test_only_a_feature_that_is_used_drives_the_policy(trained):
@@ -35,7 +37,9 @@ def test_only_a_feature_that_is_used_drives_the_policy(trained):
     policy = state.best_policy
     used = [list(each.terms) == ['callee_users'] for each in policy.encoder.inputs]
     weights = ((policy.weights[0].T * used).T * 50, *policy.weights[1:])
-    first, second, *_ = behaviour.importance(dataclasses.replace(policy, weights=weights), state.evidence.decisions)
+    first, second, *_ = behaviour.importance(
+        dataclasses.replace(policy, weights=weights), state.evidence.decisions
+    )
     assert first[0] == 'callee_users' and first[1] > second[1] == 0
 
 

@@ -23,7 +23,9 @@ def stored(tmp_path):
 def test_the_policy_decides_as_it_did(stored):
     policy = files.load(stored / 'run' / 'saved_policy')
     seen = checkpoints.load_latest(stored / 'run').evidence.decisions
-    choices = policy.logits(policy.encoder.encode_table(seen['features']), seen['masks']).argmax(axis=1)
+    choices = policy.logits(policy.encoder.encode_table(seen['features']), seen['masks']).argmax(
+        axis=1
+    )
     assert (choices == seen['actions']).all() and set(choices) == {0, 1}
 
 
@@ -37,8 +39,12 @@ def test_the_run_opens_and_resumes(stored, clang, no_export):
     before = driving.rows(root)
     assert driving.status(root)['stop_reason'] == 'num_iterations'
     driving.call('report', root).succeeded()
-    version = json.loads(next(root.glob('checkpoints/*/state.json')).read_text())['identity']['compiler']
-    same = driving.faulty_clang(stored, clang, '"--version" in line', f'sys.exit(print({version!r}))')
+    version = json.loads(next(root.glob('checkpoints/*/state.json')).read_text())['identity'][
+        'compiler'
+    ]
+    same = driving.faulty_clang(
+        stored, clang, '"--version" in line', f'sys.exit(print({version!r}))'
+    )
     flags = [f'--gin_files={root}/config.gin', f'--clang_path={same}']
     more = f'Trainer.num_iterations={len(before)}'
     driving.train(root, stored / 'corpus', more, flags=flags, quick=()).succeeded()

@@ -8,7 +8,7 @@ from tests import driving
 
 PACKAGE = driving.REPOSITORY / 'compiler_opt'
 LAYERS = [
-    '__main__ train_locally',
+    '__main__ train_locally ccache_prefix',
     'cli',
     'commands',
     'launcher reporting projects',
@@ -32,7 +32,9 @@ def imports(path):
             yield from ([*node.module.split('.'), alias.name] for alias in node.names)
 
 
-@pytest.mark.parametrize('layer', sorted({p.relative_to(PACKAGE).parts[0] for p in PACKAGE.rglob('*.py')}))
+@pytest.mark.parametrize(
+    'layer', sorted({p.relative_to(PACKAGE).parts[0] for p in PACKAGE.rglob('*.py')})
+)
 def test_imports(layer):
     own = layer.removesuffix('.py')
     for path in [PACKAGE / layer] if own != layer else (PACKAGE / layer).glob('*.py'):

@@ -12,8 +12,14 @@ RISING, FALLING = [0, 1, 2, 3, 4, 5, 6, 7], [0, 3, 5, 4, 3, 2, 1, 1]
 def run(scores, train=None, decisions=500, failed=0, level_warning=None):
     history = History(
         {
-            **{'iteration': i, 'steps': 4 * i, 'epochs': i, 'seconds': i, 'learning_rate': 0.002},
-            **{'decisions': decisions * i, 'compiles': 10 * (i + 1), 'failed_compiles': failed * i},
+            'iteration': i,
+            'steps': 4 * i,
+            'epochs': i,
+            'seconds': i,
+            'learning_rate': 0.002,
+            'decisions': decisions * i,
+            'compiles': 10 * (i + 1),
+            'failed_compiles': failed * i,
             'validation_reward': score,
             'train_reward': (train or scores)[i],
             'is_best': score > max(scores[:i], default=-99),
@@ -28,7 +34,12 @@ def run(scores, train=None, decisions=500, failed=0, level_warning=None):
 @pytest.mark.parametrize(
     ('case', 'name', 'evidence', 'next_command'),
     [
-        (run([0, 3, 4.8, 5, 4.9, 5, 5.1, 5]), 'converged', 'at iteration 3 of 7', "evaluate '--data_path=my corpus'"),
+        (
+            run([0, 3, 4.8, 5, 4.9, 5, 5.1, 5]),
+            'converged',
+            'at iteration 3 of 7',
+            "evaluate '--data_path=my corpus'",
+        ),
         (run(RISING), 'improving', 'from 5.00% to 7.00%', 'Trainer.num_iterations=14'),
         (run(FALLING, RISING), 'overfitting', 'while training rose', '--data_path=ANOTHER_CORPUS'),
         (run(FALLING), 'regressed', 'from 5.00% at iteration 2', 'LearningRate.peak=0.001'),
@@ -43,7 +54,9 @@ def run(scores, train=None, decisions=500, failed=0, level_warning=None):
 )
 def test_verdicts(case, name, evidence, next_command):
     judged = verdict.judge(*case)
-    assert judged.name == name and evidence in judged.evidence and next_command in judged.next_command
+    assert (
+        judged.name == name and evidence in judged.evidence and next_command in judged.next_command
+    )
 
 
 def test_a_larger_program_is_called_a_regression():

@@ -1,10 +1,13 @@
 """Keeps compiler caches from serving objects that another policy made."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+_FLAGS = 'COMPILER_OPT_LAUNCH_FLAGS'
 
 
 def parent_is_ccache() -> bool:
@@ -21,11 +24,19 @@ def ccache_knows(policies: Sequence[Path]) -> bool:
 
 def ccache_environment(flags: Sequence[str], policies: Sequence[Path]) -> dict[str, str] | None:
     """Has ccache hash the policies and run `launch` on a miss. None if a path cannot be given."""
-    prefix = [sys.executable, '-m', 'compiler_opt', 'launch', *flags]
-    if any(re.search(r'[\s:$]', word) for word in [*prefix, *map(str, policies)]):
+    prefix = [sys.executable, str(Path(__file__).parent.with_name('ccache_prefix.py'))]
+    if re.search(r'[\s$]', ''.join(prefix)) or re.search('[:$]', ''.join(map(str, policies))):
         return None
     hashed = filter(None, [os.environ.get('CCACHE_EXTRAFILES'), *map(str, policies)])
-    return {'CCACHE_PREFIX': ' '.join(prefix), 'CCACHE_EXTRAFILES': os.pathsep.join(hashed)}
+    return {
+        'CCACHE_PREFIX': ' '.join(prefix),
+        'CCACHE_EXTRAFILES': os.pathsep.join(hashed),
+        _FLAGS: json.dumps(flags),
+    }
+
+
+def handed_flags() -> list[str]:
+    return list(json.loads(os.environ.get(_FLAGS, '[]')))
 
 
 def behind_masquerade(compiler: str) -> str | None:

@@ -1,5 +1,6 @@
 """Tells the compiler commands that a policy applies to from those that pass through."""
 
+import itertools
 import os
 import re
 import shutil
@@ -15,17 +16,18 @@ _MAKES_NO_CODE = re.compile(
     r'|-analyze|-precompile|-preprocess|emit-ast|-driver-mode=(cl|cpp|flang))'
 )
 _PROBE = re.compile(
-    r'(^|/)(conftest\.\w+$|CMake\w+CompilerId\.|CMakeTmp/|CMakeScratch/|meson-private/)'
+    r'(^|/)(conftest\.\w+$|CMake\w+Compiler(Id|ABI)\.|CMakeTmp/|CMakeScratch/'
+    r'|meson-private/|sanity_?check(c|cpp|_for_c|_for_cpp)\.\w+$)'
     r'|^(/dev/|/proc/|-$)'
 )
-_CACHE_DIRECTORY = re.compile(r'-(?:-?thinlto-cache-dir|-?plugin-opt[=,]cache-dir)[=,](.+)')
+_CACHE_DIRECTORY = re.compile(r'--?(thinlto-cache-dir|plugin-opt=cache-dir)=.+')
 
 
 class Work(NamedTuple):
     sources: list[str]
     links_with_lto: bool
     output: str | None
-    thinlto_cache: str | None
+    thinlto_cache: str | None  # The linker's flag, which ends in the directory.
     chooses_colours: bool
 
     @property
@@ -61,13 +63,8 @@ def _cache(grouped: Sequence[tuple[str, ...]]) -> str | None:
             words += option[0].split(',')[1:]
         elif option[0] == '-Xlinker':
             words += option[1:]
-    found = None
-    for word, following in zip(words, [*words[1:], ''], strict=False):
-        match = _CACHE_DIRECTORY.fullmatch(word) or _CACHE_DIRECTORY.fullmatch(
-            f'{word},{following}'
-        )
-        found = match[1] if match else found
-    return found
+    joined = [*words, *map('='.join, itertools.pairwise(words))]  # A value may be the next word.
+    return next(filter(_CACHE_DIRECTORY.fullmatch, joined), None)
 
 
 def real_name(program: str) -> str:

@@ -114,12 +114,12 @@ class Host:
         last = []
         if self.work.links_with_lto:
             # Parallel back ends would share the pipes, and the cache does not know the policy.
-            last = [*options, 'jobs=1', 'lto-partitions=1']
+            last = [f'-plugin-opt={each}' for each in (*options, 'jobs=1', 'lto-partitions=1')]
             if self.work.thinlto_cache:
                 digest = hashlib.sha256(b''.join(map(files.serialise, self.policies))).hexdigest()
-                last.append(f'cache-dir={self.work.thinlto_cache}/policy-{digest[:16]}')
+                last.append(f'{self.work.thinlto_cache}/policy-{digest[:16]}')
         quietly = ['--start-no-unused-arguments', *first, '--end-no-unused-arguments']
-        for_linker = [word for option in last for word in ('-Xlinker', f'-plugin-opt={option}')]
+        for_linker = [word for option in last for word in ('-Xlinker', option)]
         return [compiler, *quietly, *arguments, *for_linker]
 
     def _record(self, advisors: Sequence[Advisor], fallback: str | None) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from compiler_opt.errors import InputError
 
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_REL, SHT_GROUP, SHT_SYMTAB_SHNDX = 2, 4, 8, 9, 17, 18
-SHF_ALLOC, SHF_LINK_ORDER = 0x2, 0x80
+SHF_ALLOC = 0x2
 _STT_FUNC, _SHN_LORESERVE, _SHN_XINDEX = 2, 0xFF00, 0xFFFF
 
 

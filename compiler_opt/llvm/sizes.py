@@ -31,7 +31,11 @@ class Costs:
 def object_costs(data: bytes) -> Costs:
     """Splits an object's stored bytes. A function's unwind and exception tables count as its."""
     file = elf.Elf(data)
-    sections, symbols = file.sections, file.symbols()
+    # The linker merges most of Arm's unwind index away.
+    sections = [
+        s._replace(flags=0) if s.name.startswith('.ARM.exidx') else s for s in file.sections
+    ]
+    symbols = file.symbols()
     owners: dict[int, str] = {}
     for section in sections:
         if section.type == elf.SHT_GROUP:
@@ -56,7 +60,7 @@ def object_costs(data: bytes) -> Costs:
 
     for index, section in enumerate(sections):
         if section.stored_bytes:
-            if owner := owners.get(index) or _function_served(section, units, starts):
+            if owner := owners.get(index) or _function_served(section, units):
                 units[owner] += section.size
         elif section.type in (elf.SHT_RELA, elf.SHT_REL):
             target = sections[section.info]
@@ -67,16 +71,12 @@ def object_costs(data: bytes) -> Costs:
                     used = owners.get(symbols[symbol_index].section)
                     if used is not None and used != owners.get(section.info):
                         shared[used] += 1
-    units[REST] = file.stored_bytes - sum(units.values())
+    units[REST] = sum(section.stored_bytes for section in sections) - sum(units.values())
     shared = {name: count for name, count in shared.items() if name in units}
     return Costs(dict(units), shared, aliases, frozenset(local))
 
 
-def _function_served(
-    section: elf.Section, units: dict[str, float], starts: dict[tuple[int, int], str]
-) -> str | None:
-    if section.flags & elf.SHF_LINK_ORDER:
-        return starts.get((section.link, 0))
+def _function_served(section: elf.Section, units: dict[str, float]) -> str | None:
     for prefix in _SECTIONS_NAMED_AFTER_A_FUNCTION:
         if section.name.startswith(prefix) and section.name[len(prefix) :] in units:
             return section.name[len(prefix) :]
