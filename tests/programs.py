@@ -14,7 +14,8 @@ template <int N> int mix(int a, int b) {
 
 def _helper(name, kind, chance):
     steps = ''.join(
-        f'a = a * {chance.randrange(3, 99)} + b; if (a & {1 << chance.randrange(8)}) sink(a + {i}); '
+        f'a = a * {chance.randrange(3, 99)} + b; '
+        f'if (a & {1 << chance.randrange(8)}) sink(a + {i}); '
         for i in range(chance.choice([0, 1, 1, 2, 3, 5]))
     )
     return f'{kind} int {name}(int a, int b) {{ {steps}return a + b; }}'
@@ -69,5 +70,6 @@ def write_main(folder):
         'void sink(int x) { total = total * 31 + x; }\n'
         'int entry_0_0(int, int), crowded_0(int *, int);\n'
         'int main(int n, char **) { int p[32]; for (int i = 0; i < 32; i++) p[i] = i * n;\n'
-        '  int a = entry_0_0(n, 2) & 255, b = crowded_0(p, 9); printf("%d %d %u\\n", a, b, total); }\n'
+        '  int a = entry_0_0(n, 2) & 255, b = crowded_0(p, 9);\n'
+        '  printf("%d %d %u\\n", a, b, total); }\n'
     )

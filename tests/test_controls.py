@@ -1,4 +1,4 @@
-"""The effect of each control on the loop. With the fakes, an iteration is 4 steps and 0.5 epochs."""
+"""Each control's effect on the loop. With the fakes, an iteration is 4 steps and 0.5 epochs."""
 
 import collections
 import json
@@ -143,6 +143,17 @@ def test_large_advantages_are_capped(fake):
     fake.train(SIX, 'Update.max_advantage=1.2')
     largest = max(b.samples.advantages.max() for step in fake.steps for b in step['batches'])
     assert largest == pytest.approx(1.2)
+
+
+def test_only_the_features_that_tell_modules_apart_are_blurred(fake):
+    seen = []
+    for blur in (0, 1):
+        fake.root = fake.folder / str(blur)
+        fake.train('Trainer.num_iterations=1', f'Update.blur={blur}')
+        seen.append(fake.steps[-4]['batches'][0].samples.inputs)
+    inputs = checkpoints.load_latest(fake.root).policy.encoder.inputs
+    changed = {name for i in np.nonzero(seen[0] != seen[1])[2] for name in inputs[i].terms}
+    assert changed == {'node_count', 'edge_count', 'callsite_height'}
 
 
 def test_a_share_of_batches_is_skipped(fake):

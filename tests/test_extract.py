@@ -135,7 +135,8 @@ BUILDS = {
     'cmake': (
         'CMakeLists.txt',
         'cmake_minimum_required(VERSION 3.16)\nproject(p CXX)\nadd_library(p unit0.cc unit1.cc)\n'
-        'target_precompile_headers(p PRIVATE <stddef.h>)\ntarget_compile_definitions(p PRIVATE "A=\\"b c\\"")',
+        'target_precompile_headers(p PRIVATE <stddef.h>)\n'
+        'target_compile_definitions(p PRIVATE "A=\\"b c\\"")',
         'cmake -S . -B out -DCMAKE_EXPORT_COMPILE_COMMANDS=ON',
     ),
     'meson': (

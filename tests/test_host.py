@@ -78,7 +78,8 @@ def test_the_link_model_predicts_the_real_link(clang, corpus, tmp_path, action):
 def test_credit_is_what_changing_that_decision_alone_does(clang, tmp_path):
     body = 'for (int i = 0; i < a; i++) { sink(i * 3); sink(i + a); sink(a ^ i); }'
     (tmp_path / 'a.cc').write_text(
-        f'void sink(int);\ninline void goes(int a) {{ {body} }}\nvoid stays(int a) {{ {body} sink(1); }}\n'
+        f'void sink(int);\ninline void goes(int a) {{ {body} }}\n'
+        f'void stays(int a) {{ {body} sink(1); }}\n'
         'void f(int a) { goes(a); sink(0); }\nvoid g(int a) { stays(a); sink(0); }\n'
     )
     (tmp_path / 'db.json').write_text('[{"file": "a.cc", "command": "c++ -Oz -c a.cc"}]')

@@ -213,7 +213,8 @@ BUILDS = {
     'make': ('Makefile', 'app: main.o unit0.o\n\t$(CXX) $^ -o $@\n', ['make -j3']),
     'cmake': (
         'CMakeLists.txt',
-        'cmake_minimum_required(VERSION 3.16)\nproject(p CXX)\nadd_executable(app main.cc unit0.cc)',
+        'cmake_minimum_required(VERSION 3.16)\nproject(p CXX)\n'
+        'add_executable(app main.cc unit0.cc)',
         ['cmake -S . -B .', 'cmake --build . -j3'],
     ),
     'meson': (

@@ -29,6 +29,11 @@ def test_gain(module, change, gain):
     assert MODEL.gain(module, [change]) == gain
 
 
+def test_only_the_removal_of_a_template_is_discounted():
+    changes = [Change('t', 100, 0, 3), Change('local', 40, 0, None), Change('g', 50, 150, None)]
+    assert MODEL.gain(B, changes, discount=0.25) == 75 + 40 - 100
+
+
 @pytest.mark.parametrize(
     ('after', 'saved'),
     [

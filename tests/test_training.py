@@ -200,5 +200,6 @@ def test_a_real_tensorboard_serves_the_curves(trained):
     assert tags >= set(
         'reward reward/train reward_distribution/mean reward_distribution/p_99.9 Losses/total_loss '
         'default/percentage_correct default/success_modules ppo/entropy ppo/kl ppo/clip_fraction '
-        'ppo/perplexity schedule/learning_rate throughput/compiles_per_second seconds/collect'.split()
+        'ppo/perplexity schedule/learning_rate throughput/compiles_per_second '
+        'seconds/collect'.split()
     )

@@ -5,6 +5,7 @@ run again without it.
 """
 
 import argparse
+import gc
 import os
 import signal
 from collections.abc import Mapping, Sequence
@@ -80,6 +81,7 @@ def main(argv: Sequence[str]) -> int:
             'put it after the launcher: compiler-opt launch --policy P ccache clang',
         )
 
+    gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
     from compiler_opt.launcher import hosting
 
     return hosting.Host(

@@ -60,6 +60,9 @@ class Problem(abc.ABC):
     # The advice is `action * advice_step + min(tie_breaker, advice_step - 1)`.
     advice_step = 1
     tie_breaker: str | None = None
+    # Features by which a network could tell the training modules apart, and the noise that each
+    # gets in training, in standard deviations.
+    blurred: tuple[tuple[str, float], ...] = ()
 
     @abc.abstractmethod
     def options(self, channel: str, with_default: bool) -> list[str]:

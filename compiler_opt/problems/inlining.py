@@ -23,6 +23,7 @@ class Inlining(Problem):
     measures_size = True
     actions_per_row = 2
     default_feature = 'inlining_default'
+    blurred = (('node_count', 0.7), ('edge_count', 0.7), ('callsite_height', 0.3))
 
     def options(self, channel: str, with_default: bool) -> list[str]:
         options = ['-enable-ml-inliner=release', f'-inliner-interactive-channel-base={channel}']

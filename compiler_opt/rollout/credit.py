@@ -70,6 +70,9 @@ class FunctionCredit(Settings):
     """A decision earns what changing it alone does to the linked program. See `probing`."""
 
     probe_compiles: Count = 3  # After each greedy compile.
+    # The features do not show whether a callee can go away. Inlining a large one then gains a few
+    # bytes, or rarely loses all of its own, and a run sees too few of the losses to price them.
+    removal_discount: Share = 0.12
 
     @property
     def compiles_per_module(self) -> int:
@@ -83,7 +86,9 @@ class FunctionCredit(Settings):
         return Rollout(greedy.costs, found.decisions, found.samples, found.changes, found.failures)
 
     def advantages(self, rollout: Rollout, ledger: Ledger) -> list[float]:
-        return [ledger.link.gain(ledger.module, each) for each in rollout.changes]
+        return [
+            ledger.link.gain(ledger.module, each, self.removal_discount) for each in rollout.changes
+        ]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,8 +49,11 @@ class LinkModel:
         others = self._others(module, unit)
         return 0.0 if uses < max(others, default=0) else 1 / (1 + others.count(uses))
 
-    def gain(self, module: Module, changes: Collection[Change]) -> float:
-        """What these changes to one module are worth in the linked program."""
+    def gain(self, module: Module, changes: Collection[Change], discount: float = 0) -> float:
+        """What these changes to one module are worth in the linked program.
+
+        `discount` is the share of a COMDAT's removal that is not counted.
+        """
         resized = [c for c in changes if c.before and c.after]
         shares = [self._copy_share(module, c.unit) if c.uses is not None else 1.0 for c in resized]
         gain = sum(s * (c.before - c.after) for s, c in zip(shares, resized, strict=True))
@@ -59,10 +62,10 @@ class LinkModel:
                 if change.uses is None:
                     share = 1.0
                 elif (module.root, change.unit) in self._holders:
-                    share = self._removal_share(module, change.unit, change.uses)
+                    share = (1 - discount) * self._removal_share(module, change.unit, change.uses)
                 else:
                     # LLVM inlines it everywhere, so it is about as widespread as its callers.
-                    share = max(shares, default=1.0)
+                    share = (1 - discount) * max(shares, default=1.0)
                 gain += share * (change.before - change.after)
         return gain
 

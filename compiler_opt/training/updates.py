@@ -85,6 +85,7 @@ class Update(Settings):
     accumulate: Count = 1  # Batches in one step.
     replay: Whole = 30_000  # Samples that are kept for later iterations.
     max_advantage: Positive = 40.0  # In units of the mean.
+    blur: NonNegative = 1.0  # Scales the noise on `Problem.blurred`.
     skip_share: Share = 0.0
     discard_batches: Annotated[tuple[Callable[[Batch], bool], ...], list_of(function)] = ()
 
@@ -104,10 +105,16 @@ class Update(Settings):
         passes = math.ceil(steps * size / len(samples))
         order = np.concatenate([random.permutation(len(samples)) for _ in range(passes)])
         for chosen in order[: steps * size].reshape(steps, size):
-            parts = [
-                samples[chosen[i : i + self.batch_size]] for i in range(0, size, self.batch_size)
-            ]
+            drawn = self._blurred(samples[chosen], policy, random)
+            parts = [drawn[i : i + self.batch_size] for i in range(0, size, self.batch_size)]
             unskipped = itertools.compress(parts, random.random(len(parts)) >= self.skip_share)
             batches = [Batch(part, policy.logits(part.inputs, part.masks)) for part in unskipped]
             kept = [b for b in batches if not any(discard(b) for discard in self.discard_batches)]
             yield kept, len(parts) - len(kept)
+
+    def _blurred(self, samples: Samples, policy: Policy, random: np.random.Generator) -> Samples:
+        inputs, deviations = samples.inputs.copy(), dict(policy.problem.blurred)
+        for column, each in enumerate(policy.encoder.inputs):
+            if deviation := self.blur * max(deviations.get(name, 0) for name in each.terms):
+                inputs[..., column] += random.normal(0, deviation, inputs.shape[:-1])
+        return dataclasses.replace(samples, inputs=inputs)
