@@ -5,7 +5,7 @@ from benchmarks.learning import KEEP_CHECKPOINTS
 from benchmarks.workspace import TRAINING, Figures, Workspace
 
 _RATES = (3e-5, 3e-4, 3e-3)
-_COMPILES = 1500
+_COMPILES = 1250
 
 
 def run(workspace: Workspace) -> Figures:

@@ -1,4 +1,4 @@
-"""Register allocation: estimated cost on unseen projects, and what it does to a real Lua."""
+"""Register allocation: estimated cost on an unseen project, and what it does to a real Lua."""
 
 import re
 import subprocess
@@ -7,9 +7,9 @@ from pathlib import Path
 from benchmarks import programs, watching
 from benchmarks.workspace import Figures, Workspace, ask, effort
 
-_TRAINED_ON = ('leveldb', 'brotli', 'hiredis', 'libyaml')
-_UNSEEN = ('lua', 'cmark')
-_COMPILES = {'regalloc_eviction': 2000, 'regalloc_priority': 1000}
+_TRAINED_ON = ('lua', 'hiredis', 'libyaml')
+_UNSEEN = ('cmark',)
+_COMPILES = {'regalloc_eviction': 1000, 'regalloc_priority': 400}
 
 
 def _lua(workspace: Workspace, *policies: Path) -> tuple[Figures, bytes]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from benchmarks import watching
-from benchmarks.workspace import COMMAND, TRAINING, Figures, Workspace, ask, run_flags
+from benchmarks.workspace import COMMAND, Figures, Workspace, ask, run_flags
 from compiler_opt import storage, terminal
 from compiler_opt.commands import prepare, train
 from compiler_opt.llvm.corpus import Module
@@ -32,7 +32,7 @@ def run(workspace: Workspace) -> Figures:
     root, cores = workspace.root / 'runs' / 'speed', local.usable_cores()
     storage.remove(root)
     bindings = ['Trainer.start=clone', 'Budget.max_compiles=1000']
-    flags = run_flags(map(workspace.corpus, TRAINING), bindings)
+    flags = run_flags(map(workspace.corpus, ('leveldb', 'protobuf-lite', 'lua')), bindings)
     planned = ask('plan', *flags)
 
     began = time.monotonic()

@@ -52,6 +52,21 @@ def test_the_best_is_recorded_only_after_the_given_point(fake):
     assert (status['best_iteration'], fake.best_age) == (3, 12)
 
 
+@pytest.mark.parametrize(
+    ('later', 'binding', 'expected'),
+    [(4.9, 'prefer_later=True', 29), (4.9, 'prefer_later=False', 1), (2, 'prefer_later=True', 1)],
+)
+def test_a_much_later_policy_replaces_one_that_was_barely_better(fake, later, binding, expected):
+    """An iteration is 36 compiles, and modules' rewards differ by up to 9 points."""
+    held_out = {'b': str(fakes.write_corpus(fake.folder / 'b', 31))}
+    mean = {0: 0, 4: 5}
+    fake.reward = lambda module, steps: mean.get(steps, later) + int(module.name[-3])
+    status = fake.train(
+        'Trainer.num_iterations=31', f'Validation.corpora={held_out}', f'Validation.{binding}'
+    )
+    assert (status['best_iteration'], fake.best_age) == (expected, 4 * expected)
+
+
 def test_held_out_modules_are_never_trained_on_and_do_not_depend_on_the_seed(fake):
     corpus, unseen = fakes.write_corpus(fake.folder / 'b', 40), []
     for seed in (1, 2):

@@ -6,12 +6,8 @@ import json
 from collections.abc import Sequence
 
 from compiler_opt import terminal
-from compiler_opt.commands import arguments, prepare, workers
-from compiler_opt.problems import PROBLEMS
+from compiler_opt.commands import arguments
 from compiler_opt.progress import duration
-from compiler_opt.rollout import abilities, inspection, local
-from compiler_opt.training import forecast, start
-from compiler_opt.training.workshop import Workshop
 
 
 def main(argv: Sequence[str]) -> int:
@@ -24,6 +20,13 @@ def main(argv: Sequence[str]) -> int:
     parser.add_workers()
     parser.add_argument('--root_dir', metavar='RUN', help='unused, so that flags of `train` fit')
     flags = parser.parse_args(argv)
+
+    from compiler_opt.commands import prepare, workers
+    from compiler_opt.problems import PROBLEMS
+    from compiler_opt.rollout import abilities, inspection, local
+    from compiler_opt.training import forecast, start
+    from compiler_opt.training.workshop import Workshop
+
     setup, display = prepare.from_flags(flags), terminal.Terminal()
     trainer, dataset, clang = setup.trainer, setup.dataset, setup.toolchain.clang
     problem, cores = PROBLEMS[trainer.problem], flags.num_workers or local.usable_cores()

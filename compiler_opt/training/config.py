@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import inspect
-import re
 import sys
 import tokenize
 import warnings
@@ -199,7 +198,9 @@ def load(files: Sequence[str], bindings: Sequence[str]) -> Config:
     found = [each for name in files or [DEFAULT_FILE] for each in config._read_file(name)]
     for binding in bindings:
         found += config._read_text(binding, '--gin_bindings', None)
-    used = {m for each in found for m in re.findall(r'(?:^|[\s\[({,:])%([\w./]+)', each.value)}
+    used = {macro for each in found for macro in gin_text.macros(each.value)}
+    if unset := sorted(used - {each.name for each in found}):
+        raise InputError(f'the macro %{unset[0]} is used but not set; add {unset[0]} = VALUE')
     for statement in found:
         config._apply(statement, used)
     return config

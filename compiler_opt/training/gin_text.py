@@ -61,6 +61,12 @@ def statements(text: str, source: str) -> Iterator[Statement]:
             )
 
 
+def macros(value: str) -> list[str]:
+    """The names that a value refers to with %, outside its strings."""
+    bare = ''.join(piece for piece in _PIECE.findall(value) if len(piece) == 1)
+    return re.findall(r'(?:^|[\s\[({,:])%([A-Za-z_][\w./]*)', bare)
+
+
 def _as_meant(value: str) -> str:
     if quoted := _CURLY_QUOTES.fullmatch(value):
         return repr(quoted[1])

@@ -200,9 +200,14 @@ class Run:
             row |= results
         else:
             row['judged_by_training'] = True
-        score, best = score_of(row), self.history.best_reward
+        score, best = score_of(row), self.history.best
         eligible = settings.best_after.reached(self._now) or (at_the_end and best is None)
-        if score is not None and eligible and (best is None or score > best):
+        held_out = self._dataset.validation not in ({}, self._dataset.training)
+        if (
+            score is not None
+            and eligible
+            and settings.is_new_best(score, self._now, best, held_out)
+        ):
             row['is_best'] = True
             state.best_policy, state.evidence = state.policy, evidence
 

@@ -27,12 +27,13 @@ from compiler_opt.settings import (
     non_negative,
     text,
 )
-from compiler_opt.training.history import Row
+from compiler_opt.training.history import Row, score_of
 from compiler_opt.training.workshop import Workshop
 
 SMALLEST_CORPUS_TO_SPLIT = 16
 _UNITS = ('iterations', 'steps', 'epochs', 'decisions')
 _TRAINING_COMPILES_PER_VALIDATION_COMPILE = 7
+_FEWEST_COMPILES_TO_OUTGROW = 1000
 _RESAMPLES = 1000
 _KEPT_FUNCTIONS = 15
 _KEPT_ROWS = 4000  # Of decisions, for the report.
@@ -49,6 +50,7 @@ class Validation(Settings):
     first: Flag = True  # Before any training.
     start_after: When = Point(0)
     best_after: When = Point(0)
+    prefer_later: Flag = True  # See `is_new_best`.
     held_out_share: Share = 0.15
     max_held_out: Count = 32
     # By name. These take the place of the held-out split.
@@ -70,6 +72,21 @@ class Validation(Settings):
         if not self.start_after.reached(now):
             return False
         return self.first if before is None else period.passed_again(before, now)
+
+    def is_new_best(self, score: float, now: Progress, best: Row | None, held_out: bool) -> bool:
+        """The higher reward wins, unless the lower has twice the data and the gap is noise.
+
+        Policies trained on little data vary widely. One of them is often lucky on a few held-out
+        modules, and does worse on other programs than a later one.
+        """
+        if best is None or (record := score_of(best)) is None or score > record:
+            return True
+        since = now.compiles - best['compiles']
+        if not (self.prefer_later and held_out and best['iteration']):
+            return False
+        standard_error = (best['validation_high'] - best['validation_low']) / 4
+        outgrown = since >= max(best['compiles'], _FEWEST_COMPILES_TO_OUTGROW)
+        return bool(outgrown and record - score < standard_error)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -36,6 +36,8 @@ def _mean_train_reward(rows: Sequence[Row]) -> float:
 
 def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     now, scores = history.progress, history.scores
+    if (saved := history.best_reward) is not None:  # Anything higher was passed over as luck.
+        scores = [min(score, saved) for score in scores]
     failures = history.rows[-1].get('failed_compiles', 0) if history.rows else 0
     if failures > now.compiles / 4:
         return 'no_signal', f'{failures} of {now.compiles} compiles failed'
