@@ -59,5 +59,12 @@ def test_verdicts(case, name, evidence, next_command):
     )
 
 
+def test_a_fall_within_the_noise_is_not_overfitting():
+    history, summary, root = run([0, 3, 5, 4, 4, 3.5, 3.5, 3.5], RISING)
+    assert verdict.judge(history, summary, root).name == 'overfitting'
+    history.best.update(validation_low=1, validation_high=9)
+    assert verdict.judge(history, summary, root).name == 'converged'
+
+
 def test_a_larger_program_is_called_a_regression():
     assert 'a regression, 1.00% more linked bytes' in '\n'.join(verdict.describe(*run([-2, -1])))

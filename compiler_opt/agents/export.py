@@ -12,6 +12,7 @@ from compiler_opt.agents.runtime import quiet, tf, tf_agents
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.layout import LARGEST_FEATURE, Layout
 from compiler_opt.policy.network import Policy
+from compiler_opt.problems.base import LAST_ROW
 
 
 class EmbeddedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[misc]
@@ -54,7 +55,7 @@ class EmbeddedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[misc]
 
 def _encode(policy: Policy, layout: Layout, observation: Any) -> Any:
     """`Encoder.encode` for one decision."""
-    encoder = policy.encoder
+    encoder, observation = policy.encoder, {**observation, LAST_ROW: layout.last_row}
     columns = [tf.reshape(tf.cast(observation[n], tf.float32), [-1]) for n in encoder.features]
     columns = [c if c.shape[0] == layout.rows else tf.tile(c, [layout.rows]) for c in columns]
     table = tf.stack(columns, axis=1)

@@ -44,7 +44,7 @@ def _channel(clang: str, problem: Problem) -> str:
         found += "; this clang does not send LLVM's own choice, so a rule stands in for it"
     shipped = files.load(folders.locate(folders.PRETRAINED))
     if shipped.problem is problem:
-        fits = set(shipped.encoder.features) <= set(able.header.names)
+        fits = not shipped.missing_features(able.header)
         found += f'; the pretrained policy {"fits" if fits else "does not fit, so runs clone"}'
     return found
 

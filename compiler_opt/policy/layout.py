@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from compiler_opt.llvm.channel import Header
-from compiler_opt.problems.base import Array, Problem
+from compiler_opt.problems.base import LAST_ROW, Array, Problem
 
 # Stands in for infinity, which eviction features can be. NaN becomes 0.
 LARGEST_FEATURE = 1e9
@@ -19,6 +19,7 @@ class Layout:
         self._problem = problem
         self._dtype = np.dtype([(f.name, f.dtype, (f.count,)) for f in header.features])
         self.rows = max(feature.count for feature in header.features)
+        self.last_row = np.arange(self.rows) == self.rows - 1
         self.actions = self.rows * problem.actions_per_row
 
     def parse(self, records: Sequence[bytes]) -> Array:
@@ -32,7 +33,7 @@ class Layout:
         """[decisions, rows, names], all finite. A scalar feature is repeated in each row."""
         table = np.empty((len(decisions), self.rows, len(names)))
         for column, name in enumerate(names):
-            table[:, :, column] = decisions[name]
+            table[:, :, column] = self.last_row if name == LAST_ROW else decisions[name]
         table[np.isnan(table)] = 0
         return table.clip(-LARGEST_FEATURE, LARGEST_FEATURE, out=table)
 

@@ -11,7 +11,7 @@ from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.layout import Layout
-from compiler_opt.problems.base import Array, Problem
+from compiler_opt.problems.base import LAST_ROW, Array, Problem
 
 # A finite stand-in for minus infinity, so that entropy and its gradient stay finite.
 MASKED_LOGIT = -1e9
@@ -54,8 +54,11 @@ class Policy:
         features = 'asinh' if self.encoder.quantiles is None else 'quantiles'
         return self.describe_shape(list(map(len, self.weights[1:-2:2])), self.activation, features)
 
+    def missing_features(self, header: Header) -> list[str]:
+        return [name for name in self.encoder.features if name not in (*header.names, LAST_ROW)]
+
     def require_features(self, header: Header, compiler: str = 'this compiler') -> None:
-        if missing := [name for name in self.encoder.features if name not in header.names]:
+        if missing := self.missing_features(header):
             raise InputError(
                 f'the policy needs the features {", ".join(missing)}, which {compiler} does not '
                 'send; use the clang that it was trained with, or train a policy with this one'

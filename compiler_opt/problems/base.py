@@ -13,6 +13,9 @@ from compiler_opt.llvm.sizes import Costs
 
 Array = npt.NDArray[Any]
 
+# A feature that the compiler does not send: 1 in a decision's last row, and 0 in the others.
+LAST_ROW = 'is_last_row'
+
 
 class Input(NamedTuple):
     """One input of the network: a weighted sum of features, clipped to a range."""
@@ -70,7 +73,7 @@ class Problem(abc.ABC):
 
     @abc.abstractmethod
     def rule(self, features: Mapping[str, Array]) -> int:
-        """The action that LLVM's heuristic would probably take, from the features alone."""
+        """A hand-written choice from the features alone. It stands in for LLVM's, if not sent."""
 
     @abc.abstractmethod
     def costs(self, object_file: bytes, remarks: bytes) -> Costs: ...

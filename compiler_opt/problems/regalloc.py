@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from compiler_opt.llvm import remarks as llvm_remarks
+from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.sizes import Costs
-from compiler_opt.problems.base import Array, Problem
+from compiler_opt.problems.base import LAST_ROW, Array, Input, Problem
 
 # These track LLVM's own allocation score. They estimate run time; they do not measure it.
 _WEIGHTS = {
@@ -17,6 +18,7 @@ _WEIGHTS = {
     'TotalCopiesCost': 0.2,
 }
 _STAGE_SPLIT = 2
+_EVICTION_MARGIN = 3
 
 
 class _Allocation(Problem):
@@ -49,13 +51,17 @@ class Eviction(_Allocation):
         ]
 
     def rule(self, features: Mapping[str, Array]) -> int:
-        """Of the rows lighter than the newcomer: the fewest broken hints, then the lightest."""
-        legal = features['mask'] > 0
+        """Evicts the lightest range, but only for a newcomer that is several times as heavy.
+
+        LLVM evicts for any heavier one. Near that edge a small error of a clone is ruinous.
+        """
         weight = np.nan_to_num(features['use_def_density'], nan=1.0, posinf=1.0)
-        lighter = legal & (weight < weight[-1]) if legal[-1] else legal
-        if not lighter.any():
-            return len(legal) - 1
-        return int(np.lexsort((weight, features['nr_broken_hints'], ~lighter))[0])
+        weight[-1] /= _EVICTION_MARGIN
+        return int(np.where(features['mask'] > 0, weight, np.inf).argmin())
+
+    def inputs(self, header: Header) -> list[Input]:
+        # Weights are shares of the largest. Scaled up, they are compressed to their logarithm.
+        return [*super().inputs(header), Input({'use_def_density': 1e5}), Input({LAST_ROW: 1})]
 
 
 class Priority(_Allocation):

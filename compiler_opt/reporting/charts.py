@@ -19,7 +19,6 @@ def _line(axes: Any, history: History, key: str, **style: object) -> None:
 
 
 def _rewards(axes: Any, name: str, history: History, colour: str, stop: str | None) -> None:
-    _line(axes, history, 'train_reward', color=colour, alpha=0.25, linewidth=0.8)
     _line(axes, history, 'validation_reward', color=colour, marker='.', label=f' {name}')
     if history.best and history.best_reward is not None:
         best = history.best['compiles'], history.best_reward
@@ -45,6 +44,13 @@ def curves(runs: Mapping[str, tuple[History, str | None]]) -> bytes:
             for key in keys:
                 _line(panels[key], history, key, color=f'C{index % 10}', linewidth=1)
         panels['reward'].axhline(0, color='grey', linewidth=0.8)
+        if all(history.best and 'validation_low' in history.best for history, _ in runs.values()):
+            panels['reward'].margins(y=0.3)
+            panels['reward'].set_ylim(
+                panels['reward'].get_ylim()
+            )  # Training reward is far noisier.
+        for index, (history, _) in enumerate(runs.values()):
+            _line(panels['reward'], history, 'train_reward', color=f'C{index % 10}', alpha=0.15)
         panels['reward'].legend(loc='upper left')
         for key, title in (
             ('reward', 'Percent saved: validation, and training (faint)'),

@@ -21,7 +21,7 @@ _STYLE = """
 body { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 72rem; margin: 1.5rem auto;
   padding: 0 1rem }
 h2 { border-top: 1px solid #c8ced8; padding-top: 1rem } h3 { margin-bottom: .3rem }
-img, table { width: 100% } table { border-collapse: collapse }
+img, table { width: 100% } img { margin-top: 1rem } table { border-collapse: collapse }
 th, td { text-align: left; padding: .2rem .5rem; border-bottom: 1px solid #e4e8ee }
 td { overflow-wrap: anywhere } .number { text-align: right; white-space: nowrap }
 pre { background: #f3f5f8; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere }
@@ -106,7 +106,7 @@ def _behaviour(state: State, evidence: Evidence) -> str:
     policy = state.best_policy
     shares = behaviour.importance(policy, evidence.decisions)
     groups = behaviour.agreement(policy, evidence.decisions, [name for name, _ in shares])
-    rival = 'LLVM' if policy.problem.default_feature else 'the rule that stands in for LLVM'
+    rival = 'LLVM' if policy.problem.default_feature else 'the hand-written rule'
     return _table(
         'Which features drive the policy',
         ['Feature', 'Decisions that change when it is shuffled'],

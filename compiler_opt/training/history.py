@@ -23,6 +23,11 @@ def score_of(row: Row) -> float | None:
     return row.get('train_reward' if row.get('judged_by_training') else 'validation_reward')
 
 
+def standard_error(row: Row) -> float:
+    """Of its validation reward, from the 95% interval."""
+    return float(row.get('validation_high', 0) - row.get('validation_low', 0)) / 4
+
+
 class History:
     def __init__(self, rows: Iterable[Row] = ()) -> None:
         self.rows: list[Row] = []

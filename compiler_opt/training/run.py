@@ -119,7 +119,7 @@ class Run:
         with self._phase('update'):
             samples = self._pool(harvest.samples)
             steps = list(self._optimise(samples)) if samples else []
-        if samples and len(samples) < self._trainer.update.batch_size:
+        if samples and len(samples) < self._trainer.update.batch_size and self._now.epochs >= 1:
             self._recorder.warn_once(
                 f'there are fewer samples ({len(samples)}) than a batch; training on what there is'
             )

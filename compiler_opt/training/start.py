@@ -68,10 +68,11 @@ def choose(
         return policy, f'the warmstart {folder}'
     if trainer.start == folders.PRETRAINED:
         policy = files.load(folders.locate(folders.PRETRAINED))
-        fits = set(policy.encoder.features) <= set(header.names) and policy.shape == agents.shape
+        fits = not policy.missing_features(header) and policy.shape == agents.shape
         if fits and policy.problem.name == problem.name:
             return policy, 'the pretrained policy'
-    return Heuristic(problem), "a clone of LLVM's heuristic"
+    teacher = "LLVM's heuristic" if problem.default_feature else 'a hand-written rule'
+    return Heuristic(problem), f'a clone of {teacher}'
 
 
 def prepare(

@@ -27,7 +27,7 @@ from compiler_opt.settings import (
     non_negative,
     text,
 )
-from compiler_opt.training.history import Row, score_of
+from compiler_opt.training.history import Row, score_of, standard_error
 from compiler_opt.training.workshop import Workshop
 
 SMALLEST_CORPUS_TO_SPLIT = 16
@@ -84,9 +84,8 @@ class Validation(Settings):
         since = now.compiles - best['compiles']
         if not (self.prefer_later and held_out and best['iteration']):
             return False
-        standard_error = (best['validation_high'] - best['validation_low']) / 4
         outgrown = since >= max(best['compiles'], _FEWEST_COMPILES_TO_OUTGROW)
-        return bool(outgrown and record - score < standard_error)
+        return bool(outgrown and record - score < standard_error(best))
 
 
 @dataclasses.dataclass(frozen=True)

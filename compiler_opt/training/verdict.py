@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.training.history import History, Row, score_of
+from compiler_opt.training.history import History, Row, score_of, standard_error
 from compiler_opt.training.run_files import Summary
 
 _FEWEST_VALIDATIONS = 4
@@ -52,14 +52,17 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
             f'a trend takes {_FEWEST_VALIDATIONS} validations; there are {len(scores)}',
         )
 
-    peak = history.scored[scores.index(best)]['iteration']
+    top = history.best or history.scored[scores.index(best)]
+    peak = top['iteration']
     third = max(2, len(scores) // 3)
     earlier, lately = max(scores[:-third]), statistics.fmean(scores[-2:])
     if best - earlier > max(_NOISE, _NEAR * abs(best)):
         return 'improving', (
             f'the last {third} validations raised the best from {earlier:.2f}% to {best:.2f}%'
         )
-    if best - lately > max(_FALL_POINTS, _FALL_SHARE * abs(best)):
+    if best - lately > max(
+        _FALL_POINTS, _FALL_SHARE * abs(best), min(standard_error(top), best / 2)
+    ):
         fall = f'validation fell from {best:.2f}% at iteration {peak} to {lately:.2f}%'
         span = max(2, len(history.rows) // 5)
         then = _mean_train_reward(history.rows[max(0, peak - span // 2) :][:span])
