@@ -102,7 +102,10 @@ def parse_json(text: str, source: object) -> Any:
                 'check that it is the right file'
             )
     try:
-        return json.loads(text, strict=False)
+        with contextlib.suppress(ValueError):
+            return json.loads(text, strict=False)
+        # Joining the fragments of `clang -MJ` leaves a comma after the last one.
+        return json.loads(re.sub(r',(?=\s*\]\s*$)', '', text), strict=False)
     except ValueError as error:
         raise InputError(f'{source} is not valid JSON ({error}); mend it or make it anew') from None
 

@@ -60,6 +60,7 @@ FORMS = {
         codecs.BOM_UTF8
         + json.dumps(es, indent=1, ensure_ascii=False).replace('\n', '\r\n').encode()
     ),
+    'trailing comma': lambda entries: json.dumps(entries).encode()[:-1] + b',\n]\n',
     'utf-16': lambda entries: json.dumps(entries, ensure_ascii=False).encode('utf-16'),
     'repeated and reversed': lambda entries: json.dumps(entries[::-1] * 2).encode(),
 }
