@@ -9,7 +9,7 @@ from benchmarks.workspace import Figures, Workspace, ask, effort
 
 _TRAINED_ON = ('lua', 'hiredis', 'libyaml')
 _UNSEEN = ('cmark',)
-_COMPILES = {'regalloc_eviction': 1000, 'regalloc_priority': 400}
+_COMPILES = {'regalloc_eviction': 600, 'regalloc_priority': 400}
 
 
 def _lua(workspace: Workspace, *policies: Path) -> tuple[Figures, bytes]:
