@@ -56,16 +56,16 @@ def describe(name: str, figures: dict[str, Any]) -> list[str]:
 
 def measure(flags: argparse.Namespace) -> dict[str, Any]:
     corpora, folder = corpus.load_all(flags.data_path), folders.locate(flags.policy)
-    problem, tools, display = (
-        files.problem_of(folder),
-        toolchain.find(flags.clang_path),
-        terminal.Terminal(),
-    )
+    problem, tools = files.problem_of(folder), toolchain.find(flags.clang_path)
+    display = terminal.Terminal()
     linker, able = tools.linker(), abilities.probe(tools.clang, problem)
     if warning := inspection.check_commands(corpora, problem):
         display.warn(warning)
     decider: PortableDecider
-    decider = factory.saved_model(folder) if folders.is_foreign(folder) else files.load(folder)
+    if folders.is_foreign(folder):
+        decider = factory.saved_model(folder)
+    else:
+        decider = files.load(folder)
     decider.require_features(able.header, tools.clang)
     with (
         contextlib.closing(workers.executor(flags, tools, display)) as executor,

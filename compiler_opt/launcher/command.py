@@ -64,7 +64,7 @@ def _cache(grouped: Sequence[tuple[str, ...]]) -> str | None:
         elif option[0] == '-Xlinker':
             words += option[1:]
     joined = [*words, *map('='.join, itertools.pairwise(words))]  # A value may be the next word.
-    return next(filter(_CACHE_DIRECTORY.fullmatch, joined), None)
+    return next((word for word in joined if _CACHE_DIRECTORY.fullmatch(word)), None)
 
 
 def real_name(program: str) -> str:

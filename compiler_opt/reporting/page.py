@@ -14,7 +14,7 @@ from compiler_opt.training import run_files, verdict
 from compiler_opt.training.checkpoints import State
 from compiler_opt.training.validation import Evidence
 
-T = TypeVar('T', bound=tuple[str, object, float])
+T = TypeVar('T')
 
 _ROWS = 8
 _STYLE = """
@@ -73,10 +73,9 @@ def _overview(subject: Subject) -> list[object]:
     ]
 
 
-def _most(rows: Iterable[T], sign: int) -> list[T]:
-    return sorted((row for row in rows if sign * row[2] > 0), key=lambda row: -sign * row[2])[
-        :_ROWS
-    ]
+def _most(rows: Iterable[tuple[str, T, float]], sign: int) -> list[tuple[str, T, float]]:
+    signed = (row for row in rows if sign * row[2] > 0)
+    return sorted(signed, key=lambda row: -sign * row[2])[:_ROWS]
 
 
 def _winners_and_losers(evidence: Evidence, unit: str) -> str:

@@ -71,8 +71,8 @@ def choose(
         fits = not policy.missing_features(header) and policy.shape == agents.shape
         if fits and policy.problem.name == problem.name:
             return policy, 'the pretrained policy'
-    teacher = "LLVM's heuristic" if problem.default_feature else 'a hand-written rule'
-    return Heuristic(problem), f'a clone of {teacher}'
+    cloned = "LLVM's heuristic" if problem.default_feature else 'a hand-written rule'
+    return Heuristic(problem), f'a clone of {cloned}'
 
 
 def prepare(
