@@ -13,6 +13,7 @@ _VARIANTS = {
     'plain': '-Oz -DNDEBUG',
     'gc-sections': f'{_SMALL} -Wl,--gc-sections',
     'thinlto': f'{_SMALL} -Wl,--gc-sections -flto=thin',
+    'full-lto': f'{_SMALL} -Wl,--gc-sections -flto',
 }
 
 

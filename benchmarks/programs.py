@@ -48,9 +48,10 @@ def lua_workload(lua: Path) -> list[object]:
 def configure_fasttext(folder: Path, prefix: Sequence[str], flags: str) -> None:
     storage.remove(folder)
     storage.write(folder / 'CMakeLists.txt', _CMAKE_LISTS)
+    (folder / 'clang++').symlink_to(toolchain.find().clang)
     _quietly(
         *('cmake', '-S', folder, '-B', folder, f'-DSOURCE={projects.BY_NAME["fasttext"].fetch()}'),
-        f'-DCMAKE_CXX_COMPILER={toolchain.find().clang};--driver-mode=g++',
+        f'-DCMAKE_CXX_COMPILER={folder / "clang++"}',
         f'-DCMAKE_CXX_FLAGS={flags} -w -pthread',
         '-DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld',
         *(f'-DCMAKE_CXX_{step}_LAUNCHER={";".join(prefix)}' for step in ('COMPILER', 'LINKER')),

@@ -86,6 +86,13 @@ def test_what_does_not_pass_through(line):
     assert command.work_of(line.split())
 
 
+@pytest.mark.parametrize('name', ['clang++', 'clang++-22', 'x86_64-linux-gnu-clang++', 'c++', 'cc'])
+def test_clang_gets_the_policy_under_any_of_its_names(launch, clang, tmp_path, name):
+    (tmp_path / name).symlink_to(clang)
+    launch('--log=log', tmp_path / name, *COMPILE).succeeded()
+    assert log()[0]['differing_decisions'] > 0
+
+
 @driving.needs('g++')
 def test_other_compilers_pass_through(launch):
     assert launch('--log=log', 'g++', '-Os', '-c', 'unit0.cc') == driving.Answer(0, '', '')

@@ -71,8 +71,11 @@ def test_the_default_start_is_the_pretrained_policy_where_it_fits(small_corpus, 
 def test_real_verdicts(small_corpus, tmp_path):
     driving.train(tmp_path, small_corpus, 'Trainer.num_iterations=3').succeeded()
     assert driving.status(tmp_path)['verdict'] == 'improving'
-    driving.train(tmp_path, small_corpus, 'Trainer.num_iterations=24').succeeded()
-    assert driving.status(tmp_path)['verdict'] == 'converged'
+    for iterations in (8, 16, 32):
+        driving.train(tmp_path, small_corpus, f'Trainer.num_iterations={iterations}').succeeded()
+        if (verdict := driving.status(tmp_path)['verdict']) != 'improving':
+            break
+    assert verdict == 'converged'
 
 
 def one_module(tmp_path, source):

@@ -26,6 +26,7 @@ _CACHE_DIRECTORY = re.compile(r'--?(thinlto-cache-dir|plugin-opt=cache-dir)=.+')
 class Work(NamedTuple):
     sources: list[str]
     links_with_lto: bool
+    full_lto: bool
     output: str | None
     thinlto_cache: str | None  # The linker's flag, which ends in the directory.
     chooses_colours: bool
@@ -53,7 +54,8 @@ def work_of(arguments: Sequence[str]) -> Work | None:
         return None
     outputs = [option[-1] for option in grouped if option[0] == '-o']
     colours = any(re.match(r'-f(no-)?(color-diagnostics|diagnostics-color)', f) for f in flags)
-    return Work(sources, links, outputs[-1] if outputs else None, _cache(grouped), colours)
+    full = links and lto[-1] != '-flto=thin'
+    return Work(sources, links, full, outputs[-1] if outputs else None, _cache(grouped), colours)
 
 
 def _cache(grouped: Sequence[tuple[str, ...]]) -> str | None:
@@ -74,7 +76,7 @@ def real_name(program: str) -> str:
 
 def is_clang(compiler: str) -> bool:
     name = real_name(compiler)
-    if re.search(r'clang-cl|gcc|g\+\+', os.path.basename(compiler) + name):
+    if re.search(r'\b(clang-cl\b|gcc\b|g\+\+)', f'{os.path.basename(compiler)} {name}'):
         return False
     if 'clang' in name:
         return True

@@ -113,6 +113,11 @@ class Host:
             first += [] if os.environ.get('NO_COLOR') else ['-fcolor-diagnostics']
         last = []
         if self.work.links_with_lto:
+            if self.work.full_lto:
+                options = [
+                    *options,
+                    *(o for p in self.policies for o in p.problem.full_lto_options),
+                ]
             # Parallel back ends would share the pipes, and the cache does not know the policy.
             last = [f'-plugin-opt={each}' for each in (*options, 'jobs=1', 'lto-partitions=1')]
             if self.work.thinlto_cache:

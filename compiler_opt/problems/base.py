@@ -66,6 +66,7 @@ class Problem(abc.ABC):
     # Features by which a network could tell the training modules apart, and the noise that each
     # gets in training, in standard deviations.
     blurred: tuple[tuple[str, float], ...] = ()
+    full_lto_options: tuple[str, ...] = ()  # What a full LTO link needs beside `options`.
 
     @abc.abstractmethod
     def options(self, channel: str, with_default: bool) -> list[str]:

@@ -24,6 +24,7 @@ class Inlining(Problem):
     actions_per_row = 2
     default_feature = 'inlining_default'
     blurred = (('node_count', 0.7), ('edge_count', 0.7), ('callsite_height', 0.3))
+    full_lto_options = ('-enable-module-inliner',)  # Its usual inliner never asks a policy.
 
     def options(self, channel: str, with_default: bool) -> list[str]:
         options = ['-enable-ml-inliner=release', f'-inliner-interactive-channel-base={channel}']
