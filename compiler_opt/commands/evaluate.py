@@ -61,11 +61,8 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     linker, able = tools.linker(), abilities.probe(tools.clang, problem)
     if warning := inspection.check_commands(corpora, problem):
         display.warn(warning)
-    decider: PortableDecider
-    if folders.is_foreign(folder):
-        decider = factory.saved_model(folder)
-    else:
-        decider = files.load(folder)
+    foreign = folders.is_foreign(folder)
+    decider: PortableDecider = factory.saved_model(folder) if foreign else files.load(folder)
     decider.require_features(able.header, tools.clang)
     with (
         contextlib.closing(workers.executor(flags, tools, display)) as executor,
