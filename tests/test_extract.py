@@ -66,6 +66,26 @@ FORMS = {
 }
 
 
+@pytest.mark.parametrize(
+    ('flags', 'built'),
+    [
+        ('-Xclang -include-pch -Xclang pre.h.pch -Xclang -include -Xclang pre.h', False),  # CMake
+        ('-include-pch pre.h.pch', True),
+        ('-include pre.h', True),
+    ],
+)
+def test_a_precompiled_header_that_is_missing_or_unfit(clang, tmp_path, flags, built):
+    (tmp_path / 'pre.h').write_text('static int twice(int x) { return 2 * x; }')
+    (tmp_path / 'a.c').write_text('int f(int x) { return twice(x); }')
+    if built:
+        header = tmp_path / 'pre.h'
+        driving.execute(clang, '-xc-header', '-std=c99', header, '-o', f'{header}.pch').succeeded()
+    entry = {'file': 'a.c', 'command': f'cc -Oz {flags} -c a.c'}
+    (tmp_path / 'compile_commands.json').write_text(json.dumps([entry]))
+    extract(tmp_path, tmp_path / 'corpus').succeeded()
+    assert measure(tmp_path / 'corpus')['decisions'] == 1
+
+
 @pytest.mark.parametrize('form', FORMS)
 def test_every_form_gives_the_same_corpus_and_leaves_the_build_alone(project, tmp_path, form):
     folder, entries = project

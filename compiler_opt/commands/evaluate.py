@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from compiler_opt import terminal
@@ -54,6 +55,12 @@ def describe(name: str, figures: dict[str, Any]) -> list[str]:
     return lines
 
 
+def _load(folder: Path) -> PortableDecider:
+    if folders.is_foreign(folder):
+        return factory.saved_model(folder)
+    return files.load(folder)
+
+
 def measure(flags: argparse.Namespace) -> dict[str, Any]:
     corpora, folder = corpus.load_all(flags.data_path), folders.locate(flags.policy)
     problem, tools = files.problem_of(folder), toolchain.find(flags.clang_path)
@@ -61,8 +68,7 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     linker, able = tools.linker(), abilities.probe(tools.clang, problem)
     if warning := inspection.check_commands(corpora, problem):
         display.warn(warning)
-    foreign = folders.is_foreign(folder)
-    decider: PortableDecider = factory.saved_model(folder) if foreign else files.load(folder)
+    decider = _load(folder)
     decider.require_features(able.header, tools.clang)
     with (
         contextlib.closing(workers.executor(flags, tools, display)) as executor,

@@ -53,15 +53,25 @@ def capture(
     # The order of use lists steers optimisation, so replays match the build only if it is kept.
     emit = ['-emit-llvm-bc', '-emit-llvm-uselists', '-disable-llvm-passes', '-o', f'{stem}.bc']
     front_end = [word for word in command if word != '-emit-obj']
-    outcome = process.run(
-        [clang, *front_end, *emit, '-x', language, source], timeout, cwd=compile_.directory
-    )
+    emit += ['-x', language, source]
+    outcome = process.run([clang, *front_end, *emit], timeout, cwd=compile_.directory)
+    if outcome.status and '-include-pch' in front_end:
+        front_end = _with_header_text(front_end, compile_.directory)
+        outcome = process.run([clang, *front_end, *emit], timeout, cwd=compile_.directory)
     if outcome.status:
         raise CompileError(outcome.problem())
     if profile := cc1.profile(command):
         _keep_profile(Path(compile_.directory, profile), root, Path(f'{stem}{corpus.PROFILE}'))
     Path(f'{stem}.cmd').write_bytes(os.fsencode('\0'.join(cc1.for_replay(command)) + '\0'))
     return Captured(cc1.optimisation_level(command), dropped)
+
+
+def _with_header_text(command: list[str], directory: str) -> list[str]:
+    """For a precompiled header that is not built yet, or was for another compiler or level."""
+    at = command.index('-include-pch')
+    header = os.path.splitext(command[at + 1])[0]
+    wanted = header not in command and Path(directory, header).is_file()
+    return [*command[:at], *(['-include', header] if wanted else []), *command[at + 2 :]]
 
 
 def _keep_profile(source: Path, root: Path, target: Path) -> None:
