@@ -1,18 +1,20 @@
-"""Trains the shipped policy and puts it in the package: `python -m benchmarks ship`."""
+"""Picks the shipped policy and puts it in the package: `python -m benchmarks ship`."""
 
 import shutil
+import statistics
 
-from benchmarks import learning
-from benchmarks.workspace import TRAINING, Figures, Workspace, ask, effort
+from benchmarks import learning, linked
+from benchmarks.workspace import Figures, Workspace
 from compiler_opt import projects
 from compiler_opt.policy import folders
 
 
 def run(workspace: Workspace) -> Figures:
-    """It goes on from the first seed of `learning`, on more projects."""
-    first = learning.train(workspace, 0)
-    names = [*TRAINING, *(project.name for project in projects.MORE_TRAINING)]
-    bindings = [f'Trainer.warmstart_policy_dir={first}', 'Budget.max_compiles=2000']
-    root = workspace.train('shipped', names, bindings)
-    shutil.copy(root / folders.BEST / folders.FILE, folders.locate(folders.PRETRAINED))
-    return effort(root) | {'validation_reward': ask('status', root)['best_reward']}
+    """It is the seed of `learning` that does best on four projects that none was trained on."""
+    names = [project.name for project in projects.SELECTION]
+    runs = {seed: learning.train(workspace, seed) for seed in learning.SEEDS}
+    saved = {seed: linked.savings(workspace, root, names) for seed, root in runs.items()}
+    chosen = max(saved, key=lambda seed: statistics.fmean(saved[seed].values()))
+    shutil.copy(runs[chosen] / folders.BEST / folders.FILE, folders.locate(folders.PRETRAINED))
+    hand_rule = linked.savings(workspace, linked.HandRule(), names)
+    return {'chosen_seed': chosen, 'saved': saved, 'hand_rule': hand_rule}

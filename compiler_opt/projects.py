@@ -101,8 +101,8 @@ TRAINING = (
     Project('lua', 'lupa==2.4', 'third-party/lua54', 'l*.c', '-std=gnu99 -DLUA_USE_LINUX'),
     Project('brotli', 'brotli==1.1.0', '.', 'c/**/*.c', '-Ic/include'),
 )
-# The shipped policy is trained on these as well.
-MORE_TRAINING = (
+# Never trained on for inlining: they choose which seed is shipped.
+SELECTION = (
     Project('hiredis', 'hiredis==3.0.0', 'vendor/hiredis', '[adhnr]*.c sds.c', '-std=c99'),
     Project(
         'jsonnet',
@@ -131,4 +131,4 @@ TEST = (
         '-Ithird_party/cmark/src -Ithird_party/cmark/extensions -Igenerated/unix',
     ),
 )
-BY_NAME = {project.name: project for project in (*TRAINING, *MORE_TRAINING, *TEST)}
+BY_NAME = {project.name: project for project in (*TRAINING, *SELECTION, *TEST)}

@@ -68,6 +68,7 @@ if command -v apt-get >/dev/null && [[ $EUID == 0 || ${#as_root[@]} != 0 ]]; the
 fi
 
 echo "Installing conda-forge's clang and lld into .toolchain ..."
-from_conda_forge .toolchain 'clang>=22' 'clangxx>=22' 'lld>=22' ||
+# One release of all three: an older lld cannot read a newer clang's LTO objects.
+from_conda_forge .toolchain clang=22 clangxx=22 lld=22 ||
   fail 'clang cannot be installed; install clang and lld 19 or newer, or run this with --sudo'
 .venv/bin/compiler-opt doctor
