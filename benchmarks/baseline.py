@@ -5,7 +5,7 @@ from benchmarks.learning import KEEP_CHECKPOINTS
 from benchmarks.workspace import TRAINING, Figures, Workspace
 
 _RATES = (3e-5, 3e-4, 3e-3)
-_COMPILES = 2400
+_COMPILES = 1600
 
 
 def run(workspace: Workspace) -> Figures:
@@ -14,5 +14,5 @@ def run(workspace: Workspace) -> Figures:
         bindings = [f'LearningRate.peak={rate}', f'Budget.max_compiles={_COMPILES}']
         bindings += ['Validation.every_iterations=5', *KEEP_CHECKPOINTS]
         root = workspace.train(f'baseline-{rate:g}', TRAINING, bindings, 'mlgo_recipe.gin')
-        figures[f'{rate:g}'] = linked.curve(workspace, root, range(800, _COMPILES + 1, 400))
+        figures[f'{rate:g}'] = linked.curve(workspace, root, range(700, _COMPILES + 1, 300))
     return figures

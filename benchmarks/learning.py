@@ -7,7 +7,7 @@ from benchmarks.workspace import ALL_SEVEN, TRAINING, Figures, Workspace, effort
 
 SEEDS = (0, 1, 2)
 KEEP_CHECKPOINTS = ('Checkpoints.every=100 compiles', 'Checkpoints.keep_periodic=100')
-_MARKS = (400, 500, 600, 700, 1000, 2000, 4000)
+_MARKS = (300, 400, 500, 1000, 2000, 4000)
 
 
 def train(workspace: Workspace, seed: int) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -188,7 +189,7 @@ def test_lto_at_link_time_and_its_cache(launch, clang, tmp_path, kind):
     ).succeeded()
     link = [*linking(clang), f'-flto={kind}', 'main.o', 'unit0.o', '-Wl,--thinlto-cache-dir=cache']
     plain = driving.execute(*link)
-    if 'Producer:' in plain.err:
+    if re.search('Producer:|Invalid summary version', plain.err):
         pytest.skip("this lld is older than clang, and cannot read clang's bitcode")
     plain.succeeded()
     expected, built = run_app(), []
