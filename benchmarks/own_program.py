@@ -10,7 +10,7 @@ _SMALL = 'ten-files'
 
 
 def run(workspace: Workspace) -> Figures:
-    """The pretrained policy has seen leveldb, so a run from the clone stands beside the default."""
+    """The pretrained policy has seen leveldb, so the small project starts from the clone."""
     root = workspace.train('leveldb', ['leveldb'], [within(3000)])
     figures = {'leveldb with defaults': effort(root) | linked.savings(workspace, root, ['leveldb'])}
 
