@@ -4,7 +4,7 @@ from benchmarks import linked
 from benchmarks.learning import KEEP_CHECKPOINTS
 from benchmarks.workspace import TRAINING, Figures, Workspace
 
-_RATES = (3e-5, 3e-4, 3e-3)
+_RATES = (3e-5, 1e-4, 3e-4, 3e-3)
 _COMPILES = 1600
 
 

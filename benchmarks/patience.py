@@ -3,12 +3,12 @@
 from benchmarks import learning, linked
 from benchmarks.workspace import Figures, Workspace
 from compiler_opt.training import config, run_files
-from compiler_opt.training.callbacks import ImprovementPatience
 from compiler_opt.training.history import History
+from compiler_opt.training.trainer import Trainer
 
 
 def run(workspace: Workspace) -> Figures:
-    rule = config.load(['examples/patience.gin'], []).build(ImprovementPatience)
+    rule = config.load(['examples/patience.gin'], []).build(Trainer).patience
     figures = {}
     for seed in learning.SEEDS:
         root = learning.train(workspace, seed)

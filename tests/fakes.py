@@ -89,7 +89,7 @@ class World:
         monkeypatch.setattr(workers, 'executor', lambda *_: self)
         monkeypatch.setattr(factory.Factory, 'export', staticmethod(lambda *_: None))
         monkeypatch.setattr(
-            factory.Factory, 'learner', lambda _, p, *rest: Learner(self, _aged(p, 0))
+            factory.Factory, 'learner', lambda _, p, *rest, **named: Learner(self, _aged(p, 0))
         )
         monkeypatch.setattr('compiler_opt.training.start.prepare', lambda p, *_: (_aged(p, 0), {}))
         monkeypatch.setattr('compiler_opt.storage.sync', lambda path: None)

@@ -19,8 +19,8 @@ def state(trained):
     return checkpoints.load_latest(trained)
 
 
-def learner(state, size=256, **chosen):
-    return factory.Factory(settings.AgentSettings(**chosen)).learner(state.policy, 0, size)
+def learner(state, size=256, cloned=True, **chosen):
+    return factory.Factory(settings.AgentSettings(**chosen)).learner(state.policy, 0, size, cloned)
 
 
 def batch(state, start=0, stop=256):
@@ -84,6 +84,15 @@ def test_the_average_follows_the_weights_and_decay_pulls_them_back(state):
     )
     np.testing.assert_allclose(moved(state, agent.policy(False)), first / 2, atol=1e-6)
     assert np.abs(first).max() > 1e-4
+
+
+@pytest.mark.parametrize(('cloned', 'share'), [(True, 0.9), (False, 0.25)])
+def test_the_average_leaves_a_clone_faster_than_a_trained_start(state, cloned, share):
+    agent = learner(state, cloned=cloned, optimizer=SGD, average=settings.WeightAverage(0.75))
+    agent.step([batch(state)], 0.05, Progress())
+    step = moved(state, agent.policy(False))
+    np.testing.assert_allclose(moved(state, agent.policy(True)), share * step, atol=1e-6)
+    assert np.abs(step).max() > 1e-4
 
 
 def test_entropy_weight_and_clip_range_follow_their_schedules(state):

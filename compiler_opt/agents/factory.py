@@ -47,7 +47,7 @@ class Factory:
 
         return cloning.clone(problem, lessons, self.settings.network, self.settings.cloning, seed)
 
-    def learner(self, policy: Policy, seed: int, batch_size: int) -> 'PPOLearner':
+    def learner(self, policy: Policy, seed: int, batch_size: int, cloned: bool) -> 'PPOLearner':
         from compiler_opt.agents.ppo import PPOLearner
 
-        return PPOLearner(policy, self.settings, seed, batch_size)
+        return PPOLearner(policy, self.settings, seed, batch_size, cloned)

@@ -59,8 +59,11 @@ def _optimizer(settings: Optimizer) -> Any:
 
 
 class PPOLearner:
-    def __init__(self, policy: Policy, settings: AgentSettings, seed: int, batch_size: int) -> None:
+    def __init__(
+        self, policy: Policy, settings: AgentSettings, seed: int, batch_size: int, cloned: bool
+    ) -> None:
         self._policy, self._settings, self._batch_size = policy, settings, batch_size
+        self._cloned = cloned
         self._clip, self._entropy_weight = _Coefficient(), _Coefficient()
         self._optimizer = _optimizer(settings.optimizer)
         self._novelty = Novelty(policy, settings.novelty, seed) if settings.novelty.weight else None
@@ -143,9 +146,12 @@ class PPOLearner:
             weight.assign_sub(pull * (weight - anchor))
         self._optimizer.learning_rate.assign(rate)
         self._optimizer.apply_gradients(zip(gradients, self._weights, strict=True))
-        # The average forgets faster at first, or a short run would hardly leave its start.
-        done = tf.cast(self._optimizer.iterations, tf.float32)
-        decay = tf.minimum(self._settings.average.decay, done / (done + 9))
+        decay = self._settings.average.decay
+        # A clone is soon outdone, so it is forgotten faster. A trained start is better than the
+        # first steps, which rest on few samples.
+        if self._cloned:
+            done = tf.cast(self._optimizer.iterations, tf.float32)
+            decay = tf.minimum(decay, done / (done + 9))
         for average, weight, total in zip(
             self._average, self._weights, self._gradients, strict=True
         ):

@@ -96,7 +96,7 @@ def forecast(
         workshop.survey(sample, Path(folder, 'survey'))
         plain = watch.by_size()
         policy, _ = start.prepare(origin, agents, workshop, sample, trainer.seed, None)
-        learner = agents.learner(policy, trainer.seed, trainer.update.batch_size)
+        learner = agents.learner(policy, trainer.seed, trainer.update.batch_size, cloned=True)
         compiles = workshop.compiles
         harvest = trainer.collection.collect(workshop, sample, policy, {}, (trainer.seed, 0))
         visit, per_visit = watch.by_size(), (workshop.compiles - compiles) / count

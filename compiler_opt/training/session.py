@@ -139,8 +139,9 @@ class Session:
             if first_row:
                 terminal.say(f'Cloned: percentage_correct {first_row["percentage_correct"]:.2f}.')
             state = State(current, policy, policy, policy)
+        cloned = 'percentage_correct' in (state.history.rows or [first_row or {}])[0]
         learner = self.setup.agents.learner(
-            state.collect_policy, trainer.seed, trainer.update.batch_size
+            state.collect_policy, trainer.seed, trainer.update.batch_size, cloned
         )
         storage.write(self.root / run_files.CONFIG, self.setup.config_text)
         record = recorder.Recorder(
