@@ -17,6 +17,7 @@ def run(workspace: Workspace) -> None:
     hand_rule = recorded('pretrained')['hand_rule']['fasttext']
     axes.axhline(hand_rule, color='grey', linestyle=':', label='hand rule')
     axes.set(xlabel='compiles', ylabel="percent of fasttext's linked bytes saved", xlim=0)
+    axes.set_ylim(-3, 12)  # The baseline's highest rates leave the plot.
     axes.spines[['top', 'right']].set_visible(False)
     axes.legend(loc='lower right')
     figure.savefig(RESULTS.parent.parent / 'docs' / 'learning.png', dpi=110)
