@@ -1,7 +1,7 @@
 """Real executables, built with and without `launch --policy pretrained`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks import programs, watching
@@ -17,37 +17,39 @@ _VARIANTS = {
 }
 
 
-def _measure(name: str, folder: Path, prefix: Sequence[str], flags: str) -> tuple[Figures, bytes]:
+def _prepare(name: str, folder: Path, prefix: Sequence[str], flags: str) -> Callable[[], object]:
+    """Returns what makes a clean build."""
     if name == 'lua':
-        building = watching.seconds(lambda: programs.build_lua(folder, prefix, flags))
-        workload = programs.lua_workload(folder / name)
-    else:
-        programs.configure_fasttext(folder, prefix, flags)
-        building = watching.seconds(functools.partial(programs.build_fasttext, folder))
-        workload = programs.fasttext_workload(folder / name)
-    content = (folder / name).read_bytes()
-    figures = {
-        'file_bytes': len(content),
-        'loaded_bytes': elf.Elf(content).stored_bytes,
+        return functools.partial(programs.build_lua, folder, prefix, flags)
+    programs.configure_fasttext(folder, prefix, flags)
+    return functools.partial(programs.build_fasttext, folder)
+
+
+def _compare(workspace: Workspace, name: str, flags: str, builds: int) -> Figures:
+    """Each figure is a pair: without the launcher, then with it."""
+    files = [workspace.root / side / name for side in ('build-llvm', 'build-ours')]
+    prefixes = [[], programs.launcher('pretrained')]
+    works = [_prepare(name, f.parent, p, flags) for f, p in zip(files, prefixes, strict=True)]
+    building = watching.side_by_side(works, builds)
+    workload = programs.lua_workload if name == 'lua' else programs.fasttext_workload
+    workloads = [workload(file) for file in files]
+    expected, output = map(programs.output, workloads)
+    if output != expected or not output:
+        raise SystemExit(f'{name} with {flags} gives another output under the policy')
+    loaded = [elf.Elf(file.read_bytes()).stored_bytes for file in files]
+    return {
+        'file_bytes': [file.stat().st_size for file in files],
+        'loaded_bytes': loaded,
+        'loaded_saving_percent': 100 * (1 - loaded[1] / loaded[0]),
+        'regression': loaded[1] > loaded[0],
         'build_seconds': building,
-        'run_seconds': watching.median_seconds(workload, 3),
+        'run_seconds': watching.side_by_side([watching.running(w) for w in workloads], 7),
     }
-    return figures, programs.output(workload)
 
 
 def run(workspace: Workspace) -> Figures:
-    figures, folder = {}, workspace.root / 'build'
-    for name in ('lua', 'fasttext'):
-        for variant, flags in _VARIANTS.items():
-            llvm, expected = _measure(name, folder, [], flags)
-            policy, output = _measure(name, folder, programs.launcher('pretrained'), flags)
-            if output != expected or not output:
-                raise SystemExit(f'{name} ({variant}) gives another output under the policy')
-            saved = 100 * (1 - policy['loaded_bytes'] / llvm['loaded_bytes'])
-            figures[f'{name}, {variant}'] = {
-                'llvm': llvm,
-                'policy': policy,
-                'loaded_saving_percent': saved,
-                'regression': saved < 0,
-            }
-    return figures
+    return {
+        f'{name}, {variant}': _compare(workspace, name, flags, 3 if variant == 'plain' else 1)
+        for name in ('lua', 'fasttext')
+        for variant, flags in _VARIANTS.items()
+    }

@@ -52,7 +52,7 @@ def run(workspace: Workspace) -> Figures:
         compiling = watching.seconds(lambda: list(pool.map(plain, modules)))
 
     def answer_seconds(*arguments: str) -> float:
-        return watching.median_seconds([*COMMAND, *arguments])
+        return watching.side_by_side([watching.running([*COMMAND, *arguments])], 5)[0]
 
     return {
         'compiles': len(modules),

@@ -16,11 +16,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.monotonic() - began
 
 
-def median_seconds(command: Sequence[object], repeats: int = 5) -> float:
-    def once() -> None:
-        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+def running(command: Sequence[object]) -> Callable[[], object]:
+    return lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True)
 
-    return statistics.median(seconds(once) for _ in range(repeats))
+
+def side_by_side(works: Sequence[Callable[[], object]], repeats: int) -> list[float]:
+    """Each one's median seconds. They take turns, as a machine's speed drifts."""
+    rounds = [[seconds(work) for work in works] for _ in range(repeats)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 @contextlib.contextmanager

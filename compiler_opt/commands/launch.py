@@ -84,6 +84,7 @@ def main(argv: Sequence[str]) -> int:
     gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
     from compiler_opt.launcher import hosting
 
+    gc.freeze()  # Or Python would search all that was imported for cycles as it exits.
     return hosting.Host(
         bare, work, hosting.load(places), flags.compilation_timeout, flags.log
     ).run()
