@@ -1,10 +1,13 @@
 """Dask's throughput against local workers, and a projection to many workers."""
 
+import contextlib
+import dataclasses
+import functools
+import os
 import random
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import distributed
 import numpy as np
@@ -13,7 +16,8 @@ from benchmarks import watching
 from benchmarks.workspace import Figures, Workspace, run_flags
 from compiler_opt import storage, terminal
 from compiler_opt.commands import prepare, train, workers
-from compiler_opt.rollout import local
+from compiler_opt.llvm import toolchain
+from compiler_opt.rollout import cluster, local
 from compiler_opt.rollout.jobs import Job, Result, T
 from compiler_opt.training import checkpoints, config, forecast, run_files
 from compiler_opt.training.session import Session
@@ -21,9 +25,9 @@ from compiler_opt.training.trainer import Trainer
 
 
 class _Wave(NamedTuple):
-    jobs: list[float]  # Each one's seconds.
+    jobs: Sequence[Job[Any]]
+    results: list[Result[Any]]
     wall: float
-    cpu: float  # Of this process.
 
 
 class _Recording(forecast.Stopwatch):
@@ -32,10 +36,9 @@ class _Recording(forecast.Stopwatch):
     def map(
         self, jobs: Sequence[Job[T]], on_result: Callable[[], None] | None = None
     ) -> list[Result[T]]:
-        wall, cpu = self.seconds, time.process_time()
+        before = self.seconds
         results = super().map(jobs, on_result)
-        seconds = [result.seconds for result in results]
-        self.waves.append(_Wave(seconds, self.seconds - wall, time.process_time() - cpu))
+        self.waves.append(_Wave(jobs, results, self.seconds - before))
         return results
 
 
@@ -67,30 +70,53 @@ def _fixed_seconds(trainer: Trainer, root: Path) -> float:
     )
 
 
+def _echo(compiler: object, real_task: object, value: object) -> object:
+    return value
+
+
+def _sending_seconds(address: str, wave: _Wave) -> float:
+    """What it takes to send one of its jobs and fetch the result, with no compile in between."""
+    echoes = [
+        dataclasses.replace(job, task=functools.partial(_echo, real_task=job.task, value=r.value))
+        for job, r in zip(wave.jobs, wave.results, strict=True)
+    ]
+    executor = cluster.ClusterExecutor(address, toolchain.find(), 120, print)
+    with contextlib.closing(executor):
+        executor.map(echoes)  # Now the workers hold the modules.
+        return watching.seconds(lambda: executor.map(echoes * 20)) / (20 * len(echoes))
+
+
 def run(workspace: Workspace) -> Figures:
     root = workspace.root / 'runs' / 'cluster'
     direct = _train(workspace, root)
-    # The scheduler runs in this process, so its CPU time counts as serial too.
     options = {'host': '127.0.0.1', 'dashboard_address': None, 'threads_per_worker': 1}
-    with distributed.LocalCluster(n_workers=local.usable_cores(), **options) as cluster:
-        waves = _train(workspace, root, f'--scheduler={cluster.scheduler_address}')
+    with distributed.LocalCluster(n_workers=local.usable_cores(), **options) as dask:
+        with distributed.Client(dask) as client:  # One core each, as local workers have.
+            for core, worker in zip(os.sched_getaffinity(0), client.nthreads(), strict=True):
+                client.run(os.sched_setaffinity, 0, [core], workers=[worker])
+        waves = _train(workspace, root, f'--scheduler={dask.scheduler_address}')
+        sending = [_sending_seconds(dask.scheduler_address, wave) for wave in waves[2:]]
     phases = run_files.read_history(root).rows[-1]['phase_seconds']
 
     trainer = config.load(['cluster.gin'], []).build(Trainer)
-    serial, projected, chance = _fixed_seconds(trainer, root), [], random.Random(0)
-    for phase, earlier, wave, count in (
-        ('collect', waves[0], waves[2], trainer.sampling.modules_per_iteration),
-        ('validate', waves[1], waves[3], trainer.validation.max_held_out),
-    ):
-        serial += count * (wave.cpu + phases[phase] - wave.wall) / len(wave.jobs)
-        projected.append(chance.choices(earlier.jobs + wave.jobs, k=count))
-    work = sum(map(sum, projected))
+    serial, projected = {'update and save': _fixed_seconds(trainer, root)}, []
+    counts = {
+        'collect': trainer.sampling.modules_per_iteration,
+        'validate': trainer.validation.max_held_out,
+    }
+    for index, (phase, count) in enumerate(counts.items()):
+        earlier, wave = waves[index], waves[index + 2]
+        serial[f'after {phase}'] = count * (phases[phase] - wave.wall) / len(wave.jobs)
+        serial[f'sending to {phase}'] = count * sending[index]
+        seconds = [result.seconds for result in earlier.results + wave.results]
+        projected.append(random.Random(0).choices(seconds, k=count))
+    work, alone = sum(map(sum, projected)), sum(serial.values())
     return {
         'throughput_ratio': sum(wave.wall for wave in direct) / sum(wave.wall for wave in waves),
         'serial_seconds': serial,
         'compile_seconds': work,
         'projected_efficiency': {
-            n: work / n / (serial + sum(forecast.makespan(jobs, n) for jobs in projected))
+            n: work / n / (alone + sum(forecast.makespan(jobs, n) for jobs in projected))
             for n in (16, 96, 1000)
         },
     }
