@@ -17,6 +17,7 @@ from compiler_opt.policy import folders
 from compiler_opt.training import checkpoints, run_files
 
 _SIGNALS = 50
+_PYTHON_STARTS_SECONDS = 0.3  # Before then, no code of ours may be running yet.
 _MARK = 'SIGNALS_BENCHMARK'  # In the environment of every process that the run starts.
 _BINDINGS = (
     'Trainer.num_iterations=40',
@@ -34,15 +35,24 @@ def _left_over() -> list[psutil.Process]:
     return found
 
 
+def _saves(root: Path) -> set[tuple[Path, int]]:
+    """Those in progress, and any that a kill left."""
+    found = set()
+    for path in (root / run_files.CHECKPOINTS).glob('.[0-9]*[0-9].partial'):
+        with contextlib.suppress(FileNotFoundError):
+            found.add((path, path.stat().st_mtime_ns))
+    return found
+
+
 def _wait_for(
     moment: str, root: Path, trainer: subprocess.Popen[bytes], chance: random.Random
 ) -> None:
+    stale = _saves(root)
+    time.sleep(_PYTHON_STARTS_SECONDS)
     if moment == 'starting':
-        time.sleep(chance.uniform(0.2, 4))
+        time.sleep(chance.uniform(0, 4))
         return
-    while trainer.poll() is None and not any(
-        (root / run_files.CHECKPOINTS).glob('.[0-9]*[0-9].partial')
-    ):
+    while trainer.poll() is None and _saves(root) <= stale:
         time.sleep(0.0005)
     if moment == 'training':
         time.sleep(chance.uniform(0.02, 0.3))

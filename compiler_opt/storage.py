@@ -72,8 +72,9 @@ def discard(path: Path) -> None:
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open('rb') as file:
-            too_large = os.fstat(file.fileno()).st_size > limit
-            content = b'' if too_large else file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size  # A pipe has none.
+            too_large = size > limit
+            content = b'' if too_large else file.read(size or limit + 1)
     except OSError as error:
         raise InputError(f'cannot read {path}: {error.strerror}; check the path') from None
     if too_large or len(content) > limit:
