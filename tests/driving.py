@@ -6,6 +6,7 @@ import importlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -163,6 +164,13 @@ def processes_marked(mark):
 def needs(*tools):
     missing = [tool for tool in tools if not shutil.which(tool)]
     return pytest.mark.skipif(bool(missing), reason=f'needs {" and ".join(missing)}')
+
+
+def link_bitcode(*command):
+    answer = execute(*command)
+    if re.search('Producer:|Invalid summary version', answer.err):
+        pytest.skip("this lld is older than clang, and cannot read clang's bitcode")
+    answer.succeeded()
 
 
 def launched(clang, corpus, policies, flags, scratch):

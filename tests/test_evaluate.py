@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import subprocess
 
 import numpy as np
 import pytest
@@ -110,7 +109,7 @@ def test_a_command_override_replaces_every_command(own_corpus):
     assert evaluate(own_corpus, 'pretrained', '--json').json['decisions'] == expected
 
 
-def test_a_thinlto_corpus_in_mlgos_format(clang, tmp_path):
+def test_a_thinlto_corpus_in_mlgos_format(clang, tmp_path, monkeypatch):
     programs.write_project(tmp_path, 1)
     programs.write_main(tmp_path)
     names = ['main', 'unit0']
@@ -121,8 +120,9 @@ def test_a_thinlto_corpus_in_mlgos_format(clang, tmp_path):
         '--thinlto-emit-index-files',
         '-shared',
     ]
-    for command in (compile_, [*link, 'main.o', 'unit0.o']):
-        subprocess.run(command, cwd=tmp_path, check=True)
+    monkeypatch.chdir(tmp_path)
+    driving.execute(*compile_).succeeded()
+    driving.link_bitcode(*link, 'main.o', 'unit0.o')
     for name in names:
         next(tmp_path.glob(f'{name}.o*.import.bc')).rename(tmp_path / f'{name}.o.bc')
     description = {

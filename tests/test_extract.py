@@ -79,7 +79,9 @@ def test_a_precompiled_header_that_is_missing_or_unfit(clang, tmp_path, flags, b
     (tmp_path / 'a.c').write_text('int f(int x) { return twice(x); }')
     if built:
         header = tmp_path / 'pre.h'
-        driving.execute(clang, '-xc-header', '-std=c99', header, '-o', f'{header}.pch').succeeded()
+        driving.execute(
+            clang, '-xc-header', '-std=c99', '-c', header, '-o', f'{header}.pch'
+        ).succeeded()
     entry = {'file': 'a.c', 'command': f'cc -Oz {flags} -c a.c'}
     (tmp_path / 'compile_commands.json').write_text(json.dumps([entry]))
     extract(tmp_path, tmp_path / 'corpus').succeeded()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -188,10 +187,7 @@ def test_lto_at_link_time_and_its_cache(launch, clang, tmp_path, kind):
         clang, '-Oz', '-fwrapv', f'-flto={kind}', '-c', 'main.cc', 'unit0.cc'
     ).succeeded()
     link = [*linking(clang), f'-flto={kind}', 'main.o', 'unit0.o', '-Wl,--thinlto-cache-dir=cache']
-    plain = driving.execute(*link)
-    if re.search('Producer:|Invalid summary version', plain.err):
-        pytest.skip("this lld is older than clang, and cannot read clang's bitcode")
-    plain.succeeded()
+    driving.link_bitcode(*link)
     expected, built = run_app(), []
     for action in (0, 1, 0):
         answer = launch('--log=log', *link, policy=driving.constant_policy(tmp_path / 'p', action))
