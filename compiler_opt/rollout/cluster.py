@@ -13,6 +13,7 @@ import pickle
 import queue
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -103,6 +104,7 @@ class ClusterExecutor:
     ) -> None:
         self._clang, self._timeout, self._warn = clang, timeout, warn
         logging.getLogger('distributed').setLevel(logging.CRITICAL)
+        warnings.filterwarnings('ignore', 'Sending large graph')  # Workers share no disk with us.
         try:
             self._client = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
