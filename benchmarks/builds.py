@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import programs, watching
 from benchmarks.workspace import Figures, Workspace
 from compiler_opt.llvm import elf
+from compiler_opt.rollout import evaluation
 
 _SMALL = '-Oz -DNDEBUG -ffunction-sections -fdata-sections'
 _VARIANTS = {
@@ -40,7 +41,7 @@ def _compare(workspace: Workspace, name: str, flags: str, builds: int) -> Figure
     return {
         'file_bytes': [file.stat().st_size for file in files],
         'loaded_bytes': loaded,
-        'loaded_saving_percent': 100 * (1 - loaded[1] / loaded[0]),
+        'loaded_saving_percent': evaluation.percent_saved(loaded),
         'regression': loaded[1] > loaded[0],
         'build_seconds': building,
         'run_seconds': watching.side_by_side([watching.running(w) for w in workloads], 7),
