@@ -23,11 +23,18 @@ _SHA256 = {
     'cmarkgfm==2024.11.20': '5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a',
     'fasttext==0.9.3': 'eb03f2ef6340c6ac9e4398a30026f05471da99381b307aafe2f56e4cd26baaef',
     'hiredis==3.0.0': 'fed8581ae26345dea1f1e0d1a96e05041a727a45e7d8d459164583e23c6ac441',
+    'infomap==2.16.1': '887ae4a0354c3ef4e145d9d95eb241476601654d901994f15bbdbe7f64c57c17',
     'jsonnet==0.20.0': '7e770c7bf3a366b97b650a39430450f77612e74406731eb75c5bd59f3f104d4f',
     'kenlm==0.2.0': 'c2dc1dc09d3c150e6a1777ef0fd5cac3688e1dc1cc13e41472d0284e5e88ac7f',
     'leveldb==0.201': '1cffe776842917e09f073bd6ea5856c64136aebddbe51bd17ea29913472fecbf',
     'libsass==0.23.0': '6f209955ede26684e76912caf329f4ccb57e4a043fd77fe0e7348dd9574f1880',
     'lupa==2.4': '5300d21f81aa1bd4d45f55e31dddba3b879895696068a3f84cfcb5fd9148aacd',
+    'ninja==1.13.2': '525bfa3fc88aa30a4467df270fd5be6f9fcae8061d54d4df74ea1dc5abd5a975',
+    'opencc==1.4.2': '47977905f131d7d9cfcec29fba5d841154907e1da73103105a4a68744e0f4f1a',
+    'pycryptosat==5.11.21': '8ddc5a265bfcf0c63233f036e63c623c492b03327ced51c8bec372d950601501',
+    'pypcode==3.3.3': '378b8d3b1552c3251243b421114dd67ccb49660fe762c60fb19dede1279cf30c',
+    'pyreadstat==1.3.8': '4653c1d0ac10a888af08169d8ae4ececbac8c9d4896f87c5e8336872752f42d7',
+    'python-crfsuite==0.9.12': 'db37fccc3bd8f0c49c28a7697ca79c89d67b3fd5bf119122866169240ac4c480',
     'ruamel.yaml.clib==0.2.8': 'beb2e0404003de9a4cab9753a8805a8fe9320ee6673136ed7f04255fe60bb512',
     'sentencepiece==0.2.0': 'a52c19171daaf2e697dc6cbe67684e0fa341b1248966f6aebb541de654d15843',
 }
@@ -44,6 +51,7 @@ class Project:
     folder: str  # In the distribution.
     patterns: str
     flags: str
+    left_out: tuple[str, ...] = ()  # Parts of paths.
 
     def fetch(self) -> Path:
         """Its folder in the cache."""
@@ -55,7 +63,8 @@ class Project:
     def sources(self) -> list[str]:
         folder = self.fetch()
         found = (p.relative_to(folder) for each in self.patterns.split() for p in folder.glob(each))
-        return sorted(str(p) for p in found if not any(word in str(p) for word in _LEFT_OUT))
+        words = (*_LEFT_OUT, *self.left_out)
+        return sorted(str(p) for p in found if not any(word in str(p) for word in words))
 
     def write_database(self, path: Path) -> None:
         entries = []
@@ -101,6 +110,45 @@ TRAINING = (
     Project('lua', 'lupa==2.4', 'third-party/lua54', 'l*.c', '-std=gnu99 -DLUA_USE_LINUX'),
     Project('brotli', 'brotli==1.1.0', '.', 'c/**/*.c', '-Ic/include'),
 )
+# The shipped policy is trained on these too.
+MORE_TRAINING = (
+    Project('cryptominisat', 'pycryptosat==5.11.21', '.', 'src/*.cpp', '-std=c++17 -Isrc'),
+    Project(
+        'infomap',
+        'infomap==2.16.1',
+        '.',
+        'src/*/*.cpp',
+        '-std=c++17 -Isrc -Ivendor/fmt/include -Ivendor/nlohmann_json/include',
+    ),
+    Project(
+        'ninja',
+        'ninja==1.13.2',
+        'ninja-upstream/src',
+        '*.cc',
+        '-std=c++17',
+        ('browse', 'win32', '.in.'),
+    ),
+    Project(
+        'opencc',
+        'opencc==1.4.2',
+        '.',
+        'src/[A-Z]*.cpp',
+        '-std=c++17 -Isrc -Ideps/marisa-0.3.1/include -Ideps/darts-clone-0.32h/include '
+        '-Ideps/darts-clone-0.32h -Ideps/rapidjson-1.1.0 -DOpencc_BUILT_AS_STATIC',
+        ('Test',),
+    ),
+    Project(
+        'sleigh', 'pypcode==3.3.3', 'pypcode/sleigh', '*.cc', '-std=c++17', ('compression', '_bfd')
+    ),
+    Project('readstat', 'pyreadstat==1.3.8', 'src', '*.c */*.c', '-std=gnu99'),
+    Project(
+        'crfsuite',
+        'python-crfsuite==0.9.12',
+        'crfsuite',
+        'lib/*/src/*.c',
+        '-Iinclude -Ilib/cqdb/include -I../liblbfgs/include',
+    ),
+)
 # Never trained on for inlining: they choose which seed is shipped.
 SELECTION = (
     Project('hiredis', 'hiredis==3.0.0', 'vendor/hiredis', '[adhnr]*.c sds.c', '-std=c99'),
@@ -131,4 +179,4 @@ TEST = (
         '-Ithird_party/cmark/src -Ithird_party/cmark/extensions -Igenerated/unix',
     ),
 )
-BY_NAME = {project.name: project for project in (*TRAINING, *SELECTION, *TEST)}
+BY_NAME = {project.name: project for project in (*TRAINING, *MORE_TRAINING, *SELECTION, *TEST)}

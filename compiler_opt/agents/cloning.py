@@ -14,6 +14,8 @@ from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Problem
 from compiler_opt.rollout.lessons import Lessons
 
+_STEPS_PER_CALL = 100
+
 
 def clone(
     problem: Problem, lessons: Lessons, network: Network, cloning: Cloning, seed: int
@@ -47,10 +49,20 @@ def clone(
         optimizer.learning_rate.assign(rate)
         optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
 
-    compiled = tf.function(step, jit_compile=True, autograph=False)
-    for done in range(cloning.steps):
-        batch = random.integers(len(actions), size=cloning.batch_size)
-        rate = cloning.learning_rate * (1 - done / cloning.steps)
-        compiled(inputs[batch], masks[batch], targets[batch], np.array(rate, np.float32))
+    # A call from Python costs more than a step, so each call takes many.
+    def take_steps(tables: Any, batches: Any, rates: Any) -> None:
+        def body(index: Any) -> Any:
+            step(*(tf.gather(table, batches[index]) for table in tables), rates[index])
+            return [index + 1]
+
+        tf.while_loop(lambda index: index < tf.size(rates), body, [0])
+
+    compiled = tf.function(take_steps, jit_compile=True, autograph=False)
+    tables = [tf.constant(table) for table in (inputs, masks, targets)]
+    for first in range(0, cloning.steps, _STEPS_PER_CALL):
+        done = np.arange(first, min(first + _STEPS_PER_CALL, cloning.steps))
+        batches = np.array([random.integers(len(actions), size=cloning.batch_size) for _ in done])
+        rates = cloning.learning_rate * (1 - done / cloning.steps)
+        compiled(tables, batches, rates.astype(np.float32))
     policy = dataclasses.replace(policy, weights=tuple(weight.numpy() for weight in weights))
     return policy, 100 * float(np.mean(policy.logits(inputs, masks).argmax(axis=1) == actions))

@@ -5,7 +5,7 @@ the advantages again, and leave no room for accumulation.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,13 @@ class _Coefficient:
     """A variable that passes `PPOAgent`'s `if coefficient > 0`, so it can follow a schedule."""
 
     def __init__(self) -> None:
-        self.variable = tf.Variable(1.0, trainable=False)
+        self._value = 1.0
+        self.variable = tf.Variable(self._value, trainable=False)
+
+    def set(self, value: float) -> None:
+        if value != self._value:
+            self._value = value
+            self.variable.assign(value)
 
     def __gt__(self, other: float) -> bool:
         return True
@@ -48,6 +54,19 @@ class _Coefficient:
 
     def __rsub__(self, other: Any) -> Any:
         return other - self.variable
+
+
+class _Compiled:
+    """A function of arrays that never change shape. `tf.function` checks that at twice the cost."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = tf.function(function, jit_compile=True, autograph=False)
+        self._traced: Any = None
+
+    def __call__(self, *arrays: Array) -> Any:
+        tensors = [tf.constant(array) for array in arrays]
+        self._traced = self._traced or self._function.get_concrete_function(*tensors)
+        return self._traced(*tensors).numpy()
 
 
 def _optimizer(settings: Optimizer) -> Any:
@@ -74,8 +93,8 @@ class PPOLearner:
         self._anchor = [tf.Variable(weight) for weight in policy.weights]
         self._gradients = [tf.Variable(np.zeros_like(weight)) for weight in policy.weights]
         self._optimizer.build(self._weights)
-        self._add_gradient = tf.function(self._accumulate, jit_compile=True, autograph=False)
-        self._take_step = tf.function(self._apply, jit_compile=True, autograph=False)
+        self._add_gradient = _Compiled(self._accumulate)
+        self._take_step = _Compiled(self._apply)
 
     def _build_agent(self) -> Any:
         policy = self._policy
@@ -162,8 +181,8 @@ class PPOLearner:
     def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
         clip = self._settings.ppo.importance_ratio_clipping.at(progress)
         entropy_weight = self._settings.ppo.entropy_regularization.at(progress)
-        self._clip.variable.assign(clip, read_value=False)
-        self._entropy_weight.variable.assign(entropy_weight, read_value=False)
+        self._clip.set(clip)
+        self._entropy_weight.set(entropy_weight)
         count = sum(len(batch.samples) for batch in batches)
         values = np.zeros(len(_METRICS))
         for batch in batches:
@@ -178,7 +197,7 @@ class PPOLearner:
                 samples.advantages,
                 batch.old_logits[padded],
                 ((slots == padded) / count).astype(np.float32),
-            ).numpy()
+            )
         norm = float(self._take_step(np.array(rate, np.float32)))
         metrics = dict(zip(_METRICS, values.tolist(), strict=True))
         return metrics | {

@@ -1,6 +1,7 @@
 """Imports TensorFlow and TF-Agents once, quietly and deterministically. It takes seconds."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -36,8 +37,21 @@ def quiet(show_on_failure: bool = True) -> Iterator[None]:
             os.close(original)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Modules live for ever, and searching these for garbage again and again takes seconds."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 try:
-    with quiet():
+    with quiet(), _uncollected():
         import tensorflow as tf
         import tensorflow_probability as tfp
         import tf_agents

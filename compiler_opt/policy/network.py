@@ -15,7 +15,7 @@ from compiler_opt.problems.base import LAST_ROW, Array, Problem
 
 # A finite stand-in for minus infinity, so that entropy and its gradient stay finite.
 MASKED_LOGIT = -1e9
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+ACTIVATIONS: dict[str, Callable[..., Array]] = {
     'tanh': np.tanh,
     'relu': functools.partial(np.maximum, 0),
 }
@@ -79,21 +79,18 @@ class Policy:
         weights = [weight.astype(float) for weight in self.weights]
         weights[1] -= (encoder.mean / encoder.scale) @ weights[0]
         weights[0] /= encoder.scale[:, None]
-        *hidden, (last_kernel, last_bias) = zip(weights[::2], weights[1::2], strict=True)
+        layers = list(zip(weights[::2], weights[1::2], strict=True))
+        scalars = all(f.dtype == '=i8' and f.count == 1 for f in layout.header.features)
+        if scalars and encoder.quantiles is None:
+            return _scalar_scorer(encoder, layout.header, layers, activation)
+        *hidden, (last_kernel, last_bias) = layers
         low, high = encoder.bounds
-        compress: Callable[[Array], Array] = encoder.compress
-        if encoder.quantiles is None:
-            compress = np.arcsinh
 
         def forward(values: Array) -> Array:
-            values = compress(np.minimum(np.maximum(values, low), high))
+            values = encoder.compress(np.minimum(np.maximum(values, low), high))
             for kernel, bias in hidden:
                 values = activation(values.dot(kernel) + bias)
             return values.dot(last_kernel) + last_bias  # type: ignore[no-any-return]
-
-        if all(f.dtype == '=i8' and f.count == 1 for f in layout.header.features):
-            matrix = encoder.matrix(layout.header.names)
-            return lambda record: forward(np.frombuffer(record, np.int64).dot(matrix))
 
         names = encoder.features
         matrix = encoder.matrix(names)
@@ -111,6 +108,36 @@ class Policy:
     def chooser(self, layout: Layout) -> Choose:
         score = self.scorer(layout)
         return lambda record: int(score(record).argmax())
+
+
+def _scalar_scorer(
+    encoder: Encoder,
+    header: Header,
+    layers: Sequence[tuple[Array, Array]],
+    activation: Callable[..., Array],
+) -> Callable[[bytes], Array]:
+    """Scores one row of integers in place: at this size, the time goes into calling NumPy."""
+    integers = np.zeros(len(header.features), np.int64)
+    raw = integers.data.cast('B')
+    matrix, (low, high) = encoder.matrix(header.names), encoder.bounds
+    # Each layer's input ends in a 1, which brings in the bias.
+    kernels = [np.vstack(layer) for layer in layers]
+    given = [np.ones(len(kernel)) for kernel in kernels]
+    inputs, *outputs = (values[:-1] for values in given)
+    hidden = list(zip(given, kernels, outputs, strict=False))
+    last_given, last_kernel = given[-1], kernels[-1]
+
+    def score(record: bytes) -> Array:
+        raw[:] = record
+        integers.dot(matrix, inputs)
+        np.maximum(inputs, low, out=inputs)
+        np.minimum(inputs, high, out=inputs)
+        np.arcsinh(inputs, inputs)
+        for values, kernel, output in hidden:
+            activation(values.dot(kernel, output), out=output)
+        return last_given.dot(last_kernel)  # type: ignore[no-any-return]
+
+    return score
 
 
 def probabilities(logits: Array) -> Array:
