@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import functools
-import os
 import random
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,9 @@ from compiler_opt.rollout.jobs import Job, Result, T
 from compiler_opt.training import checkpoints, config, forecast, run_files
 from compiler_opt.training.session import Session
 from compiler_opt.training.trainer import Trainer
+
+_TURNS = 3
+_ECHOES = 768
 
 
 class _Wave(NamedTuple):
@@ -80,22 +83,27 @@ def _sending_seconds(address: str, wave: _Wave) -> float:
         dataclasses.replace(job, task=functools.partial(_echo, real_task=job.task, value=r.value))
         for job, r in zip(wave.jobs, wave.results, strict=True)
     ]
+    many = echoes * (_ECHOES // len(echoes))
+    # To a new executor no worker holds a module, so each job takes its files along.
     executor = cluster.ClusterExecutor(address, toolchain.find(), 120, print)
     with contextlib.closing(executor):
-        executor.map(echoes)  # Now the workers hold the modules.
-        return watching.seconds(lambda: executor.map(echoes * 20)) / (20 * len(echoes))
+        return watching.seconds(lambda: executor.map(many)) / len(many)
+
+
+def _turn(workspace: Workspace, root: Path) -> tuple[float, list[_Wave], list[float]]:
+    """Dask's throughput over that of local workers, its waves, and the cost of sending a job."""
+    direct = _train(workspace, root)
+    options = {'host': '127.0.0.1', 'dashboard_address': None, 'threads_per_worker': 1}
+    with distributed.LocalCluster(n_workers=local.usable_cores(), **options) as dask:
+        waves = _train(workspace, root, f'--scheduler={dask.scheduler_address}')
+        sending = [_sending_seconds(dask.scheduler_address, wave) for wave in waves[2:]]
+    return sum(wave.wall for wave in direct) / sum(wave.wall for wave in waves), waves, sending
 
 
 def run(workspace: Workspace) -> Figures:
     root = workspace.root / 'runs' / 'cluster'
-    direct = _train(workspace, root)
-    options = {'host': '127.0.0.1', 'dashboard_address': None, 'threads_per_worker': 1}
-    with distributed.LocalCluster(n_workers=local.usable_cores(), **options) as dask:
-        with distributed.Client(dask) as client:  # One core each, as local workers have.
-            for core, worker in zip(os.sched_getaffinity(0), client.nthreads(), strict=True):
-                client.run(os.sched_setaffinity, 0, [core], workers=[worker])
-        waves = _train(workspace, root, f'--scheduler={dask.scheduler_address}')
-        sending = [_sending_seconds(dask.scheduler_address, wave) for wave in waves[2:]]
+    turns = [_turn(workspace, root) for _ in range(_TURNS)]
+    ratios, (_, waves, sending) = [ratio for ratio, *_ in turns], turns[-1]
     phases = run_files.read_history(root).rows[-1]['phase_seconds']
 
     trainer = config.load(['cluster.gin'], []).build(Trainer)
@@ -112,7 +120,8 @@ def run(workspace: Workspace) -> Figures:
         projected.append(random.Random(0).choices(seconds, k=count))
     work, alone = sum(map(sum, projected)), sum(serial.values())
     return {
-        'throughput_ratio': sum(wave.wall for wave in direct) / sum(wave.wall for wave in waves),
+        'throughput_ratio': statistics.median(ratios),
+        'throughput_ratios': ratios,
         'serial_seconds': serial,
         'compile_seconds': work,
         'projected_efficiency': {

@@ -52,7 +52,8 @@ def clone(
     # A call from Python costs more than a step, so each call takes many.
     def take_steps(tables: Any, batches: Any, rates: Any) -> None:
         def body(index: Any) -> Any:
-            step(*(tf.gather(table, batches[index]) for table in tables), rates[index])
+            inputs, masks, targets = (tf.gather(table, batches[index]) for table in tables)
+            step(inputs, masks, targets, rates[index])
             return [index + 1]
 
         tf.while_loop(lambda index: index < tf.size(rates), body, [0])

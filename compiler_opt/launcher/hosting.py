@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import os
 import subprocess
@@ -121,6 +120,8 @@ class Host:
             # Parallel back ends would share the pipes, and the cache does not know the policy.
             last = [f'-plugin-opt={each}' for each in (*options, 'jobs=1', 'lto-partitions=1')]
             if self.work.thinlto_cache:
+                import hashlib  # It loads OpenSSL, which other commands can do without.
+
                 digest = hashlib.sha256(b''.join(map(files.serialise, self.policies))).hexdigest()
                 last.append(f'{self.work.thinlto_cache}/policy-{digest[:16]}')
         quietly = ['--start-no-unused-arguments', *first, '--end-no-unused-arguments']

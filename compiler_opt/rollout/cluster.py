@@ -3,20 +3,19 @@
 A job's result depends on nothing but the job, so one may be run twice, or anywhere.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import hashlib
 import logging
-import os
 import pickle
 import queue
-import tempfile
+import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import compiler_opt
 from compiler_opt import interrupts
@@ -27,69 +26,16 @@ from compiler_opt.rollout.jobs import Job, Result, T, longest_first
 
 try:
     import distributed
+
+    from compiler_opt.rollout.cluster_worker import Done, Order, Refusal, work
 except ImportError:
     raise InputError('--scheduler needs Dask; install it with `pip install ".[dask]"`') from None
 
 _CONNECT_SECONDS = 10
 _LEAST_STALL_SECONDS = 10.0
 _ATTEMPTS = 5
-_MISS = 'miss'
-
-
-class _Order(NamedTuple):
-    """It is pickled before Dask sees it, or Dask would walk through every field."""
-
-    job: Job[Any]
-    digest: str
-    files: dict[str, bytes] | None
-    clang: toolchain.Toolchain
-    release: str
-    timeout: float
-
-
-class _Refusal(NamedTuple):
-    address: str
-    reason: str
-
-
-@functools.cache
-def _own_clang(trainers: str) -> toolchain.Toolchain:
-    same_place = toolchain.CLANG_VARIABLE not in os.environ and os.path.exists(trainers)
-    return toolchain.find(trainers if same_place else None)
-
-
-def _work(pickled: bytes) -> Any:
-    """Runs on a worker, which keeps each module under its hash for as long as it lives."""
-    order: _Order = pickle.loads(pickled)
-    worker = distributed.get_worker()
-    try:
-        own = _own_clang(order.clang.clang)
-        mine, wanted = (
-            f'"{clang.version}" and compiler-opt {release}'
-            for clang, release in ((own, compiler_opt.__version__), (order.clang, order.release))
-        )
-        if mine != wanted:
-            raise InputError(f'it has {mine}, and the trainer has {wanted}')
-    except InputError as error:
-        return _Refusal(worker.address, f'the worker {worker.name} is refused: {error}')
-    folder = Path(worker.local_directory, 'compiler-opt', order.digest)
-    if not folder.exists():
-        if order.files is None:
-            return _MISS
-        folder.parent.mkdir(exist_ok=True)
-        partial = Path(tempfile.mkdtemp(dir=folder.parent))
-        for suffix, content in order.files.items():
-            (partial / f'module{suffix}').write_bytes(content)
-        with contextlib.suppress(OSError):  # Another thread was first.
-            partial.rename(folder)
-    job = order.job
-    local = dataclasses.replace(job.module, root=str(folder), name='module')
-    task = worker.state.tasks.get(worker.get_current_task())
-    return pickle.dumps(
-        dataclasses.replace(job, module=local).run(
-            own.clang, order.timeout, cancelled=lambda: task is None or task.state == 'cancelled'
-        )
-    )
+_LOSSES = (distributed.KilledWorker, distributed.CancelledError, distributed.TimeoutError)
+_JOBS_PER_MESSAGE = 64  # The first compiles start while the other jobs are packed.
 
 
 def _read(module: Module) -> dict[str, bytes]:
@@ -114,6 +60,8 @@ class ClusterExecutor:
                 f'no Dask scheduler answers at {address} ({error}); start one with `dask scheduler`'
             ) from None
         self._digests: dict[Module, str] = {}
+        self._holders: dict[Module, set[str]] = collections.defaultdict(set)
+        self._workers: set[str] = set()  # Those that answered last time.
         self._refused: dict[str, str] = {}
         self._stalled: dict[str, Any] = {}  # Worker: a task that it has to finish to be used again.
         self._slowest = 0.0
@@ -126,68 +74,90 @@ class ClusterExecutor:
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         losses = [0] * len(jobs)
 
-        def submit(indices: Sequence[int], with_files: bool = False) -> None:
-            orders = [self._order(jobs[index], with_files) for index in indices]
-            futures = self._client.map(
-                _work, list(map(pickle.dumps, orders)), pure=False, workers=self._usable()
-            )
-            for future, index in zip(futures, indices, strict=True):
-                running[future] = index
-                future.add_done_callback(finished.put)
+        def submit(indices: Sequence[int], again: bool) -> None:
+            """A job that is sent again has waited its turn, so it goes first."""
+            workers = self._usable() if indices else None
+            for first in range(0, len(indices), _JOBS_PER_MESSAGE):
+                some = indices[first : first + _JOBS_PER_MESSAGE]
+                orders = [pickle.dumps(self._order(jobs[index], again)) for index in some]
+                priority = 1 if again else -first
+                futures = self._client.map(
+                    work, orders, pure=False, workers=workers, priority=priority
+                )
+                for future, index in zip(futures, some, strict=True):
+                    running[future] = index
+                    future.add_done_callback(finished.put)
 
-        submit(longest_first(jobs))
+        submit(longest_first(jobs), again=False)
         quiet_since, patience = time.monotonic(), max(_LEAST_STALL_SECONDS, 3 * self._slowest)
+        answered = set()
         while len(results) < len(jobs):
             interrupts.check()
             if self._client.status != 'running':
                 raise Error('the Dask scheduler is gone; start it again, then run the same command')
             try:
-                future = finished.get(timeout=0.2)
+                ready = [finished.get(timeout=0.2)]
             except queue.Empty:
                 if time.monotonic() - quiet_since > patience:
                     self._note_stalls(running)
-                    submit(sorted(set(running.values()) - results.keys()), with_files=True)
+                    submit(sorted(set(running.values()) - results.keys()), again=True)
                     quiet_since, patience = time.monotonic(), 2 * patience
                 continue
-            index = running.pop(future)
-            if index in results:
-                continue
-            answer = self._answer(future)
-            if isinstance(answer, bytes):
-                result = dataclasses.replace(pickle.loads(answer), module=jobs[index].module)
-                results[index], quiet_since = result, time.monotonic()
-                self._slowest = max(self._slowest, result.seconds)
+            ready += [finished.get() for _ in range(finished.qsize())]
+            unanswered = []
+            for future, answer in zip(ready, self._answers(ready), strict=True):
+                if (index := running.pop(future)) in results:
+                    continue
+                module = jobs[index].module
+                if not isinstance(answer, Done):
+                    self._note_refusal(answer)
+                    losses[index] += answer is None
+                    if losses[index] == _ATTEMPTS:
+                        raise Error(
+                            f"the cluster keeps losing {module.name}; see its workers' logs"
+                        )
+                    unanswered.append(index)
+                    continue
+                results[index] = dataclasses.replace(pickle.loads(answer.result), module=module)
+                self._slowest = max(self._slowest, results[index].seconds)
+                quiet_since = time.monotonic()
+                self._holders[module].add(sys.intern(answer.address))
+                answered.add(answer.address)
                 if on_result:
                     on_result()
-                continue
-            losses[index] += answer is None
-            if losses[index] == _ATTEMPTS:
-                raise Error(
-                    f"the cluster keeps losing {jobs[index].module.name}; see its workers' logs"
-                )
-            submit([index], with_files=True)
+            submit(unanswered, again=True)
+        self._workers = answered
         return [results[index] for index in range(len(jobs))]
 
-    def _order(self, job: Job[T], with_files: bool) -> _Order:
-        files = None
-        if with_files or job.module not in self._digests:
+    def _order(self, job: Job[T], again: bool) -> Order:
+        """A miss costs more than the files, so they go along until every worker holds them."""
+        files, holders = None, self._holders[job.module]
+        if again or not holders or not holders >= self._workers:
             files = _read(job.module)
             self._digests[job.module] = hashlib.sha256(pickle.dumps(files)).hexdigest()
         digest, release = self._digests[job.module], compiler_opt.__version__
-        return _Order(job, digest, files, self._clang, release, self._timeout)
+        return Order(job, digest, files, self._clang, release, self._timeout)
+
+    def _answers(self, futures: list[Any]) -> list[Any]:
+        """Fetches them together, or one by one if any has failed. None stands for a lost one."""
+        if all(future.status == 'finished' for future in futures):
+            together = functools.partial(self._client.gather, futures, asynchronous=True)
+            with contextlib.suppress(*_LOSSES):
+                return list(self._client.sync(together, callback_timeout=_LEAST_STALL_SECONDS))
+        return [self._answer(future) for future in futures]
 
     def _answer(self, future: Any) -> Any:
-        """A pickled result; anything else means that the job has to be sent again."""
         try:
-            answer = future.result(timeout=_LEAST_STALL_SECONDS)
-        except (distributed.KilledWorker, distributed.CancelledError, distributed.TimeoutError):
+            return future.result(timeout=_LEAST_STALL_SECONDS)
+        except _LOSSES:
             return None
         except (ImportError, OSError) as error:
             raise Error(f'a Dask worker failed ({error}); give it compiler-opt and disk') from None
-        if isinstance(answer, _Refusal) and answer.address not in self._refused:
+
+    def _note_refusal(self, answer: Any) -> None:
+        if isinstance(answer, Refusal) and answer.address not in self._refused:
             self._refused[answer.address] = answer.reason
             self._warn(answer.reason)
-        return answer
 
     def _note_stalls(self, running: dict[Any, int]) -> None:
         futures = {future.key: future for future in running}
