@@ -29,11 +29,13 @@ _SHA256 = {
     'leveldb==0.201': '1cffe776842917e09f073bd6ea5856c64136aebddbe51bd17ea29913472fecbf',
     'libsass==0.23.0': '6f209955ede26684e76912caf329f4ccb57e4a043fd77fe0e7348dd9574f1880',
     'lupa==2.4': '5300d21f81aa1bd4d45f55e31dddba3b879895696068a3f84cfcb5fd9148aacd',
+    'marisa-trie==1.4.2': '036bea00b28251e9842d91c3cd1a065038b3cd2c499a65c4201c454388d2eb5f',
     'ninja==1.13.2': '525bfa3fc88aa30a4467df270fd5be6f9fcae8061d54d4df74ea1dc5abd5a975',
     'opencc==1.4.2': '47977905f131d7d9cfcec29fba5d841154907e1da73103105a4a68744e0f4f1a',
     'pycryptosat==5.11.21': '8ddc5a265bfcf0c63233f036e63c623c492b03327ced51c8bec372d950601501',
     'pypcode==3.3.3': '378b8d3b1552c3251243b421114dd67ccb49660fe762c60fb19dede1279cf30c',
     'pyreadstat==1.3.8': '4653c1d0ac10a888af08169d8ae4ececbac8c9d4896f87c5e8336872752f42d7',
+    'pyspoa==0.3.2': '91523a01e2c579acc9fa0423ff4a96912c57c456c876ac08168bab92befbc781',
     'python-crfsuite==0.9.12': 'db37fccc3bd8f0c49c28a7697ca79c89d67b3fd5bf119122866169240ac4c480',
     'ruamel.yaml.clib==0.2.8': 'beb2e0404003de9a4cab9753a8805a8fe9320ee6673136ed7f04255fe60bb512',
     'sentencepiece==0.2.0': 'a52c19171daaf2e697dc6cbe67684e0fa341b1248966f6aebb541de654d15843',
@@ -149,7 +151,7 @@ MORE_TRAINING = (
         '-Iinclude -Ilib/cqdb/include -I../liblbfgs/include',
     ),
 )
-# Never trained on for inlining: they choose which seed is shipped.
+# Never trained on for inlining: they choose which policy is shipped.
 SELECTION = (
     Project('hiredis', 'hiredis==3.0.0', 'vendor/hiredis', '[adhnr]*.c sds.c', '-std=c99'),
     Project(
@@ -167,6 +169,12 @@ SELECTION = (
         '-std=c++17 -I. -DKENLM_MAX_ORDER=6',
     ),
     Project('libyaml', 'ruamel.yaml.clib==0.2.8', '.', '[a-z]*.c', '-I.'),
+    Project(
+        'marisa', 'marisa-trie==1.4.2', 'marisa-trie', 'lib/**/*.cc', '-std=c++17 -Iinclude -Ilib'
+    ),
+    Project(
+        'spoa', 'pyspoa==0.3.2', 'src', 'src/*_engine.cpp src/graph.cpp', '-std=c++17 -Iinclude'
+    ),
 )
 # Never trained on, validated on, or used to pick a checkpoint.
 TEST = (

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,6 +13,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from compiler_opt.llvm import corpus as corpora
+from compiler_opt.llvm import toolchain
+from compiler_opt.problems import PROBLEMS
+from compiler_opt.rollout import evaluation
+from compiler_opt.rollout.cluster import ClusterExecutor
+from compiler_opt.rollout.jobs import Job
 from tests import driving
 
 pytestmark = pytest.mark.usefixtures('no_export')
@@ -103,6 +110,27 @@ def test_a_worker_with_another_clang_is_refused_by_name(cluster, clang, small_co
         driving.call('evaluate', *flags, *cluster.flags).json
         == driving.call('evaluate', *flags).json
     )
+
+
+def test_a_module_is_sent_once_and_again_to_a_worker_without_it(
+    cluster, clang, small_corpus, tmp_path
+):
+    own, away = Path(shutil.copytree(small_corpus, tmp_path / 'corpus')), tmp_path / 'away'
+    modules = corpora.load(own).modules
+    jobs = [Job(PROBLEMS['inlining'], module, evaluation.baseline) for module in modules]
+    expected = [job.run(clang, 300).value for job in jobs]
+    assert all(expected)
+    first = cluster.worker('first', clang)
+    cluster.wait_for(1)
+    executor = ClusterExecutor(cluster.address, toolchain.find(clang), 300, print)
+    with contextlib.closing(executor):
+        assert [result.value for result in executor.map(jobs)] == expected
+        own.rename(away)
+        assert [result.value for result in executor.map(jobs)] == expected
+        away.rename(own)
+        first.kill()
+        cluster.worker('second', clang)
+        assert [result.value for result in executor.map(jobs)] == expected
 
 
 def test_ctrl_c_cancels_the_clusters_compiles(cluster, clang, small_corpus, tmp_path):

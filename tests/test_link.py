@@ -4,6 +4,7 @@ import pytest
 
 from compiler_opt.llvm.corpus import Module
 from compiler_opt.llvm.sizes import Costs
+from compiler_opt.rollout import credit
 from compiler_opt.rollout.link import Change, LinkModel
 
 A, B, ELSEWHERE = Module('p', 'a', 1), Module('p', 'b', 1), Module('q', 'a', 1)
@@ -46,3 +47,12 @@ def test_a_template_is_saved_only_when_its_last_copy_goes(after, saved):
     savings = MODEL.savings({module: (BASELINES[module], costs) for module, costs in after.items()})
     assert sum(sum(units.values()) for units in savings.values()) == saved
     assert MODEL.size(A, BASELINES[A]) + MODEL.size(B, BASELINES[B]) == 200
+
+
+@pytest.mark.parametrize(('object_share', 'gain'), [(0, -30), (0.5, 10), (0.75, 30)])
+def test_object_share_credits_a_removal_that_another_module_undoes(object_share, gain):
+    changes = [Change('t', 100, 0, 1), Change('f', 50, 80, None)]
+    rollout = credit.Rollout(BASELINES[A], changes=[changes])
+    ledger = credit.Ledger(A, BASELINES[A], MODEL, {}, 'a')
+    chosen = credit.FunctionCredit(removal_discount=0.2, object_share=object_share)
+    assert chosen.advantages(rollout, ledger) == [pytest.approx(gain)]

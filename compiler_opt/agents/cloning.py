@@ -11,7 +11,7 @@ from compiler_opt.agents.runtime import keras, tf
 from compiler_opt.agents.settings import Cloning, Network
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.network import Policy
-from compiler_opt.problems.base import Problem
+from compiler_opt.problems.base import Array, Problem
 from compiler_opt.rollout.lessons import Lessons
 
 _STEPS_PER_CALL = 100
@@ -38,13 +38,24 @@ def clone(
     policy = Policy(
         problem, header, encoder, networks.initial_weights(sizes, random), network.activation
     )
+    policy = fit(policy, (inputs, masks, targets), cloning, random)
+    return policy, 100 * float(np.mean(policy.logits(inputs, masks).argmax(axis=1) == actions))
+
+
+def fit(
+    policy: Policy,
+    examples: tuple[Array, Array, Array],
+    cloning: Cloning,
+    random: np.random.Generator,
+) -> Policy:
+    """Moves its weights towards examples: inputs, masks, and the chance of each action."""
     weights = [tf.Variable(weight) for weight in policy.weights]
     optimizer = keras.optimizers.Adam(jit_compile=False)
     optimizer.build(weights)
 
     def step(inputs: Any, masks: Any, targets: Any, rate: Any) -> None:
         with tf.GradientTape() as tape:
-            logits = networks.logits(weights, network.activation, inputs, masks)
+            logits = networks.logits(weights, policy.activation, inputs, masks)
             loss = -tf.reduce_sum(targets * tf.nn.log_softmax(logits)) / cloning.batch_size
         optimizer.learning_rate.assign(rate)
         optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
@@ -59,11 +70,10 @@ def clone(
         tf.while_loop(lambda index: index < tf.size(rates), body, [0])
 
     compiled = tf.function(take_steps, jit_compile=True, autograph=False)
-    tables = [tf.constant(table) for table in (inputs, masks, targets)]
+    tables, count = [tf.constant(table) for table in examples], len(examples[0])
     for first in range(0, cloning.steps, _STEPS_PER_CALL):
         done = np.arange(first, min(first + _STEPS_PER_CALL, cloning.steps))
-        batches = np.array([random.integers(len(actions), size=cloning.batch_size) for _ in done])
+        batches = np.array([random.integers(count, size=cloning.batch_size) for _ in done])
         rates = cloning.learning_rate * (1 - done / cloning.steps)
         compiled(tables, batches, rates.astype(np.float32))
-    policy = dataclasses.replace(policy, weights=tuple(weight.numpy() for weight in weights))
-    return policy, 100 * float(np.mean(policy.logits(inputs, masks).argmax(axis=1) == actions))
+    return dataclasses.replace(policy, weights=tuple(weight.numpy() for weight in weights))

@@ -73,6 +73,9 @@ class FunctionCredit(Settings):
     # The features do not show whether a callee can go away. Inlining a large one then gains a few
     # bytes, or rarely loses all of its own, and a run sees too few of the losses to price them.
     removal_discount: Share = 0.12
+    # This much of the credit is counted as if no other module held the same COMDATs. How widely a
+    # template is shared here says little about another program.
+    object_share: Share = 0.0
 
     @property
     def compiles_per_module(self) -> int:
@@ -86,8 +89,13 @@ class FunctionCredit(Settings):
         return Rollout(greedy.costs, found.decisions, found.samples, found.changes, found.failures)
 
     def advantages(self, rollout: Rollout, ledger: Ledger) -> list[float]:
+        views = [(1 - self.object_share, ledger.link), (self.object_share, LinkModel({}))]
         return [
-            ledger.link.gain(ledger.module, each, self.removal_discount) for each in rollout.changes
+            sum(
+                share * link.gain(ledger.module, each, self.removal_discount)
+                for share, link in views
+            )
+            for each in rollout.changes
         ]
 
 
