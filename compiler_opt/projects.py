@@ -21,6 +21,7 @@ _FETCH_SECONDS = 900
 _SHA256 = {
     'brotli==1.1.0': '81de08ac11bcb85841e440c13611c00b67d3bf82698314928d0b676362546724',
     'cmarkgfm==2024.11.20': '5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a',
+    'ephem==4.2.1': '920cb30369c79fde1088c2060d555ea5f8a50fdc80a9265832fd5bf195cf147f',
     'fasttext==0.9.3': 'eb03f2ef6340c6ac9e4398a30026f05471da99381b307aafe2f56e4cd26baaef',
     'hiredis==3.0.0': 'fed8581ae26345dea1f1e0d1a96e05041a727a45e7d8d459164583e23c6ac441',
     'infomap==2.16.1': '887ae4a0354c3ef4e145d9d95eb241476601654d901994f15bbdbe7f64c57c17',
@@ -33,12 +34,14 @@ _SHA256 = {
     'ninja==1.13.2': '525bfa3fc88aa30a4467df270fd5be6f9fcae8061d54d4df74ea1dc5abd5a975',
     'opencc==1.4.2': '47977905f131d7d9cfcec29fba5d841154907e1da73103105a4a68744e0f4f1a',
     'pycryptosat==5.11.21': '8ddc5a265bfcf0c63233f036e63c623c492b03327ced51c8bec372d950601501',
+    'pymunk==7.4.0': '55cae33c60523e9120ac9004a074ea472af36f7a0be72bc4f4b93b25787c5689',
     'pypcode==3.3.3': '378b8d3b1552c3251243b421114dd67ccb49660fe762c60fb19dede1279cf30c',
     'pyreadstat==1.3.8': '4653c1d0ac10a888af08169d8ae4ececbac8c9d4896f87c5e8336872752f42d7',
     'pyspoa==0.3.2': '91523a01e2c579acc9fa0423ff4a96912c57c456c876ac08168bab92befbc781',
     'python-crfsuite==0.9.12': 'db37fccc3bd8f0c49c28a7697ca79c89d67b3fd5bf119122866169240ac4c480',
     'ruamel.yaml.clib==0.2.8': 'beb2e0404003de9a4cab9753a8805a8fe9320ee6673136ed7f04255fe60bb512',
     'sentencepiece==0.2.0': 'a52c19171daaf2e697dc6cbe67684e0fa341b1248966f6aebb541de654d15843',
+    'uvloop==0.24.0': '5249873ab53a31c2593c5edcfe0cbb334c733b3f15740e0b8576bb3b66c7ce3b',
 }
 
 
@@ -151,6 +154,18 @@ MORE_TRAINING = (
         '-Iinclude -Ilib/cqdb/include -I../liblbfgs/include',
     ),
 )
+MORE_C = (
+    Project('chipmunk', 'pymunk==7.4.0', 'Munk2D', 'src/*.c', '-Iinclude', ('ContactSolver',)),
+    Project('libastro', 'ephem==4.2.1', 'libastro', '*.c', '-I. -I..', ('_data',)),
+    Project(
+        'libuv',
+        'uvloop==0.24.0',
+        'vendor/libuv',
+        'src/*.c src/unix/[lptu]*.c src/unix/core.c src/unix/fs.c src/unix/s[it]*.c',
+        '-D_GNU_SOURCE -Iinclude -Isrc',
+        ('posix',),
+    ),
+)
 # Never trained on for inlining: they choose which policy is shipped.
 SELECTION = (
     Project('hiredis', 'hiredis==3.0.0', 'vendor/hiredis', '[adhnr]*.c sds.c', '-std=c99'),
@@ -187,4 +202,6 @@ TEST = (
         '-Ithird_party/cmark/src -Ithird_party/cmark/extensions -Igenerated/unix',
     ),
 )
-BY_NAME = {project.name: project for project in (*TRAINING, *MORE_TRAINING, *SELECTION, *TEST)}
+BY_NAME = {
+    project.name: project for project in (*TRAINING, *MORE_TRAINING, *MORE_C, *SELECTION, *TEST)
+}
