@@ -50,7 +50,7 @@ def _compare(workspace: Workspace, name: str, flags: str, builds: int) -> Figure
 
 def run(workspace: Workspace) -> Figures:
     return {
-        f'{name}, {variant}': _compare(workspace, name, flags, 3 if variant == 'plain' else 1)
+        f'{name}, {variant}': _compare(workspace, name, flags, 5 if variant == 'plain' else 1)
         for name in ('lua', 'fasttext')
         for variant, flags in _VARIANTS.items()
     }

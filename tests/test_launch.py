@@ -153,7 +153,8 @@ def test_bad_use(launch, clang):
 
 
 def test_it_never_imports_tensorflow(launch, clang):
-    imports = launch(clang, *COMPILE, env={'PYTHONPROFILEIMPORTTIME': '1'}).succeeded().err
+    profiled = {'PYTHONPROFILEIMPORTTIME': '1'}
+    imports = launch('--linger=0', clang, *COMPILE, env=profiled).succeeded().err
     assert ' numpy\n' in imports and 'tensorflow' not in imports and ' gin\n' not in imports
 
 

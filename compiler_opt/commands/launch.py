@@ -5,7 +5,6 @@ run again without it.
 """
 
 import argparse
-import gc
 import os
 import signal
 from collections.abc import Mapping, Sequence
@@ -19,6 +18,13 @@ from compiler_opt.llvm import driver
 from compiler_opt.policy import folders
 
 _TIMEOUT = 600.0
+_LINGER, _LONGEST_LINGER = 2.0, 3600
+
+
+def _linger(text: str) -> float:
+    if not 0 <= float(text) <= _LONGEST_LINGER:
+        raise argparse.ArgumentTypeError(f'must be from 0 to {_LONGEST_LINGER} seconds')
+    return float(text)
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -33,6 +39,13 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         '--log', metavar='FILE', help="add a JSON line: decisions made, and how many are not LLVM's"
     )
     parser.add_timeout(_TIMEOUT)
+    parser.add_argument(
+        '--linger',
+        type=_linger,
+        default=_LINGER,
+        metavar='SECONDS',
+        help=f'stay this long to answer for the next compile; 0 for never (default: {_LINGER:g})',
+    )
     parser.add_argument('command', nargs=argparse.REMAINDER, metavar='COMPILER ARGS')
     flags = parser.parse_args(argv)
     flags.command = flags.command[1:] if flags.command[:1] == ['--'] else flags.command
@@ -70,7 +83,7 @@ def main(argv: Sequence[str]) -> int:
     policy_files = [place / folders.FILE for place in places]
     if cache == 'ccache':
         own = [f'--policy={place}' for place in places]
-        own += [f'--compilation_timeout={flags.compilation_timeout}']
+        own += [f'--compilation_timeout={flags.compilation_timeout}', f'--linger={flags.linger}']
         own += [f'--log={os.path.abspath(flags.log)}'] if flags.log else []
         if environment := caches.ccache_environment(own, policy_files):
             _become(words, environment)
@@ -81,10 +94,6 @@ def main(argv: Sequence[str]) -> int:
             'put it after the launcher: compiler-opt launch --policy P ccache clang',
         )
 
-    gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
-    from compiler_opt.launcher import hosting
+    from compiler_opt.launcher.hosting import Host
 
-    gc.freeze()  # Or Python would search all that was imported for cycles as it exits.
-    return hosting.Host(
-        bare, work, hosting.load(places), flags.compilation_timeout, flags.log
-    ).run()
+    return Host(bare, work, places, flags.compilation_timeout, flags.log, flags.linger).run()
