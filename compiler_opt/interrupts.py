@@ -29,6 +29,11 @@ def install() -> None:
         signal.signal(number, _handle)
 
 
+def undiverted_stderr() -> int | None:
+    """For a child process. None lets it inherit."""
+    return None if _stderr == 2 else _stderr
+
+
 def say_on_exit(words: str) -> None:
     global _parting_words
     _parting_words = words

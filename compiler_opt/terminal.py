@@ -38,13 +38,30 @@ class Terminal:
         self._interactive = bool(sys.stderr and sys.stderr.isatty())
         self._bar: Any = None
         self._last_line = time.monotonic()
+        self._held: list[str] | None = None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Shows no progress, and keeps warnings for later: TensorFlow's import diverts stderr."""
+        messages = self._held = []
+        try:
+            yield
+        finally:
+            self._held = None
+            for message in messages:
+                self.warn(message)
 
     def warn(self, message: str) -> None:
+        if (held := self._held) is not None:
+            held.append(message)
+            return
         self.clear()
         complain('warning', message)
 
     def progress(self, share: float, text: str, milestone: bool = False) -> None:
         """Without a terminal, it prints a line at a milestone or after some seconds."""
+        if self._held is not None:
+            return
         if self._interactive:
             self._bar = self._bar or _start_bar()
             self._bar.update(self._bar.task_ids[0], completed=share, description=text, refresh=True)

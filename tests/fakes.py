@@ -56,6 +56,9 @@ class Learner:
         loss = self._world.loss(progress.iteration)
         return {'loss': loss, 'entropy': 0.5, 'kl': 0.0, 'clip_fraction': 0.0}
 
+    def warm_up(self):
+        pass
+
     def add_bonus(self, samples, progress):
         return samples, {}
 
@@ -87,6 +90,7 @@ class World:
         header = files.load(folders.locate('pretrained')).header
         monkeypatch.setattr(abilities, 'probe', lambda *_: abilities.Abilities(header, True))
         monkeypatch.setattr(workers, 'executor', lambda *_: self)
+        monkeypatch.setattr(factory.Factory, 'load', lambda _: None)
         monkeypatch.setattr(factory.Factory, 'export', staticmethod(lambda *_: None))
         monkeypatch.setattr(
             factory.Factory, 'learner', lambda _, p, *rest, **named: Learner(self, _aged(p, 0))

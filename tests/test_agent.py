@@ -67,6 +67,14 @@ def test_accumulating_4_by_64_gives_the_weights_of_1_by_256(state):
     np.testing.assert_allclose(moved(state, parts.policy(False)), change, atol=1e-6)
 
 
+def test_warming_up_changes_nothing(state):
+    cold, warm = learner(state), learner(state)
+    warm.warm_up()
+    for each in (cold, warm):
+        each.step([batch(state)], 0.01, Progress())
+    np.testing.assert_equal(warm.state(), cold.state())
+
+
 def test_the_average_follows_the_weights_and_decay_pulls_them_back(state):
     decaying = dataclasses.replace(SGD, weight_decay=10)
     agent = learner(

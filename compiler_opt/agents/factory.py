@@ -1,6 +1,7 @@
 """The trainer's door to TensorFlow, which is loaded at the first call and not before."""
 
 import dataclasses
+import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,9 @@ class Factory:
     @property
     def modules_to_clone(self) -> int:
         return self.settings.cloning.modules
+
+    def load(self) -> None:
+        importlib.import_module('compiler_opt.agents.ppo')
 
     def clone(self, problem: Problem, lessons: Lessons, seed: int) -> tuple[Policy, float]:
         from compiler_opt.agents import cloning

@@ -206,6 +206,14 @@ class PPOLearner:
             'entropy_weight': entropy_weight,
         }
 
+    def warm_up(self) -> None:
+        before, layout = self.state(), Layout(self._policy.header, self._policy.problem)
+        inputs = np.zeros((1, layout.rows, len(self._policy.encoder.inputs)), np.float32)
+        masks, actions = np.ones((1, layout.actions), bool), np.zeros(1, np.int64)
+        samples = Samples(inputs, masks, actions, actions, np.zeros(1, np.float32))
+        self.step([Batch(samples, self._policy.logits(inputs, masks))], 0.0, Progress())
+        self.restore(before)
+
     def add_bonus(self, samples: Samples, progress: Progress) -> tuple[Samples, dict[str, float]]:
         schedule = self._settings.novelty.weight
         if self._novelty is None or schedule is None:

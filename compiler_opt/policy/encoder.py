@@ -41,7 +41,11 @@ class Encoder:
 
     def matrix(self, names: Sequence[str]) -> Array:
         """[names, inputs]: the weight of each feature in each input."""
-        return np.array([[each.terms.get(n, 0) for each in self.inputs] for n in names], float)
+        rows, matrix = {n: i for i, n in enumerate(names)}, np.zeros((len(names), len(self.inputs)))
+        for column, each in enumerate(self.inputs):
+            for name in each.terms.keys() & rows.keys():
+                matrix[rows[name], column] = each.terms[name]
+        return matrix
 
     @property
     def bounds(self) -> tuple[Array, Array]:

@@ -35,6 +35,7 @@ class _Worker:
             self._process = subprocess.Popen(
                 [sys.executable, '-m', 'compiler_opt.rollout.worker', *arguments],
                 stdin=subprocess.PIPE,
+                stderr=interrupts.undiverted_stderr(),
                 pass_fds=[theirs.fileno()],
                 cwd='/',
                 env=os.environ

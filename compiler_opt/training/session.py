@@ -120,6 +120,7 @@ class Session:
         workshop = Workshop(
             executor, problem, self.setup.dataset.corpora, able.sends_default, self.terminal
         )
+        workshop.meanwhile(self.setup.agents.load)
         broken = workshop.survey(self.setup.dataset.surveyed(), self.root / run_files.SURVEY)
         dataset = self.setup.dataset.without(broken)
         if not dataset.training:
@@ -148,6 +149,7 @@ class Session:
             self.root, summary, trainer.checkpoints, state.journals, self.terminal
         )
         run = Run(trainer, dataset, workshop, learner, record, state, self.started, first_row)
+        workshop.meanwhile(learner.warm_up)
 
         with interrupts.deferred():
             try:

@@ -32,6 +32,9 @@ class Agents(Protocol):
     @property
     def modules_to_clone(self) -> int: ...
 
+    def load(self) -> None:
+        """Does the imports that the other methods would."""
+
     def clone(
         self, problem: Problem, lessons: lessons.Lessons, seed: int
     ) -> tuple[Policy, float]: ...

@@ -29,6 +29,9 @@ class Learner(Protocol):
     def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
         """Takes one optimiser step on the batches' summed gradient, and returns its metrics."""
 
+    def warm_up(self) -> None:
+        """Pays the first step's extra cost, and changes nothing."""
+
     def add_bonus(self, samples: Samples, progress: Progress) -> tuple[Samples, dict[str, float]]:
         """Adds the exploration bonus, if there is one, to new samples."""
 

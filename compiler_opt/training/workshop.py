@@ -1,5 +1,6 @@
 """A run's way to clang: it counts every compile, names every failure and knows the baselines."""
 
+import concurrent.futures
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -40,6 +41,7 @@ class Workshop:
         self._corpora = {corpus.root: corpus.name for corpus in reversed(corpora)}
         self._fingerprints = {corpus.root: corpus.fingerprint() for corpus in corpora}
         self._named: set[Module] = set()
+        self._chore: Callable[[], None] | None = None
 
     def corpus_of(self, module: Module) -> str:
         return self._corpora[module.root]
@@ -51,6 +53,10 @@ class Workshop:
         """Names a module in a way that survives a move of its corpus."""
         return f'{self._fingerprints[module.root]}/{module.name}'
 
+    def meanwhile(self, chore: Callable[[], None]) -> None:
+        """Has `chore` done while the next jobs compile, so that the other cores do not wait."""
+        self._chore = chore
+
     def run(
         self, modules: Sequence[Module], task: Callable[[Compiler], T], title: str | None = None
     ) -> list[Result[T]]:
@@ -58,7 +64,15 @@ class Workshop:
 
     def run_each(self, jobs: Sequence[Job[T]], title: str | None = None) -> list[Result[T]]:
         with self._terminal.counting(title, len(jobs)) as advance:
-            results = self._executor.map(jobs, advance)
+            if chore := self._chore:
+                self._chore = None
+                with concurrent.futures.ThreadPoolExecutor(1) as thread:
+                    with self._terminal.held():
+                        compiling = thread.submit(self._executor.map, jobs, advance)
+                        chore()
+                    results = compiling.result()
+            else:
+                results = self._executor.map(jobs, advance)
         for result in results:
             self.compiles += result.compiles
             if result.error is not None:
