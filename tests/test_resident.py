@@ -85,6 +85,17 @@ def test_a_resident_that_dies_changes_nothing(launchers, clang, tmp_path, moment
     assert launchers.compile(clang=killer) == (first, True)
 
 
+def test_a_launcher_that_is_killed_takes_its_compiler_along(launchers, clang, tmp_path):
+    first = launchers.leave_one()
+    (resident,) = launchers.residents()
+    fault = f'os.kill(os.getppid(), {signal.SIGKILL:d}); time.sleep(999)'
+    killer = driving.faulty_clang(tmp_path, clang, '"-mllvm" in line', fault)
+    assert launchers.attempt(clang=killer).status == -signal.SIGKILL
+    driving.wait_until(lambda: launchers.residents() == [resident] and launchers.sockets())
+    assert len(list(tmp_path.glob('compiler-opt-*'))) == 1
+    assert launchers.compile() == (first, False)
+
+
 def test_faults_read_as_they_do_without_one(launchers, clang, tmp_path, monkeypatch):
     launchers.leave_one()
     monkeypatch.delenv('PYTHONPROFILEIMPORTTIME')

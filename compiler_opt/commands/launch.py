@@ -5,6 +5,7 @@ run again without it.
 """
 
 import argparse
+import gc
 import os
 import signal
 from collections.abc import Mapping, Sequence
@@ -94,6 +95,9 @@ def main(argv: Sequence[str]) -> int:
             'put it after the launcher: compiler-opt launch --policy P ccache clang',
         )
 
+    gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
     from compiler_opt.launcher.hosting import Host
 
-    return Host(bare, work, places, flags.compilation_timeout, flags.log, flags.linger).run()
+    status = Host(bare, work, places, flags.compilation_timeout, flags.log, flags.linger).run()
+    gc.freeze()  # Or Python would search all that was imported for cycles as it exits.
+    return status

@@ -1,7 +1,6 @@
 """Runs one compiler command with policies answering, and again without them if that fails."""
 
 import contextlib
-import gc
 import json
 import os
 import subprocess
@@ -39,6 +38,7 @@ class Host(NamedTuple):
         shares = self.linger and self.log is None
         if shares and (other := resident.claim(self.places)):
             try:
+                process.fork_guard()
                 self._attempt(other)
                 return 0
             except resident.Lost:
@@ -46,10 +46,8 @@ class Host(NamedTuple):
             except _FAILURES as failure:
                 return self._fall_back(failure)
 
-        gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
         from compiler_opt.launcher.panel import Panel
 
-        gc.freeze()  # Or Python would search all that was imported for cycles as it exits.
         panel = Panel(self.places, self.command[0] if self.log else None)
         try:
             self._attempt(panel)

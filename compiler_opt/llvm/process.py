@@ -54,7 +54,53 @@ def _in_group(group: int) -> dict[str, Any]:
     return {'preexec_fn': functools.partial(os.setpgid, 0, group)}
 
 
-def _dismiss(process: 'subprocess.Popen[bytes]', folder: Path) -> None:
+class _Forked:
+    """A guard that is a copy of this process, with as much of `Popen` as is needed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.returncode: int | None = None
+        watched, self._lifeline = os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os.setpgid(0, 0)
+                os.dup2(watched, 0)
+                os.closerange(1, max(map(int, os.listdir('/proc/self/fd'))) + 1)
+                os.read(0, 1)
+                shutil.rmtree(folder, ignore_errors=True)
+                os.killpg(0, signal.SIGKILL)
+            finally:
+                os._exit(1)
+        os.close(watched)
+        os.setpgid(self.pid, self.pid)  # A tool may join the group before the copy has run.
+
+    def _reap(self, options: int) -> int | None:
+        try:
+            if self.returncode is None and os.waitpid(self.pid, options)[0]:
+                self.returncode = 1
+        except ChildProcessError:  # Our parent left SIGCHLD ignored.
+            self.returncode = 1
+        return self.returncode
+
+    def poll(self) -> int | None:
+        return self._reap(os.WNOHANG)
+
+    def communicate(self) -> None:
+        os.close(self._lifeline)
+        self._reap(0)
+
+
+def _spawned(folder: Path) -> 'subprocess.Popen[bytes]':
+    return subprocess.Popen(
+        [sys.executable, '-I', '-S', '-c', _GUARD, str(folder)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        **_in_group(0),
+    )
+
+
+def _dismiss(process: 'subprocess.Popen[bytes] | _Forked', folder: Path) -> None:
     if process.returncode is None:
         os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
@@ -62,16 +108,17 @@ def _dismiss(process: 'subprocess.Popen[bytes]', folder: Path) -> None:
 
 
 class _Guard:
-    def __init__(self) -> None:
+    def __init__(self, forked: bool = False) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix='compiler-opt-'))
-        self.process = subprocess.Popen(
-            [sys.executable, '-I', '-S', '-c', _GUARD, str(self.folder)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            **_in_group(0),
-        )
+        self.process: subprocess.Popen[bytes] | _Forked
+        self.process = _Forked(self.folder) if forked else _spawned(self.folder)
         self.dismiss = weakref.finalize(self, _dismiss, self.process, self.folder)
+
+
+def fork_guard() -> None:
+    """Makes the guard now. In a small process with one thread, a copy is cheaper than a Python."""
+    if os.path.isdir('/proc/self/fd'):
+        _thread.guard = _Guard(forked=True)
 
 
 def _guard() -> _Guard:

@@ -82,7 +82,7 @@ class Policy:
         layers = list(zip(weights[::2], weights[1::2], strict=True))
         scalars = all(f.dtype == '=i8' and f.count == 1 for f in layout.header.features)
         if scalars and encoder.quantiles is None:
-            return _scalar_scorer(encoder, layout.header, layers, activation)
+            return _scalar_scorer(encoder, layout.header, layers, self.activation)
         *hidden, (last_kernel, last_bias) = layers
         low, high = encoder.bounds
 
@@ -114,7 +114,7 @@ def _scalar_scorer(
     encoder: Encoder,
     header: Header,
     layers: Sequence[tuple[Array, Array]],
-    activation: Callable[..., Array],
+    activation: str,
 ) -> Callable[[bytes], Array]:
     """Scores one row of integers in place: at this size, the time goes into calling NumPy."""
     integers = np.zeros(len(header.features), np.int64)
@@ -124,7 +124,13 @@ def _scalar_scorer(
     kernels = [np.vstack(layer) for layer in layers]
     given = [np.ones(len(kernel)) for kernel in kernels]
     inputs, *outputs = (values[:-1] for values in given)
-    hidden = list(zip(given, kernels, outputs, strict=False))
+    squashes: list[Callable[..., Array]] = [
+        functools.partial(np.maximum, 0 * output)
+        if activation == 'relu'
+        else ACTIVATIONS[activation]
+        for output in outputs
+    ]
+    hidden = list(zip(given, kernels, outputs, squashes, strict=False))
     last_given, last_kernel = given[-1], kernels[-1]
 
     def score(record: bytes) -> Array:
@@ -133,8 +139,8 @@ def _scalar_scorer(
         np.maximum(inputs, low, out=inputs)
         np.minimum(inputs, high, out=inputs)
         np.arcsinh(inputs, inputs)
-        for values, kernel, output in hidden:
-            activation(values.dot(kernel, output), out=output)
+        for values, kernel, output, squash in hidden:
+            squash(values.dot(kernel, output), out=output)
         return last_given.dot(last_kernel)  # type: ignore[no-any-return]
 
     return score
