@@ -124,12 +124,9 @@ def _scalar_scorer(
     kernels = [np.vstack(layer) for layer in layers]
     given = [np.ones(len(kernel)) for kernel in kernels]
     inputs, *outputs = (values[:-1] for values in given)
-    squashes: list[Callable[..., Array]] = [
-        functools.partial(np.maximum, 0 * output)
-        if activation == 'relu'
-        else ACTIVATIONS[activation]
-        for output in outputs
-    ]
+    squashes = [ACTIVATIONS[activation]] * len(outputs)
+    if activation == 'relu':  # NumPy is slow to convert a plain 0.
+        squashes = [functools.partial(np.maximum, np.zeros_like(output)) for output in outputs]
     hidden = list(zip(given, kernels, outputs, squashes, strict=False))
     last_given, last_kernel = given[-1], kernels[-1]
 
