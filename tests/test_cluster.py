@@ -133,6 +133,19 @@ def test_a_module_is_sent_once_and_again_to_a_worker_without_it(
         assert [result.value for result in executor.map(jobs)] == expected
 
 
+def test_a_long_job_is_not_taken_for_a_stall(cluster, clang, small_corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr('compiler_opt.rollout.cluster._STALL_SECONDS', 1)
+    started = tmp_path / 'started'
+    fault = f'open("{started}", "a").write("x"); time.sleep(2)'
+    cluster.worker('slow', driving.faulty_clang(tmp_path, clang, '"-cc1" in line', fault))
+    cluster.wait_for(1)
+    job = Job(PROBLEMS['inlining'], corpora.load(small_corpus).modules[0], evaluation.baseline)
+    executor = ClusterExecutor(cluster.address, toolchain.find(clang), 300, print)
+    with contextlib.closing(executor):
+        assert all(result.value for result in executor.map([job]) + executor.map([job]))
+    assert started.read_text() == 'xx'
+
+
 def test_ctrl_c_cancels_the_clusters_compiles(cluster, clang, small_corpus, tmp_path):
     hangs = driving.faulty_clang(
         tmp_path, clang, '"-cc1" in line', f'open("{tmp_path}/on", "w"); time.sleep(999)'

@@ -68,3 +68,10 @@ def test_a_fall_within_the_noise_is_not_overfitting():
 
 def test_a_larger_program_is_called_a_regression():
     assert 'a regression, 1.00% more linked bytes' in '\n'.join(verdict.describe(*run([-2, -1])))
+
+
+def test_a_verdict_from_training_rewards_says_so():
+    history, summary, root = run(FALLING)
+    assert 'held out' not in verdict.judge(history, summary, root).evidence
+    history.rows[-1]['judged_by_training'] = True
+    assert 'nothing is held out' in verdict.judge(history, summary, root).evidence

@@ -14,7 +14,7 @@ import queue
 import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import compiler_opt
@@ -32,7 +32,8 @@ except ImportError:
     raise InputError('--scheduler needs Dask; install it with `pip install ".[dask]"`') from None
 
 _CONNECT_SECONDS = 10
-_LEAST_STALL_SECONDS = 10.0
+_FETCH_SECONDS = 10
+_STALL_SECONDS = 10.0
 _ATTEMPTS = 5
 _LOSSES = (distributed.KilledWorker, distributed.CancelledError, distributed.TimeoutError)
 _JOBS_PER_MESSAGE = 64  # The first compiles start while the other jobs are packed.
@@ -65,6 +66,7 @@ class ClusterExecutor:
         self._refused: dict[str, str] = {}
         self._stalled: dict[str, Any] = {}  # Worker: a task that it has to finish to be used again.
         self._slowest = 0.0
+        self._deserted = False
 
     def map(
         self, jobs: Sequence[Job[T]], on_result: Callable[[], None] | None = None
@@ -89,8 +91,9 @@ class ClusterExecutor:
                     future.add_done_callback(finished.put)
 
         submit(longest_first(jobs), again=False)
-        quiet_since, patience = time.monotonic(), max(_LEAST_STALL_SECONDS, 3 * self._slowest)
-        answered = set()
+        quiet_since = checked = time.monotonic()
+        answered: set[str] = set()
+        replaced: set[Any] = set()
         while len(results) < len(jobs):
             interrupts.check()
             if self._client.status != 'running':
@@ -98,10 +101,13 @@ class ClusterExecutor:
             try:
                 ready = [finished.get(timeout=0.2)]
             except queue.Empty:
-                if time.monotonic() - quiet_since > patience:
-                    self._note_stalls(running)
-                    submit(sorted(set(running.values()) - results.keys()), again=True)
-                    quiet_since, patience = time.monotonic(), 2 * patience
+                if time.monotonic() - max(quiet_since, checked) > _STALL_SECONDS:
+                    checked = time.monotonic()
+                    stuck = self._stuck(running.keys() - replaced, checked - quiet_since)
+                    replaced.update(stuck)
+                    if again := {running[future] for future in stuck} - results.keys():
+                        submit(sorted(again), again=True)
+                        quiet_since = checked
                 continue
             ready += [finished.get() for _ in range(finished.qsize())]
             unanswered = []
@@ -143,12 +149,12 @@ class ClusterExecutor:
         if all(future.status == 'finished' for future in futures):
             together = functools.partial(self._client.gather, futures, asynchronous=True)
             with contextlib.suppress(*_LOSSES):
-                return list(self._client.sync(together, callback_timeout=_LEAST_STALL_SECONDS))
+                return list(self._client.sync(together, callback_timeout=_FETCH_SECONDS))
         return [self._answer(future) for future in futures]
 
     def _answer(self, future: Any) -> Any:
         try:
-            return future.result(timeout=_LEAST_STALL_SECONDS)
+            return future.result(timeout=_FETCH_SECONDS)
         except _LOSSES:
             return None
         except (ImportError, OSError) as error:
@@ -159,14 +165,25 @@ class ClusterExecutor:
             self._refused[answer.address] = answer.reason
             self._warn(answer.reason)
 
-    def _note_stalls(self, running: dict[Any, int]) -> None:
-        futures = {future.key: future for future in running}
-        processing = self._client.processing()
-        if not processing:
+    def _stuck(self, running: Iterable[Any], silence: float) -> list[Any]:
+        """The futures of workers whose heartbeat lags, or of all after a very long silence.
+
+        A short silence proves nothing: the longest jobs go first, and all at once.
+        """
+        workers = self._client.scheduler_info(n_workers=-1)['workers']
+        if not workers and not self._deserted:
             self._warn('the cluster has no workers; waiting for `dask worker`')
-        for worker, keys in processing.items():
-            if ours := [futures[key] for key in keys if key in futures]:
+        self._deserted = not workers
+        newest = max((each['last_seen'] for each in workers.values()), default=0)
+        overdue = silence > max(self._timeout, 3 * self._slowest)
+        futures, stuck = {future.key: future for future in running}, []
+        for worker, keys in self._client.processing().items():
+            lag = newest - workers.get(worker, {}).get('last_seen', newest)
+            ours = [futures[key] for key in keys if key in futures]
+            if ours and (overdue or lag > _STALL_SECONDS):
                 self._stalled[worker] = ours[0]
+                stuck += ours
+        return stuck
 
     def _usable(self) -> list[str] | None:
         """The workers to use, or None for any."""

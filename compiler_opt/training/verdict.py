@@ -26,6 +26,8 @@ class Verdict:
 
 def judge(history: History, summary: Summary, root: Path) -> Verdict:
     name, evidence = _diagnose(history, summary)
+    if history.rows and history.rows[-1].get('judged_by_training'):
+        evidence += '; nothing is held out, so this rests on the noisy training reward'
     return Verdict(name, evidence, _advice(name, history, summary, root))
 
 
