@@ -166,7 +166,7 @@ MORE_C = (
         ('posix',),
     ),
 )
-# Never trained on for inlining: they choose which policy is shipped.
+# Never trained on for inlining: the recipe of the shipped policy is tuned on them.
 SELECTION = (
     Project('hiredis', 'hiredis==3.0.0', 'vendor/hiredis', '[adhnr]*.c sds.c', '-std=c99'),
     Project(
