@@ -5,5 +5,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
 scripts/setup.sh
 .venv/bin/ruff check .
 .venv/bin/ruff format --check --quiet .
+scripts/lint_plugin.sh &
+plugin=$!
 .venv/bin/mypy
+wait $plugin
 exec .venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal "$@"

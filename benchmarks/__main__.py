@@ -10,20 +10,33 @@ import json
 from pathlib import Path
 
 from benchmarks.workspace import RESULTS, Workspace
-from compiler_opt import projects, storage
+from compiler_opt import projects
+from compiler_opt.system import storage
 
 NAMES = (
     'learning',
+    'ppo',
+    'evolution',
     'baseline',
+    'regret',
     'pretrained',
     'own_program',
     'patience',
+    'real_link',
+    'size',
+    'echo',
+    'bundles',
+    'tune',
+    'tuned_programs',
+    'csmith',
+    'overhead',
     'plot',
     'speed',
     'builds',
     'regalloc',
     'cluster',
     'scale',
+    'hashing',
     'signals',
 )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import programs, watching
 from benchmarks.workspace import Figures, Workspace
 from compiler_opt.llvm import elf
-from compiler_opt.rollout import evaluation
+from compiler_opt.reward import evaluation
 
 _SMALL = '-Oz -DNDEBUG -ffunction-sections -fdata-sections'
 _VARIANTS = {

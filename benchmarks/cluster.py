@@ -14,13 +14,15 @@ import numpy as np
 
 from benchmarks import watching
 from benchmarks.workspace import Figures, Workspace, run_flags
-from compiler_opt import storage, terminal
 from compiler_opt.commands import prepare, train, workers
+from compiler_opt.config import config
+from compiler_opt.execution import cluster, local
+from compiler_opt.execution.jobs import Job, Result, T
 from compiler_opt.llvm import toolchain
-from compiler_opt.rollout import cluster, local
-from compiler_opt.rollout.jobs import Job, Result, T
-from compiler_opt.training import checkpoints, config, forecast, run_files
-from compiler_opt.training.session import Session
+from compiler_opt.run_dir import checkpoints, run_files
+from compiler_opt.session import forecast
+from compiler_opt.session.session import Session
+from compiler_opt.system import storage, terminal
 from compiler_opt.training.trainer import Trainer
 
 _TURNS = 3
@@ -64,10 +66,12 @@ def _fixed_seconds(trainer: Trainer, root: Path) -> float:
     assert state is not None and state.replay is not None
     *_, before, row = state.history.rows
     per_step = row['phase_seconds']['update'] / (row['steps'] - before['steps'])
-    replay = state.replay = state.replay[np.arange(trainer.update.replay) % len(state.replay)]
-    batches = trainer.update.steps(replay, state.policy, np.random.default_rng(0))
+    replay = state.replay = state.replay[
+        np.arange(trainer.algorithm.updates.replay) % len(state.replay)
+    ]
+    batches = trainer.algorithm.updates.steps(replay, state.policy, np.random.default_rng(0))
     return (
-        per_step * trainer.update.steps_per_iteration
+        per_step * trainer.algorithm.updates.steps_per_iteration
         + watching.seconds(lambda: next(batches))
         + watching.seconds(lambda: trainer.checkpoints.save(root, state))
     )

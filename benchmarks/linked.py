@@ -7,16 +7,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.workspace import Workspace
-from compiler_opt import storage
-from compiler_opt.llvm import corpus, process, sizes, toolchain
+from compiler_opt.corpus import corpus
+from compiler_opt.execution import local
+from compiler_opt.execution.jobs import Job
+from compiler_opt.llvm import sizes, toolchain
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Choose, Decider
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.rollout import evaluation, local
+from compiler_opt.reward import evaluation
 from compiler_opt.rollout.compiler import Compiler
-from compiler_opt.rollout.jobs import Job
-from compiler_opt.training import run_files
+from compiler_opt.run_dir import run_files
+from compiler_opt.system import process, storage
 
 
 class HandRule:

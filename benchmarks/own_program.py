@@ -4,7 +4,7 @@ import shutil
 
 from benchmarks import linked
 from benchmarks.workspace import Figures, Workspace, ask, effort, within
-from compiler_opt.llvm import corpus
+from compiler_opt.corpus import corpus
 
 _SMALL = 'ten-files'
 

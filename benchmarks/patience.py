@@ -2,8 +2,9 @@
 
 from benchmarks import learning, linked
 from benchmarks.workspace import Figures, Workspace
-from compiler_opt.training import config, run_files
-from compiler_opt.training.history import History
+from compiler_opt.config import config
+from compiler_opt.run_dir import run_files
+from compiler_opt.run_dir.history import History
 from compiler_opt.training.trainer import Trainer
 
 

@@ -8,9 +8,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import projects, storage
+from compiler_opt import projects
+from compiler_opt.execution import local
 from compiler_opt.llvm import toolchain
-from compiler_opt.rollout import local
+from compiler_opt.system import storage
 
 _CMAKE_LISTS = """
 cmake_minimum_required(VERSION 3.21)

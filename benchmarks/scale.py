@@ -10,9 +10,9 @@ from pathlib import Path
 
 from benchmarks import watching
 from benchmarks.workspace import COMMAND, Figures, Workspace, run_flags
-from compiler_opt import storage
-from compiler_opt.llvm import corpus, database
-from compiler_opt.training import run_files
+from compiler_opt.corpus import corpus, database
+from compiler_opt.run_dir import run_files
+from compiler_opt.system import storage
 
 
 def _copies(workspace: Workspace, count: int, smallest: int | None = None) -> Path:

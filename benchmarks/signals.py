@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.workspace import COMMAND, Figures, Workspace, run_flags
-from compiler_opt import storage
 from compiler_opt.policy import folders
-from compiler_opt.training import checkpoints, run_files
+from compiler_opt.run_dir import checkpoints, run_files
+from compiler_opt.system import storage
 
 _SIGNALS = 50
 _PYTHON_STARTS_SECONDS = 0.3  # Before then, no code of ours may be running yet.
@@ -84,7 +84,7 @@ def run(workspace: Workspace) -> Figures:
     ]
     chance, sent, slowest = random.Random(0), collections.Counter[str](), 0.0
     for _ in range(_SIGNALS):
-        number = chance.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+        number = chance.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
         moment = chance.choice(['starting', 'starting', 'saving', 'training'])
         trainer = subprocess.Popen(
             command,

@@ -5,15 +5,20 @@ import concurrent.futures
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import gin
 
 from benchmarks import watching
 from benchmarks.workspace import COMMAND, Figures, Workspace, ask, run_flags
-from compiler_opt import storage, terminal
 from compiler_opt.commands import prepare, train
-from compiler_opt.llvm.corpus import Module
-from compiler_opt.rollout import local
-from compiler_opt.rollout.jobs import Job, Result, T
-from compiler_opt.training.session import Session
+from compiler_opt.corpus.corpus import Module
+from compiler_opt.execution import local
+from compiler_opt.execution.jobs import Job, Result, T
+from compiler_opt.session.session import Session
+from compiler_opt.system import storage, terminal
+
+PROJECTS = ('leveldb', 'protobuf-lite', 'lua')
 
 
 class _CountingExecutor(local.LocalExecutor):
@@ -28,13 +33,11 @@ class _CountingExecutor(local.LocalExecutor):
         return results
 
 
-def run(workspace: Workspace) -> Figures:
-    root, cores = workspace.root / 'runs' / 'speed', local.usable_cores()
+def against_plain(root: Path, flags: Sequence[str]) -> Figures:
+    """Trains with these flags of `train`, and then makes the same compiles with plain clang."""
+    cores = local.usable_cores()
     storage.remove(root)
-    bindings = ['Trainer.start=clone', 'Budget.max_compiles=1000']
-    flags = run_flags(map(workspace.corpus, ('leveldb', 'protobuf-lite', 'lua')), bindings)
-    planned = ask('plan', *flags)
-
+    gin.clear_config()
     began = time.monotonic()
     setup = prepare.from_flags(train.parse([f'--root_dir={root}', *flags]))
     executor = _CountingExecutor(setup.toolchain.clang, 120, cores)
@@ -51,18 +54,29 @@ def run(workspace: Workspace) -> Figures:
     with concurrent.futures.ThreadPoolExecutor(cores) as pool:
         compiling = watching.seconds(lambda: list(pool.map(plain, modules)))
 
-    def answer_seconds(*arguments: str) -> float:
-        return watching.side_by_side([watching.running([*COMMAND, *arguments])], 5)[0]
-
     return {
         'compiles': len(modules),
         'training_seconds': training,
         'plain_seconds': compiling,
         'ratio': training / compiling,
-        'planned_seconds': planned['seconds'],
         'trainer_megabytes': peaks['parent'],
         'worker_megabytes': peaks['worker'],
-        'help_seconds': answer_seconds('train', '--help'),
-        'status_seconds': answer_seconds('status', str(root)),
-        'doctor_seconds': answer_seconds('doctor'),
+    }
+
+
+def _answer_seconds(*arguments: str) -> float:
+    return watching.side_by_side([watching.running([*COMMAND, *arguments])], 5)[0]
+
+
+def run(workspace: Workspace) -> Figures:
+    root = workspace.root / 'runs' / 'speed'
+    flags = run_flags(
+        map(workspace.corpus, PROJECTS), ['Trainer.start=clone', 'Budget.max_compiles=1000']
+    )
+    planned = ask('plan', *flags)
+    return against_plain(root, flags) | {
+        'planned_seconds': planned['seconds'],
+        'help_seconds': _answer_seconds('train', '--help'),
+        'status_seconds': _answer_seconds('status', str(root)),
+        'doctor_seconds': _answer_seconds('doctor'),
     }

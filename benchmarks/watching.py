@@ -34,7 +34,7 @@ def peak_memory(pid: int | None = None) -> Iterator[dict[str, float]]:
     def watch() -> None:
         while not done.wait(0.25):
             with contextlib.suppress(psutil.Error):
-                workers = [c for c in parent.children() if 'rollout.worker' in str(c.cmdline())]
+                workers = [c for c in parent.children() if 'execution.worker' in str(c.cmdline())]
                 for kind, each in [('parent', parent), *(('worker', w) for w in workers)]:
                     peaks[kind] = max(peaks[kind], each.memory_info().rss / 2**20)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt import projects
-from compiler_opt.training import run_files
+from compiler_opt.commands import arguments, extract
+from compiler_opt.run_dir import run_files
 
 RESULTS = Path(__file__).with_name('results')
 COMMAND = (sys.executable, '-m', 'compiler_opt')
@@ -28,6 +29,13 @@ def ask(*arguments: object) -> Figures:
     return dict(json.loads(subprocess.check_output([*COMMAND, *map(str, arguments), '--json'])))
 
 
+def saving(corpus: Path, policy: object) -> float:
+    figures = ask('evaluate', f'--data_path={corpus}', f'--policy={policy}')
+    if figures['failed']:
+        raise SystemExit(f'{figures["failed"]} modules of {corpus} fail under {policy}')
+    return float(figures['linked_saving_percent'])
+
+
 def run_flags(corpora: Iterable[Path], bindings: Iterable[str]) -> list[str]:
     return [*(f'--data_path={c}' for c in corpora), *(f'--gin_bindings={b}' for b in bindings)]
 
@@ -44,6 +52,27 @@ class Workspace:
             flags = [f'--input={database}', f'--output_dir={folder}', f'--opt_level={level}']
             subprocess.run([*COMMAND, 'extract', *flags], check=True)
         return folder
+
+    def captured(self, project: projects.Project, clang: str | None = None) -> Path:
+        """For a project's other targets and its executables too, and for another compiler."""
+        parser = arguments.Parser('extract', None, '')
+        parser.add_workers()
+        flags = parser.parse_args(arguments.words(clang_path=clang))
+        return extract.project(project, self.root / (clang or 'Oz') / project.name, flags)
+
+    def fit(self, command: str, run: str, corpus: Path, *bindings: str) -> Path:
+        """`train` or `tune`, on one corpus."""
+        root = self.root / 'runs' / run
+        flags = run_flags([corpus], bindings)
+        subprocess.run([*COMMAND, command, f'--root_dir={root}', *flags], check=True)
+        return root
+
+    def bundle(self, policy: object) -> tuple[list[str], list[str]]:
+        """The flags that apply it: for compiles, and for the link."""
+        folder = self.root / 'bundles' / Path(str(policy)).name
+        flags = [f'--policy={policy}', f'--output_dir={folder}']
+        subprocess.run([*COMMAND, 'bundle', *flags], check=True, capture_output=True)
+        return [f'@{folder}/compile.rsp'], [f'@{folder}/link.rsp']
 
     def train(
         self,

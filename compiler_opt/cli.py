@@ -1,12 +1,14 @@
 """The `compiler-opt` script. It imports only the command that is asked for, to start quickly."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Callable
 
-from compiler_opt import __version__, interrupts, terminal
+from compiler_opt import __version__
 from compiler_opt.errors import Error, InputError
+from compiler_opt.system import interrupts, terminal
 
 COMMANDS = {
     'demo': 'fetch real projects, train on them, and measure an unseen one',
@@ -14,11 +16,14 @@ COMMANDS = {
     'extract': 'capture a corpus from compile_commands.json',
     'plan': 'say how long a config will take, without training',
     'train': 'train a policy, or resume a run',
+    'tune': 'fit one program, and never make it larger',
     'status': "show a run's progress and verdict",
     'report': 'write an HTML page on one run or several',
     'evaluate': 'measure what a policy saves on a corpus',
     'launch': 'compile with a policy inside any build',
+    'bundle': 'write a folder with which clang alone applies a policy',
     'export': 'write a policy as a SavedModel and a TFLite model',
+    'pretrain': 'make a policy that ships: `pretrained` or `pretrained-size`',
 }
 
 
@@ -41,12 +46,17 @@ def _dispatch(argv: list[str]) -> int:
 def guarded(command: Callable[[], int]) -> int:
     """Runs a command as a process should: a signal or a failure is one line and an exit status."""
     interrupts.install()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors='backslashreplace')
     os.environ.setdefault('OPENBLAS_NUM_THREADS', '1')  # The cores belong to clang.
     try:
         return command()
     except Error as error:
         terminal.complain('error', str(error))
         return error.exit_status
+    except MemoryError:
+        terminal.complain('error', 'out of memory; lower the sizes in the config, or the input')
+        return Error.exit_status
     except OSError as error:
         where = f' at {error.filename}' if error.filename else ''
         terminal.complain(

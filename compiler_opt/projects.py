@@ -3,21 +3,29 @@
 Each comes inside a Python source distribution, so pip can fetch it from whatever index it uses.
 """
 
+import concurrent.futures
 import dataclasses
 import hashlib
 import json
 import os
 import sys
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from compiler_opt import storage
 from compiler_opt.errors import Error
-from compiler_opt.llvm import process
+from compiler_opt.llvm.toolchain import Toolchain
+from compiler_opt.system import process, storage
 
 _FLAGS = ('-Oz', '-DNDEBUG', '-w', '-ffunction-sections')
 _LEFT_OUT = ('test', 'bench', '_main')
 _FETCH_SECONDS = 900
+NEWLIB = '/usr/include/newlib'
+TARGETS = {
+    'm4': '--target=thumbv7em-none-eabi -mcpu=cortex-m4',
+    'riscv': '--target=riscv32-unknown-elf -march=rv32imac',
+}
 _SHA256 = {
     'brotli==1.1.0': '81de08ac11bcb85841e440c13611c00b67d3bf82698314928d0b676362546724',
     'cmarkgfm==2024.11.20': '5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a',
@@ -45,18 +53,36 @@ _SHA256 = {
 }
 
 
-def cache() -> Path:
-    return Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache', 'compiler-opt')
+cache = storage.cache
 
 
 @dataclasses.dataclass(frozen=True)
 class Project:
+    """Sources in a source distribution, and the flags that compile them."""
+
     name: str
     requirement: str
     folder: str  # In the distribution.
     patterns: str
     flags: str
     left_out: tuple[str, ...] = ()  # Parts of paths.
+    link_flags: str | None = None  # If it is built into an executable, and captured with its link.
+
+    def for_target(self, target: str) -> 'Project':
+        """For a microcontroller, with the headers of Debian's libnewlib-dev."""
+        flags = f'{self.flags.replace("-DLUA_USE_LINUX", "")} {TARGETS[target]} -isystem {NEWLIB}'
+        return dataclasses.replace(self, name=f'{self.name}-{target}', flags=flags)
+
+    def linked(self, lto: str = 'none', more: str = '') -> 'Project':
+        """As an executable with `--gc-sections --icf=all`. `more` has the source of its `main`."""
+        flags = '-fdata-sections' + ('' if lto == 'none' else f' -flto={lto}')
+        return dataclasses.replace(
+            self,
+            name=f'{self.name}-lto-{lto}',
+            patterns=f'{self.patterns} {more}',
+            flags=f'{self.flags} {flags}',
+            link_flags='-Wl,--gc-sections,--icf=all -lm',
+        )
 
     def fetch(self) -> Path:
         """Its folder in the cache."""
@@ -72,12 +98,35 @@ class Project:
         return sorted(str(p) for p in found if not any(word in str(p) for word in words))
 
     def write_database(self, path: Path) -> None:
+        storage.write(path, json.dumps(self._entries(None), indent=1))
+
+    def _entries(self, build: Path | None) -> list[dict[str, Any]]:
         entries = []
-        for source in self.sources():
+        for index, source in enumerate(self.sources()):
             compiler = 'clang' if source.endswith('.c') else 'clang++'
             arguments = [compiler, *_FLAGS, *self.flags.split(), '-c', source]
+            arguments += ['-o', str(build / f'{index}.o')] if build else []
             entries.append({'directory': str(self.fetch()), 'file': source, 'arguments': arguments})
-        storage.write(path, json.dumps(entries, indent=1))
+        return entries
+
+    def build(
+        self, folder: Path, tools: Toolchain, own: Sequence[str] = (), linking: Sequence[str] = ()
+    ) -> list[str]:
+        """Makes `program` and a database there, with more flags. Returns the link's command."""
+        entries = self._entries(folder := folder.resolve())
+        storage.write(folder / 'compile_commands.json', json.dumps(entries, indent=1))
+        clang = [tools.clang, '--driver-mode=g++'][: 1 + (entries[0]['arguments'][0] != 'clang')]
+
+        def run(command: Sequence[str]) -> None:
+            if (outcome := process.run(command, _FETCH_SECONDS, cwd=str(self.fetch()))).status:
+                raise Error(f'{self.name} does not build ({outcome.problem()}); try another clang')
+
+        with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            list(pool.map(run, ([*clang, *each['arguments'][1:], *own] for each in entries)))
+        link = [*clang, *_FLAGS, *self.flags.split(), f'--ld-path={tools.linker()}', *linking]
+        link += [*(each['arguments'][-1] for each in entries), *(self.link_flags or '').split()]
+        run(link := [*link, '-o', str(folder / 'program')])
+        return link
 
 
 def _download(requirement: str, target: Path) -> None:
@@ -205,3 +254,12 @@ TEST = (
 BY_NAME = {
     project.name: project for project in (*TRAINING, *MORE_TRAINING, *MORE_C, *SELECTION, *TEST)
 }
+# What `pretrained-size` is trained on.
+FOR_SIZE = (
+    *TRAINING,
+    *MORE_TRAINING,
+    *(BY_NAME[name] for name in 'chipmunk libastro'.split()),
+    *(BY_NAME[name].for_target('m4') for name in 'lua chipmunk brotli'.split()),
+    *(BY_NAME[name].for_target('riscv') for name in 'lua crfsuite'.split()),
+    *(BY_NAME[name].linked(lto) for name in ('lua', 'ninja') for lto in ('thin', 'full')),
+)

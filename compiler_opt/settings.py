@@ -1,4 +1,4 @@
-"""The base of every gin-bound object: a frozen dataclass whose annotations check its values."""
+"""The base of every gin-bound object, and the annotations that check its values."""
 
 import dataclasses
 import functools
@@ -6,16 +6,31 @@ import math
 import re
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from compiler_opt import progress
+import gin
+from typing_extensions import dataclass_transform
+
+from compiler_opt import progress, released
 from compiler_opt.errors import InputError
 
 # Returns the value as it was meant, or raises a ValueError that says what was wanted.
 Reader = Callable[[Any], Any]
+_Class = TypeVar('_Class', bound=type)
+CONFIGURABLES: list[type] = []
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def configurable(cls: _Class) -> _Class:
+    """Makes a subclass of `Settings` a frozen dataclass whose fields are gin's bindings."""
+    register = gin.configurable(module=released.gin_module(cls.__module__))
+    CONFIGURABLES.append(register(dataclasses.dataclass(frozen=True)(cls)))
+    return typing.cast(_Class, CONFIGURABLES[-1])
 
 
 class Settings:
+    """A frozen dataclass whose values are checked, and read as meant, when it is made."""
+
     def __post_init__(self) -> None:
         cls: type = type(self)
         for name, (reader, optional) in _readers(cls).items():
@@ -31,6 +46,15 @@ class Settings:
 
     def check(self) -> None:
         """Raises an InputError if the values do not go together."""
+
+    def at_most(self, **limits: int) -> None:
+        """For sizes that would not fit in memory."""
+        for name, limit in limits.items():
+            if (value := getattr(self, name)) > limit:
+                raise InputError(
+                    f'{type(self).__name__}.{name} is {value}, too large for memory; '
+                    f'make it at most {limit:,}'
+                )
 
     def at_most_one(self, *names: str) -> None:
         chosen = [f'{type(self).__name__}.{n}' for n in names if getattr(self, n) is not None]
@@ -66,6 +90,18 @@ def one_of(*choices: str) -> Reader:
     def read(value: Any) -> Any:
         if value not in choices:
             raise ValueError(f'one of {", ".join(map(repr, choices))}')
+        return value
+
+    return read
+
+
+def instance_of(kind: Any, wanted: str) -> Reader:
+    """Takes `@Name` for `@Name()`."""
+
+    def read(value: Any) -> Any:
+        value = value() if isinstance(value, type) else value
+        if not isinstance(value, kind):
+            raise ValueError(wanted)
         return value
 
     return read

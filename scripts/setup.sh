@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Leaves .venv/bin/compiler-opt and a usable clang and lld. Safe to run again.
+# Leaves .venv/bin/compiler-opt and a usable clang and lld, and LLVM's headers. Safe to run again.
 # With --sudo it may install Debian's packages through sudo; it never does so unasked.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -57,18 +57,23 @@ if [[ ! -x .venv/bin/compiler-opt || $(cat .venv/installed 2>/dev/null) != "$wan
   echo "$wanted" >.venv/installed
 fi
 
-.venv/bin/compiler-opt doctor >/dev/null && exit 0
+doctor=(.venv/bin/compiler-opt doctor --problem size)
+report=$("${doctor[@]}") && exit 0
 
 if command -v apt-get >/dev/null && [[ $EUID == 0 || ${#as_root[@]} != 0 ]]; then
-  echo "Installing Debian's clang-22 and lld-22 ..."
+  # The plugin needs the headers of the clang that is in use, if there is one.
+  headers=$(grep -om1 'llvm-[0-9]*-dev' <<<"$report" || echo llvm-22-dev)
+  major=${headers//[^0-9]/}
+  echo "Installing Debian's clang-$major, lld-$major and $headers ..."
   { "${as_root[@]}" apt-get update -qq &&
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq clang-22 lld-22 >/dev/null; } ||
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+      "clang-$major" "lld-$major" "$headers" g++ >/dev/null; } ||
     echo 'They are not available.'
-  .venv/bin/compiler-opt doctor >/dev/null && exit 0
+  "${doctor[@]}" >/dev/null && exit 0
 fi
 
-echo "Installing conda-forge's clang and lld into .toolchain ..."
-# One release of all three: an older lld cannot read a newer clang's LTO objects.
-from_conda_forge .toolchain clang=22 clangxx=22 lld=22 ||
+echo "Installing conda-forge's clang, lld and LLVM's headers into .toolchain ..."
+# One release of all: an older lld cannot read a newer clang's LTO objects.
+from_conda_forge .toolchain clang=22 clangxx=22 lld=22 llvmdev=22 ||
   fail 'clang cannot be installed; install clang and lld 19 or newer, or run this with --sudo'
-.venv/bin/compiler-opt doctor
+"${doctor[@]}"

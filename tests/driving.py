@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,12 +17,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+from compiler_opt.corpus import corpus as corpora
 from compiler_opt.errors import Error
-from compiler_opt.llvm import corpus as corpora
 from compiler_opt.policy import files, folders
 from compiler_opt.rollout.compiler import Compiler
-from compiler_opt.training import run_files
+from compiler_opt.run_dir import run_files
 from tests import programs
 
 REPOSITORY = Path(__file__).parent.parent
@@ -35,6 +37,8 @@ QUICK = (
     'Update.batch_size=64',
     'Validation.every_iterations=1',
 )
+# Where the algorithm is not the point: this needs no clone and no PPO step, which XLA compiles.
+LIGHT = ('Trainer.start=pretrained', 'Trainer.algorithm=@EvolutionStrategies()')
 _TIMES = ('seconds', 'phase_seconds')
 
 
@@ -194,3 +198,28 @@ def constant_policy(folder, action):
     weights = (*(0 * weight for weight in shipped.weights[:-1]), np.eye(2, dtype='f')[action])
     files.save(dataclasses.replace(shipped, weights=weights), folder)
     return folder
+
+
+def curve(root, tag):
+    return [
+        event.step
+        for path in sorted((root / 'tensorboard').iterdir())
+        for event in LegacyEventFileLoader(str(path)).Load()
+        for value in event.summary.value
+        if value.tag == tag
+    ]
+
+
+def linked_corpus(folder, clang, sources, *flags, link=()):
+    """Builds `app` from sources that lie in the folder, and captures it there as `c`."""
+    flags = ['-Oz', '-fwrapv', '-ffunction-sections', '-fdata-sections', *flags]
+    entries = [{'file': each, 'arguments': [clang, *flags, '-c', each]} for each in sources]
+    (folder / 'compile_commands.json').write_text(json.dumps(entries))
+    execute(clang, *flags, '-c', *sources, cwd=folder).succeeded()
+    objects = [str(folder / Path(each).with_suffix('.o')) for each in sources]
+    words = [clang, *flags, '-fuse-ld=lld', '-Wl,--gc-sections,--icf=all', *objects, *link]
+    link_bitcode(*(words := [*words, '-o', str(folder / 'app')]))
+    call(
+        'extract', '--input', folder, '--output_dir', folder / 'c', '--link', shlex.join(words)
+    ).succeeded()
+    return folder / 'c'

@@ -6,13 +6,15 @@ import types
 import numpy as np
 
 from compiler_opt.agents import factory
+from compiler_opt.algorithms import credit
 from compiler_opt.commands import workers
-from compiler_opt.llvm import corpus
+from compiler_opt.corpus import corpus
+from compiler_opt.execution.jobs import Result
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.policy import files, folders
-from compiler_opt.rollout import abilities, credit, evaluation
-from compiler_opt.rollout.jobs import Result
-from compiler_opt.rollout.samples import Samples
+from compiler_opt.policy.samples import Samples
+from compiler_opt.reward import evaluation
+from compiler_opt.rollout import capabilities
 from tests import driving
 
 # Ten training modules, so an iteration is half an epoch, 4 steps and 500 decisions.
@@ -88,15 +90,17 @@ class World:
         self.fails = lambda module, task: False
         self.steps, self.visited, self.compiles = [], [], 0
         header = files.load(folders.locate('pretrained')).header
-        monkeypatch.setattr(abilities, 'probe', lambda *_: abilities.Abilities(header, True))
+        monkeypatch.setattr(
+            capabilities, 'detect', lambda *_: capabilities.Capabilities(header, True)
+        )
         monkeypatch.setattr(workers, 'executor', lambda *_: self)
         monkeypatch.setattr(factory.Factory, 'load', lambda _: None)
         monkeypatch.setattr(factory.Factory, 'export', staticmethod(lambda *_: None))
         monkeypatch.setattr(
             factory.Factory, 'learner', lambda _, p, *rest, **named: Learner(self, _aged(p, 0))
         )
-        monkeypatch.setattr('compiler_opt.training.start.prepare', lambda p, *_: (_aged(p, 0), {}))
-        monkeypatch.setattr('compiler_opt.storage.sync', lambda path: None)
+        monkeypatch.setattr('compiler_opt.session.start.prepare', lambda p, *_: (_aged(p, 0), {}))
+        monkeypatch.setattr('compiler_opt.system.storage.sync', lambda path: None)
 
     def attempt(self, *bindings, corpora=None, flags=()):
         return driving.train(self.root, corpora or self.corpus, *bindings, flags=flags, quick=SHAPE)
@@ -108,8 +112,8 @@ class World:
     def tick(self, seconds_per_step):
         """Replaces the clock by one that only steps advance."""
         clock = types.SimpleNamespace(monotonic=lambda: float(seconds_per_step * len(self.steps)))
-        for module in ('run', 'session'):
-            self._monkeypatch.setattr(f'compiler_opt.training.{module}.time', clock)
+        for module in ('training.run', 'session.session'):
+            self._monkeypatch.setattr(f'compiler_opt.{module}.time', clock)
 
     @property
     def best_age(self):

@@ -70,6 +70,6 @@ def write_main(folder):
         'void sink(int x) { total = total * 31 + x; }\n'
         'int entry_0_0(int, int), crowded_0(int *, int);\n'
         'int main(int n, char **) { int p[32]; for (int i = 0; i < 32; i++) p[i] = i * n;\n'
-        '  int a = entry_0_0(n, 2) & 255, b = crowded_0(p, 9);\n'
+        '  int a = entry_0_0(n, 11) & 255, b = crowded_0(p, 9);\n'
         '  printf("%d %d %u\\n", a, b, total); }\n'
     )

@@ -49,9 +49,17 @@ def test_an_installed_copy_trains(small_corpus, tmp_path, way):
     # Only the installed copy of the config has this limit.
     with (site / 'compiler_opt/configs/examples/warmstart.gin').open('a') as example:
         example.write('Trainer.num_iterations = 1\n')
-    flags = driving.train_flags('run', small_corpus, quick=())
+    flags = driving.train_flags('run', small_corpus, quick=driving.LIGHT * (way == 'git'))
     command = [site / 'bin' / 'compiler-opt', 'train', *flags, '--gin_files=examples/warmstart.gin']
     answer = driving.execute(*command, cwd=tmp_path, env={'PYTHONPATH': str(site)}).succeeded()
     assert f'{site}/compiler_opt/policy/pretrained' in answer.out
     assert driving.status(tmp_path / 'run')['iteration'] == 1
     assert (tmp_path / 'run' / 'saved_policy' / 'saved_model.pb').exists()
+
+    # The plugin is cached by its source, so this also shows that all of that was installed.
+    command[1:] = ['bundle', '--policy=pretrained-size', '--output_dir=theirs']
+    driving.execute(*command, cwd=tmp_path, env={'PYTHONPATH': str(site)}).succeeded()
+    driving.call(*command[1:-1], '--output_dir', tmp_path / 'ours').succeeded()
+    assert (tmp_path / 'theirs/policy.cmake').read_text() == (
+        tmp_path / 'ours/policy.cmake'
+    ).read_text()

@@ -1,27 +1,19 @@
 """Imports go down the layers only."""
 
 import ast
+import collections
 
 import pytest
 
 from tests import driving
 
 PACKAGE = driving.REPOSITORY / 'compiler_opt'
-LAYERS = [
-    '__main__ train_locally ccache_prefix',
-    'cli',
-    'commands',
-    'launcher reporting projects',
-    'training agents',  # Neither imports the other: the trainer is handed its learner.
-    'rollout',
-    'policy',
-    'problems',
-    'llvm',
-    'settings',
-    'interrupts progress seeds storage terminal',
-    '__init__ __version__ errors',
-]
-DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+LAYERS = """
+    __main__ api train_locally ccache_prefix cli commands projects session config reporting agents
+    training algorithms reward execution launcher rollout run_dir policy corpus problems llvm system
+    settings progress released errors __version__
+""".split()
+DEPTH = {name: depth for depth, name in enumerate(LAYERS)} | {'__init__': 0}
 
 
 def imports(path):
@@ -43,3 +35,16 @@ def test_imports(layer):
                 assert DEPTH[rest[0]] > DEPTH[own], f'{path} imports {rest[0]}'
             if top in ('tensorflow', 'tf_agents', 'tf_keras', 'tensorflow_probability'):
                 assert path == PACKAGE / 'agents' / 'runtime.py'
+
+
+def test_no_folder_holds_over_15_percent_of_the_source():
+    lines = collections.Counter()
+    for path in PACKAGE.rglob('*.py'):
+        lines[path.parent.name] += len(path.read_text().splitlines())
+    assert [name for name, count in lines.items() if count > 0.15 * lines.total()] == []
+
+
+def test_every_class_says_what_it_is():
+    trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob('*.py'))
+    classes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    assert classes and [each.name for each in classes if not ast.get_docstring(each)] == []

@@ -5,33 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt import seeds
 from compiler_opt.agents import networks
 from compiler_opt.agents.runtime import keras, tf
 from compiler_opt.agents.settings import Cloning, Network
+from compiler_opt.algorithms.demonstrations import Demonstrations
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Array, Problem
-from compiler_opt.rollout.lessons import Lessons
+from compiler_opt.system import seeds
 
 _STEPS_PER_CALL = 100
 
 
 def clone(
-    problem: Problem, lessons: Lessons, network: Network, cloning: Cloning, seed: int
+    problem: Problem, demonstrations: Demonstrations, network: Network, cloning: Cloning, seed: int
 ) -> tuple[Policy, float]:
-    """Returns the clone, and the percentage of the lessons on which it agrees with its teacher."""
+    """Returns the clone, and the percentage of its teacher's choices that it repeats."""
     random = seeds.generator(seed, 'cloning')
-    layout, header = lessons.layout, lessons.layout.header.without(problem.default_feature)
-    chosen = random.permutation(len(lessons.actions))[: cloning.max_decisions]
-    decisions, actions = lessons.decisions[chosen], lessons.actions[chosen]
+    layout = demonstrations.layout
+    header = layout.header.without(None if problem.uses_plugin else problem.default_feature)
+    chosen = random.permutation(len(demonstrations.actions))[: cloning.max_decisions]
+    decisions, actions = demonstrations.decisions[chosen], demonstrations.actions[chosen]
     encoder = Encoder.fit(problem.inputs(header), layout, decisions, network.features != 'asinh')
     inputs, masks = encoder.encode(layout, decisions), layout.masks(decisions)
 
-    # Soft targets, so that the clone is right when greedy and still has doubts to explore.
+    # Soft targets, so that the clone is right when greedy and still explores.
     taught = np.arange(layout.actions) == actions[:, None]
-    rivals = np.maximum(masks.sum(axis=1, keepdims=True) - 1, 1)
-    targets = np.where(taught, np.exp(min(cloning.confidence, 50)), masks / rivals)
+    alternatives = np.maximum(masks.sum(axis=1, keepdims=True) - 1, 1)
+    targets = np.where(taught, np.exp(min(cloning.confidence, 50)), masks / alternatives)
     targets = (targets / targets.sum(axis=1, keepdims=True)).astype(np.float32)
 
     sizes = [len(encoder.inputs), *network.hidden_layers, problem.actions_per_row]
@@ -47,6 +48,7 @@ def fit(
     examples: tuple[Array, Array, Array],
     cloning: Cloning,
     random: np.random.Generator,
+    l2: float = 0.0,
 ) -> Policy:
     """Moves its weights towards examples: inputs, masks, and the chance of each action."""
     weights = [tf.Variable(weight) for weight in policy.weights]
@@ -57,6 +59,8 @@ def fit(
         with tf.GradientTape() as tape:
             logits = networks.logits(weights, policy.activation, inputs, masks)
             loss = -tf.reduce_sum(targets * tf.nn.log_softmax(logits)) / cloning.batch_size
+            if l2:
+                loss += l2 * tf.add_n([tf.nn.l2_loss(kernel) for kernel in weights[::2]])
         optimizer.learning_rate.assign(rate)
         optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
 

@@ -1,18 +1,28 @@
 """Writes a policy as LLVM embeds it: a TF-Agents SavedModel, a TFLite model and an output spec."""
 
 import json
+import types
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from compiler_opt import storage
 from compiler_opt.agents import networks
 from compiler_opt.agents.runtime import quiet, tf, tf_agents
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.layout import LARGEST_FEATURE, Layout
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import LAST_ROW
+from compiler_opt.system import storage
+
+# What `Encoder` needs of NumPy, in operations that TFLite has.
+_OPS = types.SimpleNamespace(
+    asarray=lambda array: tf.constant(array, tf.float32),
+    minimum=tf.minimum,
+    maximum=tf.maximum,
+    arcsinh=lambda x: tf.sign(x) * tf.math.log(tf.abs(x) + tf.sqrt(x * x + 1)),
+    mean=lambda x, axis: tf.reduce_mean(tf.cast(x, tf.float32), axis),
+)
 
 
 class EmbeddedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[misc]
@@ -54,35 +64,28 @@ class EmbeddedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[misc]
 
 
 def _encode(policy: Policy, layout: Layout, observation: Any) -> Any:
-    """`Encoder.encode` for one decision."""
+    """`Layout.table` for one decision, encoded."""
     encoder, observation = policy.encoder, {**observation, LAST_ROW: layout.last_row}
     columns = [tf.reshape(tf.cast(observation[n], tf.float32), [-1]) for n in encoder.features]
     columns = [c if c.shape[0] == layout.rows else tf.tile(c, [layout.rows]) for c in columns]
     table = tf.stack(columns, axis=1)
     table = tf.where(tf.equal(table, table), table, 0.0)
     table = tf.clip_by_value(table, -LARGEST_FEATURE, LARGEST_FEATURE)
-    low, high = (bound.astype(np.float32) for bound in encoder.bounds)
-    values = table @ encoder.matrix(encoder.features).astype(np.float32)
-    values = tf.minimum(tf.maximum(values, low), high)
-    if encoder.quantiles is None:
-        values = tf.sign(values) * tf.math.log(tf.abs(values) + tf.sqrt(values * values + 1))
-    else:
-        above = values[..., None] > encoder.quantiles.astype(np.float32)
-        values = tf.reduce_mean(tf.cast(above, tf.float32), axis=-1)
-    return (values - encoder.mean.astype(np.float32)) / encoder.scale.astype(np.float32)
+    return encoder.function(encoder.features, _OPS)(table)
 
 
 def export(folder: Path, sampling: bool = False) -> None:
     """Adds the exported files to a folder that holds a NumPy policy."""
     policy = files.load(folder)
     with storage.scratch_beside(folder) as partial, quiet():
-        tf_agents.policies.PolicySaver(
-            EmbeddedPolicy(policy, sampling), batch_size=1, use_nest_path_signatures=False
-        ).save(str(partial))
-        converter = tf.lite.TFLiteConverter.from_saved_model(str(partial), ['action'])
-        (partial / 'model.tflite').write_bytes(converter.convert())
-
-        saved = tf.__internal__.saved_model.parse_saved_model(str(partial))
+        partial.mkdir()
+        with storage.plainly_named(partial) as path:
+            tf_agents.policies.PolicySaver(
+                EmbeddedPolicy(policy, sampling), batch_size=1, use_nest_path_signatures=False
+            ).save(path)
+            converter = tf.lite.TFLiteConverter.from_saved_model(path, ['action'])
+            (partial / 'model.tflite').write_bytes(converter.convert())
+            saved = tf.__internal__.saved_model.parse_saved_model(path)
         (output,) = saved.meta_graphs[0].signature_def['action'].outputs.values()
         name, port = output.name.split(':')
         advice = policy.header.advice

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compiler_opt.agents.settings import AgentSettings
+from compiler_opt.algorithms.demonstrations import Demonstrations
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Problem
-from compiler_opt.rollout.lessons import Lessons
 
 if TYPE_CHECKING:
     from compiler_opt.agents.foreign import SavedModel
@@ -29,6 +29,8 @@ def export(folder: Path, sampling: bool = False) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Factory:
+    """Makes clones, learners and exports with these settings."""
+
     settings: AgentSettings = dataclasses.field(default_factory=AgentSettings)
 
     saved_model = staticmethod(saved_model)
@@ -46,10 +48,14 @@ class Factory:
     def load(self) -> None:
         importlib.import_module('compiler_opt.agents.ppo')
 
-    def clone(self, problem: Problem, lessons: Lessons, seed: int) -> tuple[Policy, float]:
+    def clone(
+        self, problem: Problem, demonstrations: Demonstrations, seed: int
+    ) -> tuple[Policy, float]:
         from compiler_opt.agents import cloning
 
-        return cloning.clone(problem, lessons, self.settings.network, self.settings.cloning, seed)
+        return cloning.clone(
+            problem, demonstrations, self.settings.network, self.settings.cloning, seed
+        )
 
     def learner(self, policy: Policy, seed: int, batch_size: int, cloned: bool) -> 'PPOLearner':
         from compiler_opt.agents.ppo import PPOLearner

@@ -7,26 +7,43 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.agents.runtime import quiet, tf
+from compiler_opt.agents.runtime import convert_to_constants, quiet, tf
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Choose
+from compiler_opt.system import storage
 
 _NOT_FEATURES = ('step_type', 'reward', 'discount')
+_OLD_INPUT = 'inlining_default'
 
 
 @functools.lru_cache(1)
 def _load(folder: Path) -> Any:
     try:
-        with quiet(show_on_failure=False):
-            model = tf.saved_model.load(str(folder), tags=['serve'])
+        with quiet(show_on_failure=False), storage.plainly_named(folder) as path:
+            model = tf.saved_model.load(path, tags=['serve'])
         return model, model.signatures['action']
     except Exception as error:  # TensorFlow reports a damaged model in many ways.
         raise InputError(
             f'{folder} is not a whole SavedModel with an "action" signature '
             f'({str(error)[:120]}); copy it again'
         ) from None
+
+
+@functools.lru_cache(1)
+def _used_inputs(folder: Path) -> set[str]:
+    """Those on which the decision depends, once the graph's calls are inlined."""
+    with quiet():
+        flat = convert_to_constants.convert_variables_to_constants_v2(
+            _load(folder)[1], aggressive_inlining=True
+        )
+    seen, waiting = set(), [output.op for output in flat.outputs]
+    while waiting:
+        if (operation := waiting.pop()) not in seen:
+            seen.add(operation)
+            waiting += [each.op for each in operation.inputs]
+    return {each.name for each in seen if each.type == 'Placeholder'}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +56,18 @@ class SavedModel:
     def _inputs(self) -> dict[str, Any]:
         return dict(_load(self.folder)[1].structured_input_signature[1])
 
+    @property
+    def _features(self) -> set[str]:
+        """Older models list `inlining_default`, which they never use. It is given as 0."""
+        unused = _OLD_INPUT in self._inputs and _OLD_INPUT not in _used_inputs(self.folder)
+        return self._inputs.keys() - {_OLD_INPUT} if unused else set(self._inputs)
+
     def require_features(self, header: Header, compiler: str = 'this compiler') -> None:
-        sent = {feature.name: feature.count for feature in header.features}
+        sent = {feature.name: feature.count for feature in header.without(_OLD_INPUT).features}
         missing = [
             name
-            for name, spec in self._inputs.items()
-            if name not in _NOT_FEATURES and sent.get(name) != (spec.shape.num_elements() or 1)
+            for name in self._features.difference(_NOT_FEATURES)
+            if sent.get(name) != (self._inputs[name].shape.num_elements() or 1)
         ]
         if missing:
             raise InputError(
@@ -54,7 +77,7 @@ class SavedModel:
 
     def chooser(self, layout: Layout) -> Choose:
         self.require_features(layout.header)
-        action = _load(self.folder)[1]
+        action, given = _load(self.folder)[1], self._features.difference(_NOT_FEATURES)
         forms = {
             name: (spec.dtype.as_numpy_dtype, [size or 1 for size in spec.shape])
             for name, spec in self._inputs.items()
@@ -63,9 +86,7 @@ class SavedModel:
         def choose(record: bytes) -> int:
             features = layout.features(record)
             arguments = {
-                name: np.asarray(0 if name in _NOT_FEATURES else features[name], dtype).reshape(
-                    shape
-                )
+                name: np.asarray(features[name] if name in given else 0, dtype).reshape(shape)
                 for name, (dtype, shape) in forms.items()
             }
             outputs = action(**arguments)

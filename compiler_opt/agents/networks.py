@@ -32,9 +32,13 @@ def logits(weights: Sequence[Any], activation: str, inputs: Any, masks: Any) -> 
 
 
 class ActorNetwork(tf_agents.networks.Network):  # type: ignore[misc]
+    """The policy, as TF-Agents wants it: from inputs and masks to a distribution."""
+
     def __init__(self, observation_spec: Any, weights: Sequence[Array], activation: str) -> None:
         super().__init__(observation_spec, state_spec=(), name='actor')
-        self.parameters = [tf.Variable(weight) for weight in weights]
+        self.parameters = [  # `PPOAgent` finds the weights for its L2 loss by name.
+            tf.Variable(each, name='kernel' if each.ndim == 2 else 'bias') for each in weights
+        ]
         self._activation = activation
 
     def call(

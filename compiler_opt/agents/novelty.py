@@ -4,16 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt import seeds
 from compiler_opt.agents import networks
 from compiler_opt.agents.runtime import keras, tf
 from compiler_opt.agents.settings import RandomNetworkDistillation
 from compiler_opt.policy.network import Policy
+from compiler_opt.policy.samples import Samples
 from compiler_opt.problems.base import Array
-from compiler_opt.rollout.samples import Samples
+from compiler_opt.system import seeds
 
 
 class Novelty:
+    """A random network, and a predictor of it that learns from what is tried."""
+
     def __init__(self, policy: Policy, settings: RandomNetworkDistillation, seed: int) -> None:
         self._steps = settings.steps
         self._per_row = policy.problem.actions_per_row

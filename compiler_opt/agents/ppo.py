@@ -16,9 +16,9 @@ from compiler_opt.agents.runtime import keras, quiet, tf, tf_agents, tfp
 from compiler_opt.agents.settings import AgentSettings, Optimizer
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Policy
+from compiler_opt.policy.samples import Batch, Samples
 from compiler_opt.problems.base import Array
 from compiler_opt.progress import Progress
-from compiler_opt.rollout.samples import Batch, Samples
 
 _METRICS = (
     'loss',
@@ -78,6 +78,8 @@ def _optimizer(settings: Optimizer) -> Any:
 
 
 class PPOLearner:
+    """A `PPOAgent` with its optimiser and the moving average of its weights."""
+
     def __init__(
         self, policy: Policy, settings: AgentSettings, seed: int, batch_size: int, cloned: bool
     ) -> None:
@@ -95,9 +97,12 @@ class PPOLearner:
         self._optimizer.build(self._weights)
         self._add_gradient = _Compiled(self._accumulate)
         self._take_step = _Compiled(self._apply)
+        self._adapt_kl_weight = _Compiled(self._adapt)
+        adapts = settings.ppo.adaptive_kl_target and settings.ppo.initial_adaptive_kl_beta
+        self._kl_weight = [self.agent._adaptive_kl_beta] if adapts else []
 
     def _build_agent(self) -> Any:
-        policy = self._policy
+        policy, settings = self._policy, self._settings.ppo
         layout = Layout(policy.header, policy.problem)
         observation = {
             'inputs': tf.TensorSpec([layout.rows, len(policy.encoder.inputs)], tf.float32),
@@ -111,8 +116,12 @@ class PPOLearner:
             value_net=networks.NoValueNetwork(observation, state_spec=(), name='value'),
             importance_ratio_clipping=self._clip,
             entropy_regularization=self._entropy_weight,
-            initial_adaptive_kl_beta=self._settings.ppo.initial_adaptive_kl_beta,
-            kl_cutoff_factor=0.0,
+            initial_adaptive_kl_beta=settings.initial_adaptive_kl_beta,
+            adaptive_kl_target=settings.adaptive_kl_target or 0.0,
+            adaptive_kl_tolerance=settings.adaptive_kl_tolerance,
+            kl_cutoff_factor=settings.kl_cutoff_factor,
+            kl_cutoff_coef=settings.kl_cutoff_coef,
+            policy_l2_reg=settings.policy_l2_reg,
             value_pred_loss_coef=0.0,
             normalize_rewards=False,
             normalize_observations=False,
@@ -178,6 +187,13 @@ class PPOLearner:
             total.assign(tf.zeros_like(total))
         return norm
 
+    def _adapt(self, inputs: Any, masks: Any, old_logits: Any, shares: Any) -> Any:
+        """As `PPOAgent.train` does after its update, from the KL that the step has left."""
+        new = self.agent.actor_net({'inputs': inputs, 'masks': masks})[0]
+        kl = tfp.distributions.Categorical(logits=old_logits, dtype=tf.int64).kl_divergence(new)
+        self.agent.update_adaptive_kl_beta(tf.reduce_sum(kl * shares) / tf.reduce_sum(shares))
+        return self._kl_weight[0].read_value()
+
     def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
         clip = self._settings.ppo.importance_ratio_clipping.at(progress)
         entropy_weight = self._settings.ppo.entropy_regularization.at(progress)
@@ -190,16 +206,13 @@ class PPOLearner:
             slots = np.arange(self._batch_size)
             padded = slots % len(batch.samples)
             samples = batch.samples[padded]
-            values += self._add_gradient(
-                samples.inputs,
-                samples.masks.astype(np.float32),
-                samples.actions,
-                samples.advantages,
-                batch.old_logits[padded],
-                ((slots == padded) / count).astype(np.float32),
-            )
+            seen = (samples.inputs, samples.masks.astype(np.float32))
+            weighed = (batch.old_logits[padded], ((slots == padded) / count).astype(np.float32))
+            values += self._add_gradient(*seen, samples.actions, samples.advantages, *weighed)
         norm = float(self._take_step(np.array(rate, np.float32)))
         metrics = dict(zip(_METRICS, values.tolist(), strict=True))
+        if self._kl_weight:
+            metrics['kl_weight'] = float(self._adapt_kl_weight(*seen, *weighed))
         return metrics | {
             'gradient_norm': norm,
             'clip_range': clip,
@@ -237,6 +250,7 @@ class PPOLearner:
             'weights': self._weights,
             'average': self._average,
             'anchor': self._anchor,
+            'kl_weight': self._kl_weight,
             self._settings.optimizer.name: self._optimizer.variables,
             f'novelty{self._settings.novelty.width}': self._novelty.variables
             if self._novelty

@@ -9,6 +9,8 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 
+from absl import flags
+
 from compiler_opt.errors import Error
 
 os.environ['TF_USE_LEGACY_KERAS'] = '1'  # TF-Agents does not work with Keras 3.
@@ -56,14 +58,16 @@ try:
         import tensorflow_probability as tfp
         import tf_agents
         import tf_keras as keras
+        from tensorflow.python.framework import convert_to_constants
 except ImportError as error:
     raise Error(f'TensorFlow does not load ({error}); run scripts/setup.sh') from None
 
-for _name in ('tensorflow', 'absl'):
-    logging.getLogger(_name).setLevel(logging.ERROR)
+logging.getLogger('tensorflow').setLevel(logging.ERROR)
+if not flags.FLAGS.is_parsed():  # Otherwise --verbosity says.
+    logging.getLogger('absl').setLevel(logging.ERROR)
 # One thread gives the same sums on any machine, and is the fastest at this size.
 with contextlib.suppress(RuntimeError):  # Our caller has used TensorFlow already.
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)
 
-__all__ = ['keras', 'quiet', 'tf', 'tf_agents', 'tfp']
+__all__ = ['convert_to_constants', 'keras', 'quiet', 'tf', 'tf_agents', 'tfp']

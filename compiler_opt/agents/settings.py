@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Annotated
 
-import gin
-
 from compiler_opt.errors import InputError
 from compiler_opt.policy.network import ACTIVATIONS
 from compiler_opt.progress import Schedule
@@ -15,6 +13,7 @@ from compiler_opt.settings import (
     Scheduled,
     Settings,
     Share,
+    configurable,
     count,
     list_of,
     one_of,
@@ -23,9 +22,10 @@ from compiler_opt.settings import (
 MAX_LAYERS, MAX_WIDTH = 8, 1024
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class Network(Settings):
+    """The shape of the policy's network."""
+
     hidden_layers: Annotated[tuple[int, ...], list_of(count)] = (64, 64)
     activation: Annotated[str, one_of(*ACTIVATIONS)] = 'relu'
     features: Annotated[str, one_of('asinh', 'quantiles')] = 'asinh'
@@ -38,24 +38,31 @@ class Network(Settings):
             )
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class PPOAgent(Settings):
     """The arguments of TF-Agents' class of this name."""
 
     importance_ratio_clipping: Scheduled = Schedule.parse(0.3)
     entropy_regularization: Scheduled = Schedule.parse(0.01)
-    initial_adaptive_kl_beta: NonNegative = 0.0  # A fixed weight on the KL from the last policy.
+    initial_adaptive_kl_beta: NonNegative = 0.0  # The weight on the KL from the last policy.
+    adaptive_kl_target: Positive | None = None  # None keeps that weight fixed.
+    adaptive_kl_tolerance: NonNegative = 0.3
+    kl_cutoff_factor: NonNegative = 0.0  # The KL above this many targets is penalised, squared.
+    kl_cutoff_coef: NonNegative = 1000.0
+    policy_l2_reg: NonNegative = 0.0
     gradient_clipping: Positive | None = 5.0  # Of the global norm.
 
     def check(self) -> None:
         if min(value for _, value in self.importance_ratio_clipping.knots) == 0:
             raise InputError('PPOAgent.importance_ratio_clipping reaches 0; keep it above 0')
+        if self.kl_cutoff_factor and self.adaptive_kl_target is None:
+            raise InputError('PPOAgent.kl_cutoff_factor counts in adaptive_kl_target; set that too')
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class Optimizer(Settings):
+    """The optimiser and its weight decay."""
+
     name: Annotated[str, one_of('adam', 'sgd')] = 'adam'
     beta_1: Share = 0.9  # SGD's momentum.
     beta_2: Share = 0.999
@@ -64,17 +71,17 @@ class Optimizer(Settings):
     weight_decay: NonNegative = 1.0
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class WeightAverage(Settings):
     """A moving average of the weights over the steps is validated and saved in their place."""
 
     decay: Share = 0.998  # 0 turns it off.
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class Cloning(Settings):
+    """How a new policy is fitted to its teacher."""
+
     modules: Count = 48
     max_decisions: Count = 40_000
     steps: Count = 2000
@@ -82,9 +89,11 @@ class Cloning(Settings):
     learning_rate: Positive = 5e-3
     confidence: Positive = 1.5  # The log-odds of the teacher's action. Lower explores more.
 
+    def check(self) -> None:
+        self.at_most(batch_size=1 << 16)
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+
+@configurable
 class RandomNetworkDistillation(Settings):
     """A bonus for trying what a predictor of a fixed random network has rarely seen."""
 
@@ -93,9 +102,14 @@ class RandomNetworkDistillation(Settings):
     steps: Count = 16  # Of the predictor, in each iteration.
     learning_rate: Positive = 1e-3
 
+    def check(self) -> None:
+        self.at_most(width=4096)
+
 
 @dataclasses.dataclass(frozen=True)
 class AgentSettings:
+    """All the settings of the TensorFlow side."""
+
     network: Network = dataclasses.field(default_factory=Network)
     ppo: PPOAgent = dataclasses.field(default_factory=PPOAgent)
     optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)

@@ -9,7 +9,7 @@ from compiler_opt.errors import InputError
 COMPILATION_TIMEOUT = 120.0
 HELP = {
     'data_path': 'a corpus made by `extract`; repeat it for several',
-    'policy': 'a policy directory, a run directory (its best policy) or the word pretrained',
+    'policy': 'a policy directory, a run (its best policy), pretrained or pretrained-size',
     'gin_files': 'a gin file, or the name of a shipped one; repeats (default: inlining.gin)',
     'gin_bindings': 'a binding such as Trainer.num_iterations=50; repeats, and the last wins',
     'num_workers': 'compiles at a time (default: one for each core)',
@@ -19,13 +19,16 @@ HELP = {
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are one line."""
+
     def __init__(self, command: str, description: str | None, example: str) -> None:
         super().__init__(
-            f'compiler-opt {command}',
+            prog=f'compiler-opt {command}',
             description=description,
             epilog=f'example:\n  compiler-opt {command} {example}',
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
+            conflict_handler='resolve',  # With the absl flags of a program that calls us.
         )
 
     def error(self, message: str) -> NoReturn:
@@ -66,6 +69,13 @@ class Parser(argparse.ArgumentParser):
     def add_scheduler(self) -> None:
         self.add_argument('--scheduler', metavar='ADDRESS', help=HELP['scheduler'])
 
+    def add_measure(self) -> None:
+        self.add_argument(
+            '--measure',
+            metavar='COMMAND',
+            help='judge speed by running this; {} stands for the linked program',
+        )
+
     def add_json(self) -> None:
         self.add_argument('--json', action='store_true', help='print one JSON object')
 
@@ -80,3 +90,15 @@ def seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError('must be a number of seconds above 0')
     return float(text)
+
+
+def percent(text: str) -> float:
+    if not -math.inf < (number := float(text.removesuffix('%'))) <= 100:
+        raise argparse.ArgumentTypeError('must be a percentage of at most 100')
+    return number
+
+
+def words(**flags: object) -> list[str]:
+    """A command line. A list stands for a flag that repeats, and None for one that is absent."""
+    lists = {k: v if isinstance(v, list | tuple) else [v] for k, v in flags.items()}
+    return [f'--{name}={v}' for name, values in lists.items() for v in values if v is not None]

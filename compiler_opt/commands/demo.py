@@ -1,16 +1,52 @@
-"""Fetch real projects, train on three from a clone of LLVM's heuristic, and measure two others."""
+"""Fetch real projects, train on three and measure two others; then tune Lua, build and run it."""
 
+import argparse
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import projects, terminal
-from compiler_opt.commands import arguments, evaluate, extract, train
-from compiler_opt.llvm import corpus, toolchain
+from compiler_opt import projects
+from compiler_opt.commands import arguments, bundle, evaluate, extract, train, tune
+from compiler_opt.errors import Error
+from compiler_opt.llvm import elf, toolchain
+from compiler_opt.system import process, terminal
 
 _TRAINED_ON = ('leveldb', 'protobuf-lite', 'lua')
 _MEASURED_ON = ('cmark', 'fasttext')
 # The pretrained policy is not the start: the demo is to show learning.
 _BINDINGS = ('Trainer.start=clone', 'Budget.max_compiles=1200')
+_TUNING = ('Trainer.num_iterations=4',)
+_SCRIPT = ('-e', 'assert(("abc"):rep(2):gsub("b", "-") == "a-ca-c"); print(_VERSION, "runs")')
+
+
+def _tune_and_run(output: Path, flags: argparse.Namespace) -> int:
+    lua, run, policy = (
+        projects.BY_NAME['lua'].linked(),
+        output / 'tune',
+        output.resolve() / 'bundle',
+    )
+    corpus = extract.project(lua, output / 'lua-program', flags)
+    words = arguments.words(
+        root_dir=run, data_path=corpus, gin_bindings=list(_TUNING), **vars(flags)
+    )
+    if status := tune.main([*words, f'--check={{}} {shlex.join(_SCRIPT)}']):
+        return status
+    bundle.main(arguments.words(policy=run, output_dir=policy, clang_path=flags.clang_path))
+    tools = toolchain.find(flags.clang_path)
+    lua.build(output / 'tuned-lua', tools, [f'@{policy}/compile.rsp'], [f'@{policy}/link.rsp'])
+    plain, tuned = (
+        output.resolve() / each / 'program' for each in ('lua-program-build', 'tuned-lua')
+    )
+    if (outcome := process.run([str(tuned), *_SCRIPT], 60)).status:
+        raise Error(f'the tuned Lua fails ({outcome.problem()}); try another clang')
+    before, after = (elf.Elf(each.read_bytes()).stored_bytes for each in (plain, tuned))
+    terminal.say(
+        '',
+        f'Tuned Lua has {after:,} loaded bytes, {100 - 100 * after / before:.2f}% fewer than plain '
+        f"-Oz's {before:,}. {tuned} says:",
+        outcome.output.decode(errors='replace').strip(),
+    )
+    return 0
 
 
 def main(argv: Sequence[str]) -> int:
@@ -20,19 +56,13 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_workers()
     flags = parser.parse_args(argv)
-    tools = toolchain.find(flags.clang_path)
-    tools.linker()
-    shared = [f'--clang_path={tools.clang}', f'--compilation_timeout={flags.compilation_timeout}']
-    shared += [f'--num_workers={flags.num_workers}'] if flags.num_workers else []
-    output = Path(flags.output_dir).expanduser()
-
+    toolchain.find(flags.clang_path).linker()
+    output, shared = (
+        Path(vars(flags).pop('output_dir')).expanduser(),
+        arguments.words(**vars(flags)),
+    )
     for name in (*_TRAINED_ON, *_MEASURED_ON):
-        if not (output / name / corpus.DESCRIPTION).exists():
-            project, database = projects.BY_NAME[name], output / f'{name}.json'
-            terminal.say(f'Fetching {name} ({project.requirement}) into {projects.cache()}.')
-            project.write_database(database)
-            extract.main([f'--input={database}', f'--output_dir={output / name}', *shared])
-
+        extract.project(projects.BY_NAME[name], output / name, flags)
     data = [f'--data_path={output / name}' for name in _TRAINED_ON]
     bindings = [f'--gin_bindings={binding}' for binding in _BINDINGS]
     if status := train.main([f'--root_dir={output / "run"}', *data, *bindings, *shared]):
@@ -40,4 +70,5 @@ def main(argv: Sequence[str]) -> int:
     terminal.say('', 'On projects that it never saw, against plain -Oz:')
     for name in _MEASURED_ON:
         evaluate.main([f'--data_path={output / name}', f'--policy={output / "run"}', *shared])
-    return 0
+    terminal.say('', 'Now one program is tuned, on its own link.')
+    return _tune_and_run(output, flags)

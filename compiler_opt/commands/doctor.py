@@ -6,16 +6,18 @@ import importlib.metadata
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from compiler_opt import seeds, terminal
 from compiler_opt.commands import arguments
+from compiler_opt.corpus import corpus, inspection
 from compiler_opt.errors import CompileError, Error, InputError
-from compiler_opt.llvm import corpus, toolchain
+from compiler_opt.execution import local
+from compiler_opt.llvm import plugin, toolchain
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.advisor import Heuristic
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Problem
-from compiler_opt.rollout import abilities, inspection, local
+from compiler_opt.rollout import capabilities
 from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.system import seeds, terminal
 
 _PACKAGES = ('tensorflow', 'tf-agents', 'tf-keras', 'gin-config', 'absl-py', 'tensorboard', 'numpy')
 _SAMPLED_MODULES = 8
@@ -38,15 +40,23 @@ def _dask() -> str:
 
 
 def _channel(clang: str, problem: Problem) -> str:
-    able = abilities.probe(clang, problem)
-    found = f'{len(able.header.features)} features'
-    if problem.default_feature and not able.sends_default:
+    capable = capabilities.detect(clang, problem)
+    found = f'{len(capable.header.features)} features'
+    found += f', through the plugin {plugin.built(clang)}' if problem.uses_plugin else ''
+    if problem.default_feature and not capable.sends_default:
         found += "; this clang does not send LLVM's own choice, so a rule stands in for it"
-    shipped = files.load(folders.locate(folders.PRETRAINED))
+    shipped = files.load(folders.locate(folders.shipped_for(problem.uses_plugin)))
     if shipped.problem is problem:
-        fits = not shipped.missing_features(able.header)
+        fits = not shipped.missing_features(capable.header)
         found += f'; the pretrained policy {"fits" if fits else "does not fit, so runs clone"}'
     return found
+
+
+def _optional(check: Callable[[], str]) -> str:
+    try:
+        return check()
+    except InputError as error:
+        return f'not available; only `tune`, `bundle` and size.gin need it: {error}'
 
 
 def _corpus(path: str, clang: str, problem: Problem) -> str:
@@ -79,7 +89,9 @@ def _checks(flags: argparse.Namespace) -> Iterator[Check]:
     yield 'clang', lambda: f'{tools.clang}, {tools.version}'
     yield 'lld', tools.linker
     for problem in PROBLEMS.values():
-        yield problem.name, functools.partial(_channel, tools.clang, problem)
+        check = functools.partial(_channel, tools.clang, problem)
+        optional = problem.uses_plugin and flags.problem != problem.name
+        yield problem.name, functools.partial(_optional, check) if optional else check
     for path in flags.data_path or ():
         yield path, functools.partial(_corpus, path, tools.clang, PROBLEMS[flags.problem])
 
@@ -88,7 +100,10 @@ def main(argv: Sequence[str]) -> int:
     parser = arguments.Parser('doctor', __doc__, '--data_path corpus')
     parser.add_corpora(required=False)
     parser.add_argument(
-        '--problem', choices=PROBLEMS, default='inlining', help='what the corpus is for'
+        '--problem',
+        choices=PROBLEMS,
+        default='inlining',
+        help='what the corpus is for; with size, the plugin is required',
     )
     parser.add_clang()
     status = 0

@@ -7,14 +7,32 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt import terminal
 from compiler_opt.agents import factory
 from compiler_opt.commands import arguments, workers
-from compiler_opt.llvm import corpus, toolchain
+from compiler_opt.corpus import corpus, inspection
+from compiler_opt.errors import Error, InputError
+from compiler_opt.llvm import symbols, toolchain
 from compiler_opt.policy import files, folders
-from compiler_opt.policy.network import PortableDecider
+from compiler_opt.policy.network import Policy, PortableDecider
 from compiler_opt.problems.base import Problem
-from compiler_opt.rollout import abilities, evaluation, inspection
+from compiler_opt.reward import evaluation
+from compiler_opt.reward.measure import Disqualified, Measure, require_command
+from compiler_opt.rollout import capabilities
+from compiler_opt.system import terminal
+
+_LISTED_FUNCTIONS = 5  # Each way.
+_SAME_SIZE = 0.001
+
+
+def _extremes(functions: list[tuple[str, int, int]]) -> list[dict[str, Any]]:
+    """Those that shrank most, then those that grew most."""
+    ranked = sorted(functions, key=lambda each: each[2] - each[1])
+    chosen = [each for each in ranked[:_LISTED_FUNCTIONS] if each[2] < each[1]]
+    chosen += [each for each in ranked[-_LISTED_FUNCTIONS:] if each[2] > each[1]]
+    names = symbols.demangle(name for name, *_ in chosen)
+    return [
+        {'name': names[n], 'baseline_bytes': old, 'policy_bytes': new} for n, old, new in chosen
+    ]
 
 
 def _figures(totals: evaluation.Totals, problem: Problem) -> dict[str, Any]:
@@ -27,6 +45,10 @@ def _figures(totals: evaluation.Totals, problem: Problem) -> dict[str, Any]:
         'policy_linked_bytes': int(totals.linked[1]),
         'decisions': totals.decisions,
         'differing_decisions': totals.differences if problem.default_feature else None,
+        'link': ' and '.join(sorted(set(totals.links))),
+        'baseline_ram_bytes': int(totals.ram[0]),
+        'policy_ram_bytes': int(totals.ram[1]),
+        'functions': _extremes(totals.functions),
     }
     if not problem.measures_size:
         figures['cost_saving_percent'] = evaluation.percent_saved(totals.cost)
@@ -47,8 +69,15 @@ def describe(name: str, figures: dict[str, Any]) -> list[str]:
         f'{name}: {figures["modules"]} modules, {figures["failed"]} failed; {decisions}',
         f'  objects:      {_change(figures["object_saving_percent"], "smaller", "larger")}',
         f'  linked bytes: {_change(figures["linked_saving_percent"], "saved", "more")}, '
-        f'{figures["baseline_linked_bytes"]:,} -> {figures["policy_linked_bytes"]:,}',
+        f'{figures["baseline_linked_bytes"]:,} -> {figures["policy_linked_bytes"]:,} '
+        f'({figures["link"]} link)',
     ]
+    if figures['link'] == 'real':
+        ram = f'{figures["baseline_ram_bytes"]:,} -> {figures["policy_ram_bytes"]:,}'
+        lines.append(f'  RAM bytes:    {ram}')
+        for each in figures['functions']:
+            old, new = each['baseline_bytes'], each['policy_bytes']
+            lines.append(f'  {new - old:+8,} {old:8,} -> {new:<8,} {each["name"][:120]}')
     if 'cost_saving_percent' in figures:
         cost = _change(figures['cost_saving_percent'], 'lower', 'higher')
         lines.append(f'  allocation cost: {cost}; an estimate, not a run time')
@@ -62,45 +91,112 @@ def _load(folder: Path) -> PortableDecider:
 
 
 def measure(flags: argparse.Namespace) -> dict[str, Any]:
-    corpora, folder = corpus.load_all(flags.data_path), folders.locate(flags.policy)
+    corpora = [each.pinned() for each in corpus.load_all(flags.data_path)]
+    folder = folders.locate(flags.policy)
     problem, tools = files.problem_of(folder), toolchain.find(flags.clang_path)
     display = terminal.Terminal()
-    linker, able = tools.linker(), abilities.probe(tools.clang, problem)
+    tools, capable = tools.with_linker(tools.linker()), capabilities.detect(tools.clang, problem)
     if warning := inspection.check_commands(corpora, problem):
         display.warn(warning)
+    for note in inspection.profile_notes(corpora, problem):
+        terminal.complain('note', note)
+    if flags.measure is not None:
+        require_command(flags.measure, '--measure')
+    workload = Measure(command=flags.measure)
+    if workload.command and [bool(each.link) for each in corpora] != [True]:
+        raise InputError(
+            '--measure runs one program; give one corpus, extracted with --target or --link'
+        )
     decider = _load(folder)
-    decider.require_features(able.header, tools.clang)
+    decider.require_features(capable.header, tools.clang)
     with (
+        corpus.in_use(corpora),
         contextlib.closing(workers.executor(flags, tools, display)) as executor,
         display.counting('Measuring', sum(len(each.modules) for each in corpora)) as advance,
     ):
         totals = {
             each.name: evaluation.measure(
-                executor, linker, each, problem, decider, able.sends_default, advance
+                executor, tools, each, problem, decider, capable.sends_default, advance
             )
             for each in corpora
         }
     overall = sum(totals.values(), evaluation.Totals())
     for failure in overall.failures:
         display.warn(f'left out of both sides: {failure}')
+    for each in corpora:
+        built, ours = each.link and each.link.built_bytes, totals[each.name].linked[0]
+        if built and abs(ours - built) > _SAME_SIZE * built:
+            display.warn(
+                f"{each.name}'s baseline is {ours:,} bytes and the build's own file is {built:,}; "
+                'it was made by another compiler or linker, at another level, or from older sources'
+            )
+        if each.link and each.link.merged and not problem.uses_plugin:
+            display.warn(
+                f'{each.name} has full LTO, whose own inliner does not ask the channel; '
+                "the policy's side uses LLVM's module inliner, as `launch` does"
+            )
     by_corpus = {name: _figures(each, problem) for name, each in totals.items()}
-    return _figures(overall, problem) | {'problem': problem.name, 'corpora': by_corpus}
+    figures = _figures(overall, problem) | {'problem': problem.name, 'corpora': by_corpus}
+    if isinstance(decider, Policy) and decider.pins:
+        figures |= {'pins': len(decider.pins), 'applied_pins': len(set(overall.pinned))}
+    if workload.command and (link := corpora[0].link):
+        try:
+            figures['measured'] = workload.compare(link.program, *overall.programs)._asdict()
+        except Disqualified as why:
+            raise Error(f'--measure disqualifies the policy: {why}; do not ship it') from None
+    return figures
 
 
-def main(argv: Sequence[str]) -> int:
+def _speed(unit: str, saving: float, low: float, high: float, baseline: float) -> str:
+    change = _change(saving, 'fewer', 'more') if saving else 'no difference'
+    plain = f'{baseline:,.3f}'.removesuffix('.000')
+    return (
+        f"Measured {unit}: {change}. LLVM's build takes {plain}, and the 99% interval of the "
+        f'saving is {low:.2f}% to {high:.2f}%.'
+    )
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = arguments.Parser('evaluate', __doc__, '--data_path corpus --policy pretrained')
     parser.add_corpora()
     parser.add_argument('--policy', required=True, help=arguments.HELP['policy'])
+    parser.add_argument(
+        '--min_saving',
+        type=arguments.percent,
+        metavar='PERCENT',
+        help='exit with 1 below this saving',
+    )
+    parser.add_measure()
     parser.add_json()
     parser.add_workers()
     parser.add_scheduler()
-    flags = parser.parse_args(argv)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str]) -> int:
+    flags = parse(argv)
     figures = measure(flags)
     if flags.json:
         terminal.say(json.dumps(figures))
-        return 0
-    for name, each in figures['corpora'].items():
-        terminal.say(*describe(name, each))
-    if len(figures['corpora']) > 1:
-        terminal.say(*describe('All', figures))
+    else:
+        for name, each in figures['corpora'].items():
+            terminal.say(*describe(name, each))
+        if len(figures['corpora']) > 1:
+            terminal.say(*describe('All', figures))
+        if 'pins' in figures:
+            terminal.say(f'{figures["applied_pins"]:,} of {figures["pins"]:,} pins still apply.')
+        if 'measured' in figures:
+            terminal.say(_speed(**figures['measured']))
+    if flags.min_saving is not None:
+        _require_saving(figures, flags.min_saving)
     return 0
+
+
+def _require_saving(figures: dict[str, Any], least: float) -> None:
+    if figures['failed']:
+        raise Error(f'{figures["failed"]} modules failed, so --min_saving cannot hold; mend them')
+    saving = figures.get('cost_saving_percent', figures['linked_saving_percent'])
+    if 'measured' in figures and 'cost_saving_percent' in figures:
+        saving = figures['measured']['saving']
+    if saving < least:
+        raise Error(f'the saving, {saving:.4g}%, is below --min_saving={least:g}; train again')

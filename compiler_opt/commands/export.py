@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import terminal
 from compiler_opt.agents import factory
 from compiler_opt.commands import arguments
 from compiler_opt.errors import InputError
 from compiler_opt.policy import files, folders
+from compiler_opt.system import terminal
 
 
 def main(argv: Sequence[str]) -> int:
@@ -20,6 +20,10 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument('--output_dir', required=True, metavar='DIR', help='where to write')
     flags = parser.parse_args(argv)
     policy, output = files.load(folders.locate(flags.policy)), Path(flags.output_dir).expanduser()
+    if policy.problem.uses_plugin:
+        raise InputError(
+            f'{flags.policy} is for the plugin, and has no SavedModel; use `compiler-opt bundle`'
+        )
     occupied = any((output / name).exists() for name in (folders.FILE, *folders.EXPORTED))
     if occupied and (
         folders.is_foreign(output)

@@ -8,15 +8,15 @@ import argparse
 import gc
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
-from compiler_opt import terminal
 from compiler_opt.commands import arguments
-from compiler_opt.errors import InputError
+from compiler_opt.errors import Error, InputError
 from compiler_opt.launcher import caches, command
 from compiler_opt.llvm import driver
 from compiler_opt.policy import folders
+from compiler_opt.system import terminal
 
 _TIMEOUT = 600.0
 _LINGER, _LONGEST_LINGER = 2.0, 3600
@@ -39,6 +39,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         '--log', metavar='FILE', help="add a JSON line: decisions made, and how many are not LLVM's"
     )
+    parser.add_argument(
+        '--strict', action='store_true', help='fail where the policy cannot be applied'
+    )
     parser.add_timeout(_TIMEOUT)
     parser.add_argument(
         '--linger',
@@ -55,15 +58,25 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return flags
 
 
-def _become(words: Sequence[str], environment: Mapping[str, str] | None = None) -> NoReturn:
+def _become(words: Sequence[str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that is inherited.
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(words[0], list(words), {**os.environ, **(environment or {})})
+        os.execvp(words[0], list(words))
     except (OSError, ValueError) as error:
         raise InputError(
             f'cannot run the compiler {words[0]!r} ({error}); check its path'
         ) from None
+
+
+def _obstacle(work: command.Work, compiler: str) -> str | None:
+    if work.level == '-O0':
+        return 'it is not optimised; build it at -Oz'
+    if not command.is_clang(compiler):
+        return f'{compiler} is not clang; build it with clang'
+    if work.embeds_bitcode:
+        return "-fembed-bitcode drops the policy's flags; write -Xclang -fembed-bitcode=all"
+    return None
 
 
 def main(argv: Sequence[str]) -> int:
@@ -71,24 +84,27 @@ def main(argv: Sequence[str]) -> int:
     words: list[str] = flags.command
     if '-E' in words and caches.parent_is_ccache():
         return 1  # A ccache in front of us cannot see the policy. Now it will not cache.
-    cache, bare = command.real_name(words[0]), words
-    if os.path.basename(words[0]) in driver.CACHES:
-        cache, bare = os.path.basename(words[0]), words[1:]
-    elif cache in driver.CACHES and (real := caches.behind_masquerade(words[0])):
-        bare = [real, *words[1:]]
-    work = command.work_of(bare[1:])
-    if work is None or not command.is_clang(bare[0]):
+    at = command.compiler_at(words)
+    wrappers, bare = words[:at], words[at:]
+    cache = command.real_name(bare[0])
+    if cache in driver.CACHES and (real := caches.behind_masquerade(bare[0])):
+        wrappers, bare = [*wrappers, command.real_path(bare[0])], [real, *bare[1:]]
+    # These may compile in another process or on another machine, which cannot reach the policy.
+    wrappers = [w for w in wrappers if os.path.basename(w) not in driver.CACHES - {'ccache'}]
+    work = command.code_of(bare[1:])
+    if work is None:
+        _become(words)
+    if work.sources and not work.level:
+        work = work._replace(level=command.hidden_level([*wrappers, *bare]))
+    if obstacle := _obstacle(work, bare[0]):
+        if flags.strict:
+            raise Error(f'no policy can steer {work.name}: {obstacle}, or leave out --strict')
+        if work.level != '-O0':
+            terminal.complain('compiler-opt', f'warning: no policy steers {work.name}: {obstacle}')
         _become(words)
 
     places = [folders.locate(reference).resolve() for reference in flags.policy]
-    policy_files = [place / folders.FILE for place in places]
-    if cache == 'ccache':
-        own = [f'--policy={place}' for place in places]
-        own += [f'--compilation_timeout={flags.compilation_timeout}', f'--linger={flags.linger}']
-        own += [f'--log={os.path.abspath(flags.log)}'] if flags.log else []
-        if environment := caches.ccache_environment(own, policy_files):
-            _become(words, environment)
-    elif caches.parent_is_ccache() and not caches.ccache_knows(policy_files):
+    if caches.parent_is_ccache() and not caches.ccache_knows([p / folders.FILE for p in places]):
         terminal.complain(
             'compiler-opt',
             'warning: ccache does not know the policy and may serve stale objects; '
@@ -96,8 +112,17 @@ def main(argv: Sequence[str]) -> int:
         )
 
     gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
-    from compiler_opt.launcher.hosting import Host
+    from compiler_opt.launcher.steering import SteeredCompile
 
-    status = Host(bare, work, places, flags.compilation_timeout, flags.log, flags.linger).run()
+    status = SteeredCompile(
+        bare,
+        work,
+        places,
+        flags.compilation_timeout,
+        flags.log,
+        flags.linger,
+        wrappers,
+        flags.strict,
+    ).run()
     gc.freeze()  # Or Python would search all that was imported for cycles as it exits.
     return status

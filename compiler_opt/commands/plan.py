@@ -5,40 +5,38 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from compiler_opt import terminal
-from compiler_opt.commands import arguments
+from compiler_opt.commands import training_flags
 from compiler_opt.progress import duration
+from compiler_opt.system import terminal
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = arguments.Parser(
-        'plan', __doc__, '--data_path corpus --gin_bindings Budget.max_epochs=5'
-    )
-    parser.add_corpora()
-    parser.add_config()
+    example = '--data_path corpus --gin_bindings Budget.max_epochs=5'
+    parser = training_flags.Parser('plan', __doc__, example)
     parser.add_json()
-    parser.add_workers()
-    parser.add_argument('--root_dir', metavar='RUN', help='unused, so that flags of `train` fit')
-    flags = parser.parse_args(argv)
+    flags = parser.read(argv)
 
+    from compiler_opt.algorithms.environment import Environment
     from compiler_opt.commands import prepare, workers
+    from compiler_opt.corpus import inspection
+    from compiler_opt.execution import local
     from compiler_opt.problems import PROBLEMS
-    from compiler_opt.rollout import abilities, inspection, local
-    from compiler_opt.training import forecast, start
-    from compiler_opt.training.workshop import Workshop
+    from compiler_opt.rollout import capabilities
+    from compiler_opt.session import forecast, start
 
     setup, display = prepare.from_flags(flags), terminal.Terminal()
     trainer, dataset, clang = setup.trainer, setup.dataset, setup.toolchain.clang
     problem, cores = PROBLEMS[trainer.problem], flags.num_workers or local.usable_cores()
     if warning := inspection.check_commands(dataset.corpora, problem):
         display.warn(warning)
-    able = abilities.probe(clang, problem)
-    origin, _ = start.choose(trainer, problem, setup.agents, able.header, clang)
-    with contextlib.closing(
-        forecast.Stopwatch(workers.executor(flags, setup.toolchain, display))
-    ) as watch:
-        workshop = Workshop(watch, problem, dataset.corpora, able.sends_default, display)
-        plan = forecast.forecast(trainer, dataset, setup.agents, origin, workshop, watch, cores)
+    capable = capabilities.detect(clang, problem)
+    origin, _ = start.choose(trainer, problem, setup.agents, capable.header, clang)
+    executor = workers.executor(flags, setup.toolchain, display)
+    if flags.scheduler:
+        cores = flags.num_workers or getattr(executor, 'threads', 0) or 1
+    with contextlib.closing(forecast.Stopwatch(executor)) as watch:
+        environment = Environment(watch, problem, dataset.corpora, capable.sends_default, display)
+        plan = forecast.forecast(trainer, dataset, setup.agents, origin, environment, watch, cores)
     if flags.json:
         terminal.say(json.dumps(dataclasses.asdict(plan)))
         return 0

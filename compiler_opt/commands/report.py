@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import storage, terminal
 from compiler_opt.commands import arguments
 from compiler_opt.errors import InputError
+from compiler_opt.system import storage, terminal
 
 
 def main(argv: Sequence[str]) -> int:
@@ -15,7 +15,7 @@ def main(argv: Sequence[str]) -> int:
     flags = parser.parse_args(argv)
 
     from compiler_opt.reporting import page
-    from compiler_opt.training import checkpoints, run_files
+    from compiler_opt.run_dir import checkpoints, run_files
 
     roots = list(dict.fromkeys(Path(run).expanduser() for run in flags.runs))
     names = [root.resolve().name for root in roots]

@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import terminal
 from compiler_opt.commands import arguments
 from compiler_opt.progress import duration
-from compiler_opt.training import budget, run_files, verdict
+from compiler_opt.run_dir import run_files
+from compiler_opt.system import terminal
+from compiler_opt.training import budget, suggestion, verdict
 
 
 def main(argv: Sequence[str]) -> int:
@@ -19,7 +20,7 @@ def main(argv: Sequence[str]) -> int:
     summary, history = run_files.read(root)
     live, now = run_files.is_live(root), history.progress
     if flags.json:
-        judged = verdict.judge(history, summary, root)
+        judged, found = verdict.judge(history, summary, root), suggestion.suggest(history)
         figures = {
             **(history.rows[-1] if history.rows else {}),
             'running': live,
@@ -29,6 +30,7 @@ def main(argv: Sequence[str]) -> int:
             'next_command': judged.next_command,
             'best_iteration': history.best['iteration'] if history.best else None,
             'best_reward': history.best_reward,
+            'suggested_loss_threshold': found.threshold if found else None,
         }
         terminal.say(json.dumps(figures))
         return 0

@@ -2,15 +2,15 @@
 
 import argparse
 
+from compiler_opt.execution import local
+from compiler_opt.execution.jobs import Executor
 from compiler_opt.llvm.toolchain import Toolchain
-from compiler_opt.rollout import local
-from compiler_opt.rollout.jobs import Executor
-from compiler_opt.terminal import Terminal
+from compiler_opt.system.terminal import Terminal
 
 
 def executor(flags: argparse.Namespace, toolchain: Toolchain, terminal: Terminal) -> Executor:
     if address := getattr(flags, 'scheduler', None):
-        from compiler_opt.rollout import cluster
+        from compiler_opt.execution import cluster
 
         return cluster.ClusterExecutor(address, toolchain, flags.compilation_timeout, terminal.warn)
     workers = flags.num_workers or local.usable_cores()

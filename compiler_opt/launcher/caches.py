@@ -23,7 +23,10 @@ def ccache_knows(policies: Sequence[Path]) -> bool:
 
 
 def ccache_environment(flags: Sequence[str], policies: Sequence[Path]) -> dict[str, str] | None:
-    """Has ccache hash the policies and run `launch` on a miss. None if a path cannot be given."""
+    """For a build that runs ccache first: has it hash the policies, and run `launch` on a miss.
+
+    None if a path cannot be given.
+    """
     prefix = [sys.executable, str(Path(__file__).parent.with_name('ccache_prefix.py'))]
     if re.search(r'[\s$]', ''.join(prefix)) or re.search('[:$]', ''.join(map(str, policies))):
         return None

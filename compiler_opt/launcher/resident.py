@@ -20,7 +20,7 @@ from typing import Any
 
 from compiler_opt import __version__
 from compiler_opt.errors import CompileError
-from compiler_opt.launcher.advice import Brief, Readers, Request, Source
+from compiler_opt.launcher.advice import PolicyFlags, Readers, Request, Source
 
 _REPLY_SECONDS = 10
 _MAX_MESSAGE_BYTES = 1 << 16
@@ -74,14 +74,14 @@ class Resident:
             raise Lost from None
 
     @contextlib.contextmanager
-    def answering(self, request: Request) -> Iterator[tuple[Brief, Readers]]:
+    def answering(self, request: Request) -> Iterator[tuple[PolicyFlags, Readers]]:
         def hung_up() -> None:
             raise Lost
 
         with self._connection:
-            brief = Brief(*self._ask([list(map(str, self._places)), request]))
+            flags = PolicyFlags(*self._ask([list(map(str, self._places)), request]))
             try:
-                yield brief, {self._connection.fileno(): hung_up}
+                yield flags, {self._connection.fileno(): hung_up}
             except CompileError:
                 self._ask(None)  # If it has gone, the compiler is not to blame.
                 raise
@@ -130,7 +130,7 @@ def _detach() -> None:
     """A build waits for whoever holds its pipes."""
     os.setsid()
     os.chdir('/')
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     os.closerange(0, max(map(int, os.listdir('/proc/self/fd'))) + 1)
     for _ in range(3):
@@ -157,8 +157,8 @@ def _await_launcher(seconds: float) -> socket.socket | None:
 def _serve(connection: socket.socket, load: Callable[[list[Path]], Source]) -> None:
     """Answers until the launcher hangs up, or asks whether all went well here."""
     places, request = _receive(connection)
-    with load(list(map(Path, places))).answering(Request(*request)) as (brief, readers):
-        connection.send(json.dumps(brief).encode())
+    with load(list(map(Path, places))).answering(Request(*request)) as (flags, readers):
+        connection.send(json.dumps(flags).encode())
         poll, launcher = select.poll(), connection.fileno()
         for descriptor in (launcher, *readers):
             poll.register(descriptor, select.POLLIN)

@@ -1,1 +1,1 @@
-"""Clang and its files: toolchain, channel, corpus and object sizes."""
+"""Clang and its files: toolchain, command lines, the channel and object sizes."""

@@ -24,6 +24,7 @@ _FILE_FLAGS = (
     '-sys-header-deps',
     '-module-file-deps',
 )
+SAMPLE_PROFILE = '-fprofile-sample-use='
 _PROFILE_PATH = '-fprofile-instrument-use-path='
 # What only the front end needs, and what may name files that are gone when a corpus is used.
 _SOURCE_OPTIONS = frozenset('-include -include-pch -imacros -ivfsoverlay'.split())
@@ -34,6 +35,11 @@ _SOURCE_FLAGS = (
     '-fprofile-list=',
     '-fmodule-map-file=',
     '-fmodule-file=',
+)
+# What the back end reads from a file that a corpus does not hold.
+_OUTSIDE_FILE = re.compile(
+    r'-f(profile-sample-use|profile-remapping-file|memory-profile-use|pass-plugin'
+    r'|basic-block-sections=list|codegen-data-use)=(?P<path>.+)'
 )
 _NOT_ELF = re.compile(r'-(apple|darwin|windows|win32|mingw|uefi|aix|zos)|^(wasm|spir|nvptx|dxil)')
 
@@ -61,6 +67,11 @@ def without_files(arguments: Sequence[str]) -> list[str]:
 def for_replay(arguments: Sequence[str]) -> list[str]:
     """The command that compiles a module's bitcode anywhere, once input and output are added."""
     return without(without_files(arguments), _SOURCE_OPTIONS, _SOURCE_FLAGS)
+
+
+def outside_files(arguments: Sequence[str]) -> dict[str, str]:
+    """Each flag that names a file for the back end, with that file."""
+    return {flag: found['path'] for flag in arguments if (found := _OUTSIDE_FILE.fullmatch(flag))}
 
 
 def profile(arguments: Sequence[str]) -> str | None:

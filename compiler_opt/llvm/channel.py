@@ -16,6 +16,8 @@ _DTYPES = {'float': '=f4', 'double': '=f8'} | {
 
 
 class TensorSpec(NamedTuple):
+    """The name, type and shape of a feature or of the advice."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -60,6 +62,8 @@ class Header(NamedTuple):
 
 
 class Advisor(Protocol):
+    """Answers the questions of one compile."""
+
     def begin(self, header: Header) -> None:
         """Called before each module's first decision."""
 
@@ -105,7 +109,7 @@ class Reader:
 
     def _announce(self, line: bytes) -> None:
         try:
-            message = json.loads(line.decode(errors='replace'))
+            message = json.loads(line)
             if 'context' in message:
                 self._context = str(message['context'])
                 return

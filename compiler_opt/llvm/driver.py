@@ -1,13 +1,15 @@
 """Understands compiler command lines as build systems write them."""
 
+import functools
+import itertools
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from compiler_opt import storage
 from compiler_opt.errors import InputError
+from compiler_opt.system import process, storage
 
 MAX_RESPONSE_BYTES = 16 * storage.MEGABYTE
 MAX_RESPONSE_DEPTH = 16
@@ -24,6 +26,8 @@ _TAKES_A_VALUE = frozenset(
     '--output -serialize-diagnostics --serialize-diagnostics -working-directory -dumpdir '
     '-dumpbase -dumpbase-ext -aux-info -framework -rpath'.split()
 )
+_REDIRECTIONS = frozenset('|| | > >> 2> 2>&1'.split())
+_BARE_OPTION = re.compile(r'-(?![DIULWlO])[\w+-]+')  # One with no value joined to it.
 _WORD = re.compile(r"""(?:[^\s"'\\]+|\\.?|"(?:[^"\\]|\\.)*"|'[^']*'|["'])+""", re.DOTALL)
 
 
@@ -33,6 +37,16 @@ def split(command: str) -> list[str]:
     for word in _WORD.findall(command.replace('\\\n', '')):
         words += shlex.split(word) if '"' in word or "'" in word or '\\' in word else [word]
     return words
+
+
+def steps(words: Sequence[str], folder: str) -> Iterator[tuple[list[str], str]]:
+    """Each command of a line that joins several, without redirections, and where it runs."""
+    for is_operator, some in itertools.groupby(words, ('&&', ';').__contains__):
+        step = list(itertools.takewhile(lambda word: word not in _REDIRECTIONS, some))
+        if step[:1] == ['cd'] and len(step) == 2:
+            folder = os.path.normpath(os.path.join(folder, step[1]))
+        elif not is_operator:
+            yield step, folder
 
 
 def expand_response_files(arguments: Sequence[str], folder: str) -> list[str]:
@@ -63,7 +77,7 @@ def expand_response_files(arguments: Sequence[str], folder: str) -> list[str]:
 
 
 def without_wrappers(command: Sequence[str]) -> list[str]:
-    """Drops `env`, variable settings, compiler caches and our own launcher from the front."""
+    """Drops `env`, libtool, variables, compiler caches and our own launcher from the front."""
     words = list(command)
     while words:
         name = os.path.basename(words[0])
@@ -71,10 +85,12 @@ def without_wrappers(command: Sequence[str]) -> list[str]:
             del words[:2]
             while words and words[0].startswith('--'):
                 del words[: 1 if '=' in words[0] else 2]
-        elif name == 'env':
-            del words[0]
+        elif name == 'cmake' and words[1:3] == ['-E', '__run_co_compile'] and '--' in words:
+            del words[: words.index('--') + 1]
+        elif name in ('env', 'libtool') or (name == 'cmake' and words[1:3] == ['-E', 'env']):
+            del words[: 3 if name == 'cmake' else 1]
             while words and words[0].startswith('-'):
-                del words[: 2 if words[0] in ('-u', '--unset') else 1]
+                del words[: 2 if words[0] in ('-u', '--unset', '--modify') else 1]
         elif name in CACHES or re.match(r'\w+=', words[0]):
             del words[0]
         else:
@@ -82,25 +98,41 @@ def without_wrappers(command: Sequence[str]) -> list[str]:
     return words
 
 
-def options(arguments: Sequence[str]) -> list[tuple[str, ...]]:
-    """Groups each option with its value, so that a value is never taken for a flag or an input."""
-    grouped: list[tuple[str, ...]] = []
+def _usual_arity(option: str) -> int:
+    return int(option in _TAKES_A_VALUE)
+
+
+def arity_in(clang: str) -> Callable[[str], int]:
+    """Asks this clang how many words follow an option. Our list serves for gcc's own options."""
+
+    @functools.cache
+    def ask(option: str) -> int:
+        said = process.run([clang, '-###', option], 60).output
+        found = re.search(rb'is missing \(expected (\d+) value', said)
+        return int(found[1]) if found else _usual_arity(option)
+
+    return lambda word: _usual_arity(word) or (ask(word) if _BARE_OPTION.fullmatch(word) else 0)
+
+
+def options(
+    arguments: Sequence[str], arity: Callable[[str], int] = _usual_arity
+) -> list[tuple[str, ...]]:
+    """Groups each option with its values, so that none is taken for a flag or an input."""
     remaining = iter(arguments)
-    for argument in remaining:
-        value = next(remaining, None) if argument in _TAKES_A_VALUE else None
-        grouped.append((argument,) if value is None else (argument, value))
-    return grouped
+    return [(word, *itertools.islice(remaining, arity(word))) for word in remaining]
 
 
-def sources(grouped: Sequence[tuple[str, ...]]) -> list[str]:
-    """The inputs that are C, C++ or Objective-C."""
+def sources(grouped: Sequence[tuple[str, ...]], with_ir: bool = False) -> list[str]:
+    """The inputs that are C, C++ or Objective-C; `with_ir`, also bitcode and C++ modules."""
+    suffixes = SOURCE_SUFFIXES | ({'.bc', '.ll', '.pcm'} if with_ir else set())
+    languages = SOURCE_LANGUAGES | ({'ir', 'pcm'} if with_ir else set())
     found, language = [], 'none'
     for option in grouped:
         word = option[0]
         if word.startswith('-x'):
             language = word[2:] or option[-1]
         elif word == '-' or not word.startswith('-'):
-            by_suffix = language == 'none' and os.path.splitext(word)[1] in SOURCE_SUFFIXES
-            if by_suffix or language in SOURCE_LANGUAGES:
+            by_suffix = language == 'none' and os.path.splitext(word)[1] in suffixes
+            if by_suffix or language in languages:
                 found.append(word)
     return found

@@ -7,11 +7,16 @@ from typing import NamedTuple
 from compiler_opt.errors import InputError
 
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_REL, SHT_GROUP, SHT_SYMTAB_SHNDX = 2, 4, 8, 9, 17, 18
-SHF_ALLOC = 0x2
+SHT_DYNSYM, SHT_CREL = 11, 0x40000014
+RELOCATIONS = (SHT_RELA, SHT_REL, SHT_CREL)
+SHF_WRITE, SHF_ALLOC = 0x1, 0x2
+_EM_MIPS, _EM_ARM = 8, 40
 _STT_FUNC, _SHN_LORESERVE, _SHN_XINDEX = 2, 0xFF00, 0xFFFF
 
 
 class Section(NamedTuple):
+    """A section header."""
+
     name: str
     type: int
     flags: int
@@ -27,6 +32,8 @@ class Section(NamedTuple):
 
 
 class Symbol(NamedTuple):
+    """An entry of the symbol table."""
+
     name: str
     section: int  # 0 if it is in none.
     value: int
@@ -36,12 +43,15 @@ class Symbol(NamedTuple):
 
 
 class Elf:
+    """An ELF file in memory."""
+
     def __init__(self, data: bytes) -> None:
         if data[:4] != b'\x7fELF':
             raise InputError('not an ELF file; sizes can be measured for ELF targets only')
         self._data = data
         self._wide = data[4] == 2
         self._order = '<' if data[5] == 1 else '>'
+        (self._machine,) = struct.unpack_from(f'{self._order}18xH', data)
         word = 'Q' if self._wide else 'I'
         table, count, names = struct.unpack_from(f'{self._order}24x{word * 3}12xHH', data)[2:]
         layout = struct.Struct(f'{self._order}II{word * 4}II{word * 2}')
@@ -64,17 +74,21 @@ class Elf:
     def stored_bytes(self) -> int:
         return sum(section.stored_bytes for section in self.sections)
 
+    def address(self, value: int) -> int:
+        """Where a function starts. On Arm, bit 0 of its symbol's value says that it is Thumb."""
+        return value & ~1 if self._machine == _EM_ARM else value
+
     def words(self, section: Section) -> list[int]:
         return [word for (word,) in self._rows(section, 'I')]
 
     def word_at(self, section: Section, offset: int) -> int:
         return int(struct.unpack_from(self._order + 'I', self._data, section.offset + offset)[0])
 
-    def symbols(self) -> list[Symbol]:
+    def symbols(self, kind: int = SHT_SYMTAB) -> list[Symbol]:
         tables = {section.type: section for section in self.sections}
-        if SHT_SYMTAB not in tables:
+        if kind not in tables:
             return []
-        table = tables[SHT_SYMTAB]
+        table = tables[kind]
         extended = self.words(tables[SHT_SYMTAB_SHNDX]) if SHT_SYMTAB_SHNDX in tables else []
         strings = self.sections[table.link].offset
         symbols = []
@@ -93,7 +107,37 @@ class Elf:
 
     def relocations(self, section: Section) -> list[tuple[int, int, int | None]]:
         """Offset, symbol index and addend, which is None where it is stored in place."""
+        if section.type == SHT_CREL:
+            return list(
+                _compact_relocations(self._data[section.offset : section.offset + section.size])
+            )
         layout, shift = ('QQq', 32) if self._wide else ('IIi', 8)
+        if self._wide and self._machine == _EM_MIPS:  # A 32-bit symbol, then three types.
+            layout, shift = 'QI4xq', 0
         if section.type == SHT_REL:
-            return [(at, info >> shift, None) for at, info in self._rows(section, layout[:2])]
+            return [(at, info >> shift, None) for at, info in self._rows(section, layout[:-1])]
         return [(at, info >> shift, add) for at, info, add in self._rows(section, layout)]
+
+
+def _compact_relocations(content: bytes) -> Iterator[tuple[int, int, int | None]]:
+    """CREL: each field is a LEB128 difference from the last relocation's, left out if it is 0."""
+    stream = iter(content)
+
+    def number(signed: bool) -> int:
+        value = bits = 0
+        for byte in stream:
+            value, bits = value | (byte & 127) << bits, bits + 7
+            if byte < 128:
+                return value - (1 << bits if signed and byte & 64 else 0)
+        raise InputError('an ELF file whose CREL relocations are cut short')
+
+    header, offset, symbol, addend = number(False), 0, 0, 0
+    has_addends, shift = bool(header & 4), header & 3
+    for _ in range(header >> 3):
+        first = number(False)
+        offset += first >> (3 if has_addends else 2)
+        symbol += number(True) if first & 1 else 0
+        if first & 2:
+            number(True)  # The type.
+        addend += number(True) if has_addends and first & 4 else 0
+        yield offset << shift & 0xFFFFFFFF, symbol, addend if has_addends else None

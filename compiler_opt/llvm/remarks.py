@@ -3,6 +3,8 @@
 import re
 
 _INLINING = re.compile(rb'\nFunction: +([^\n]+)\n(?:Hotness:[^\n]*\n)?Args:\n  - Callee: +([^\n]+)')
+_FEATURE = re.compile(rb"^  - [a-z_]+: +'(-?\d+)'$", re.MULTILINE)
+_INLINED = re.compile(rb"- ShouldInline: +'true'")
 _FIELD = re.compile(rb'^(?:  - )?(Name|Function|Hotness|Total\w+Cost): +(.+)$', re.MULTILINE)
 
 
@@ -21,6 +23,25 @@ def inlining_calls(remarks: bytes) -> list[tuple[str, str]]:
     pairs = _INLINING.findall(remarks)
     names = {raw: _name(raw) for raw in {name for pair in pairs for name in pair}}
     return [(names[caller], names[callee]) for caller, callee in pairs]
+
+
+def asked_calls(remarks: bytes, questions: int) -> list[tuple[str, str]]:
+    """`inlining_calls`, without those that had to be inlined and so were never asked about.
+
+    The remark of such a call repeats the features of the question before it, or zeros.
+    """
+    calls = inlining_calls(remarks)
+    if len(calls) <= questions:
+        return calls
+    each = [part for part in remarks.split(b'\n--- ') if _INLINING.search(part)]
+    features = [_FEATURE.findall(part.partition(b'- Callee:')[2]) for part in each]
+    before = [[b'0'] * len(features[0]), *features]
+    asked = {
+        callee
+        for (_, callee), now, then, part in zip(calls, features, before, each, strict=False)
+        if now != then or not _INLINED.search(part)
+    }
+    return [call for call in calls if call[1] in asked]
 
 
 def allocation_totals(remarks: bytes) -> list[tuple[str, dict[str, float]]]:

@@ -2,15 +2,16 @@
 
 import collections
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.errors import Error
-from compiler_opt.llvm import elf, process
+from compiler_opt.llvm import elf
+from compiler_opt.system import process
 
 REST = ''
 _LINK_SECONDS = 3600
+_OUTLINED = 'OUTLINED_FUNCTION_'
 _SECTIONS_NAMED_AFTER_A_FUNCTION = ('.gcc_except_table.', '.rodata.', '.ARM.extab.text.')
 
 
@@ -28,6 +29,11 @@ class Costs:
         return sum(self.units.values())
 
 
+def plain_name(symbol: str) -> str:
+    """Without the hash that ThinLTO adds to a local function that other modules call."""
+    return symbol.partition('.llvm.')[0]
+
+
 def object_costs(data: bytes) -> Costs:
     """Splits an object's stored bytes. A function's unwind and exception tables count as its."""
     file = elf.Elf(data)
@@ -36,6 +42,8 @@ def object_costs(data: bytes) -> Costs:
         s._replace(flags=0) if s.name.startswith('.ARM.exidx') else s for s in file.sections
     ]
     symbols = file.symbols()
+    if b'.llvm.' in data:
+        symbols = [symbol._replace(name=plain_name(symbol.name)) for symbol in symbols]
     owners: dict[int, str] = {}
     for section in sections:
         if section.type == elf.SHT_GROUP:
@@ -48,7 +56,7 @@ def object_costs(data: bytes) -> Costs:
     for symbol in symbols:
         if not (symbol.is_function and symbol.section):
             continue
-        start = (symbol.section, symbol.value & ~1)  # Thumb sets the lowest bit.
+        start = (symbol.section, file.address(symbol.value))
         if start not in starts:
             starts[start] = owners.get(symbol.section, symbol.name)
             if symbol.section not in owners:
@@ -62,7 +70,7 @@ def object_costs(data: bytes) -> Costs:
         if section.stored_bytes:
             if owner := owners.get(index) or _function_served(section, units):
                 units[owner] += section.size
-        elif section.type in (elf.SHT_RELA, elf.SHT_REL):
+        elif section.type in elf.RELOCATIONS:
             target = sections[section.info]
             if target.name == '.eh_frame':
                 _add_unwind_entries(file, section, symbols, starts, units)
@@ -74,6 +82,26 @@ def object_costs(data: bytes) -> Costs:
     units[REST] = sum(section.stored_bytes for section in sections) - sum(units.values())
     shared = {name: count for name, count in shared.items() if name in units}
     return Costs(dict(units), shared, aliases, frozenset(local))
+
+
+def without_outlined(data: bytes, costs: Costs) -> Costs:
+    """Shares each function that the machine outliner made among those that call it."""
+    if _OUTLINED.encode() not in data:
+        return costs
+    file, units = elf.Elf(data), dict(costs.units)
+    symbols, callers = file.symbols(), collections.defaultdict(list)
+    owners = {s.section: plain_name(s.name) for s in symbols if s.is_function and s.section}
+    for section in file.sections:
+        if section.type in elf.RELOCATIONS and (caller := owners.get(section.info)):
+            for _, index, _ in file.relocations(section):
+                callers[owners.get(symbols[index].section)].append(
+                    costs.aliases.get(caller, caller)
+                )
+    for name in [unit for unit in units if unit.startswith(_OUTLINED)]:
+        size, users = units.pop(name), [u for u in callers[name] if not u.startswith(_OUTLINED)]
+        for user in users or [REST]:
+            units[user if user in units else REST] += size / max(len(users), 1)
+    return dataclasses.replace(costs, units=units)
 
 
 def _function_served(section: elf.Section, units: dict[str, float]) -> str | None:
@@ -95,7 +123,7 @@ def _add_unwind_entries(
     targets: dict[int, tuple[int, int]] = {}
     for offset, index, addend in file.relocations(relocations):
         addend = file.word_at(frames, offset) if addend is None else addend
-        targets[offset] = (symbols[index].section, (symbols[index].value + addend) & ~1)
+        targets[offset] = (symbols[index].section, file.address(symbols[index].value + addend))
     offset = 0
     while offset + 8 <= frames.size:
         length = file.word_at(frames, offset) + 4
@@ -104,15 +132,53 @@ def _add_unwind_entries(
         offset += length
 
 
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """The sizes of a linked file."""
+
+    stored: int  # Loaded and stored in the file: what goes into flash.
+    ram: int  # Loaded and writable.
+    functions: dict[str, int]
+    addresses: dict[str, int]  # Of its functions and variables.
+
+    @classmethod
+    def read(cls, data: bytes) -> 'Program':
+        file, writable = elf.Elf(data), elf.SHF_ALLOC | elf.SHF_WRITE
+        # Functions that were folded into one share its bytes, which go to the first name.
+        defined = [s for s in file.symbols() if s.section and s.size]
+        symbols = sorted((s for s in defined if s.is_function), reverse=True)
+        functions: collections.Counter[str] = collections.Counter()
+        for symbol in {symbol.value: symbol for symbol in symbols}.values():
+            functions[plain_name(symbol.name)] += symbol.size
+        # lld fills the last read-only page with a section, whose size swings with any change.
+        used = (each for each in file.sections if each.name != '.relro_padding')
+        ram = sum(each.size for each in used if each.flags & writable == writable)
+        addresses = {plain_name(symbol.name): symbol.value for symbol in defined}
+        return cls(file.stored_bytes, ram, dict(functions), addresses)
+
+    def changes(self, other: 'Program') -> list[tuple[str, int, int]]:
+        """The functions whose size is another there, with both sizes."""
+        return [
+            (name, old, new)
+            for name in sorted(self.functions | other.functions)
+            if (old := self.functions.get(name, 0)) != (new := other.functions.get(name, 0))
+        ]
+
+
 def linked_size(linker: str, objects: Sequence[Path]) -> int:
-    """The loaded and stored bytes of the program that lld makes of these objects."""
+    return Program.read(stand_in(linker, objects)).stored
+
+
+def stand_in(linker: str, objects: Sequence[Path]) -> bytes:
+    """The program that lld makes of these objects alone, with all their code kept."""
     with process.scratch() as folder:
-        program, listing = Path(folder, 'program'), Path(folder, 'objects')
-        quoted = (str(path).replace('\\', '\\\\').replace('"', '\\"') for path in objects)
-        listing.write_bytes(os.fsencode(''.join(f'"{path}"\n' for path in quoted)))
+        program, listing = (
+            Path(folder, 'program'),
+            process.response_file(Path(folder, 'objects'), objects),
+        )
         tolerant = ['--unresolved-symbols=ignore-all', '--allow-multiple-definition']
         outcome = process.run(
-            [linker, *tolerant, '--noinhibit-exec', '-e', '0', f'@{listing}', '-o', str(program)],
+            [linker, *tolerant, '--noinhibit-exec', '-e', '0', listing, '-o', str(program)],
             _LINK_SECONDS,
         )
         if outcome.status:
@@ -120,4 +186,4 @@ def linked_size(linker: str, objects: Sequence[Path]) -> int:
                 f'{linker} cannot link the corpus ({outcome.problem()}); '
                 'give each target a corpus of its own'
             )
-        return elf.Elf(program.read_bytes()).stored_bytes
+        return program.read_bytes()

@@ -1,5 +1,6 @@
 """Finds clang and lld."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -8,9 +9,9 @@ import sys
 from pathlib import Path
 
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import process
+from compiler_opt.system import process, storage
 
-OLDEST_CLANG = 17
+OLDEST_CLANG = 17  # The first with the channel. The oldest that is tested and supported is 19.
 HOW_TO_GET = (
     'run scripts/setup.sh, or install clang and lld 19 or newer '
     '(apt install clang-22 lld-22, or conda install -c conda-forge clang lld)'
@@ -21,11 +22,27 @@ _VERSIONS = range(30, OLDEST_CLANG - 1, -1)
 
 @dataclasses.dataclass(frozen=True)
 class Toolchain:
+    """A clang, and the linker that goes with it."""
+
     clang: str
     version: str  # The first line of `clang --version`.
     major: int
+    own_linker: str | None = None
+
+    def with_linker(self, linker: str) -> 'Toolchain':
+        return dataclasses.replace(self, own_linker=linker)
+
+    def digest(self) -> str:
+        """Of its version, its file and the LLVM libraries that it loads."""
+        listed = b''
+        with contextlib.suppress(CompileError):  # There is no ldd.
+            listed = process.run(['ldd', self.clang], 60).output
+        libraries = re.findall(r'lib(?:LLVM|clang)\S* => (.*) \(0x', os.fsdecode(listed))
+        return f'{self.version} {storage.digest(self.clang, *libraries)}'
 
     def linker(self) -> str:
+        if self.own_linker:
+            return self.own_linker
         folders = (Path(self.clang).resolve().parent, Path(self.clang).parent)
         names = [*(str(folder / 'ld.lld') for folder in folders), f'ld.lld-{self.major}', 'ld.lld']
         for name in names:

@@ -1,1 +1,1 @@
-"""The NumPy policy and its file format."""
+"""The NumPy policy, its file, and the samples that it learns from."""

@@ -1,13 +1,14 @@
 """Answers the channel with a decider's actions, and remembers them."""
 
+import dataclasses
 import struct
 
 import numpy as np
 
 from compiler_opt.errors import CompileError
-from compiler_opt.llvm.channel import Header
+from compiler_opt.llvm.channel import Header, TensorSpec
 from compiler_opt.policy.layout import Layout
-from compiler_opt.policy.network import Choose, Decider
+from compiler_opt.policy.network import Choose, Decider, Policy
 from compiler_opt.problems.base import Array, Problem
 
 _ADVICE_FORMATS = {'=i8': '=q', '=i4': '=i', '=f4': '=f', '=f8': '=d'}
@@ -26,7 +27,23 @@ class Heuristic:
         return lambda record: self._problem.rule(layout.features(record))
 
 
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    """A decider that samples the policy's actions."""
+
+    policy: Policy
+    random: np.random.Generator
+
+    def chooser(self, layout: Layout) -> Choose:
+        score = self.policy.scorer(layout)
+        return lambda record: int(
+            (score(record) + self.random.gumbel(size=layout.actions)).argmax()
+        )
+
+
 class Advisor:
+    """Answers the questions of one compile, or holds the answers that the plugin gave."""
+
     def __init__(self, problem: Problem, decider: Decider) -> None:
         self._problem = problem
         self._decider = decider
@@ -34,6 +51,7 @@ class Advisor:
         self.records: list[bytes] = []
         self.contexts: list[str] = []
         self.actions: list[int] = []
+        self.pinned: list[int] = []  # From the plugin: 1 where a pin gave the action.
 
     def begin(self, header: Header) -> None:
         if self.layout is not None and self.layout.header == header:
@@ -53,6 +71,17 @@ class Advisor:
             step = self._problem.advice_step
             advice = advice * step + min(int(self.layout.features(record)[name][0]), step - 1)
         return self._pack(advice)
+
+    def note(self, names: list[str], sites: list[str], rows: bytes) -> None:
+        """Takes one module's record from the plugin. A decision's context is then its site."""
+        features = tuple(TensorSpec(name, '=i4', (1,)) for name in names)
+        advice = TensorSpec(self._problem.decision, '=i8', (1,))
+        self.layout = Layout(Header(features, advice), self._problem)
+        table = np.frombuffer(rows, np.int32).reshape(len(sites), len(names) + 2)
+        self.records += [table[:, :-2].tobytes()] if sites else []
+        self.contexts += sites
+        self.actions += table[:, -2].tolist()
+        self.pinned += table[:, -1].tolist()
 
     def llvm_actions(self) -> Array:
         """What `Heuristic` would have chosen at each decision."""

@@ -1,7 +1,8 @@
 """Scales raw features, which span many orders of magnitude, into inputs for the network."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Encoder:
     ) -> 'Encoder':
         plain = cls(tuple(inputs), np.zeros(len(inputs)), np.ones(len(inputs)))
         legal = layout.masks(decisions).reshape(len(decisions), layout.rows, -1).any(axis=2)
-        values = plain._clipped(layout.table(decisions, plain.features))[legal]
+        values = plain._clipper(plain.features, np)(layout.table(decisions, plain.features))[legal]
         if by_quantile:
             quantiles = np.quantile(values, np.arange(_BUCKETS) / _BUCKETS, axis=0, method='lower')
             return dataclasses.replace(plain, quantiles=quantiles.T)
@@ -52,18 +53,27 @@ class Encoder:
         low, high = np.array([(each.low, each.high) for each in self.inputs], float).T
         return low.copy(), high.copy()
 
-    def _clipped(self, table: Array) -> Array:
-        return np.asarray(table @ self.matrix(self.features)).clip(*self.bounds)
+    def _clipper(self, names: Sequence[str], ops: Any) -> Callable[[Any], Any]:
+        matrix, low, high = map(ops.asarray, (self.matrix(names), *self.bounds))
+        return lambda table: ops.minimum(ops.maximum(table @ matrix, low), high)
 
-    def compress(self, values: Array) -> Array:
+    def compress(self, values: Any, ops: Any = np) -> Any:
         if self.quantiles is None:
-            return np.asarray(np.arcsinh(values))
-        return np.asarray((values[..., None] > self.quantiles).mean(axis=-1))
+            return ops.arcsinh(values)
+        return ops.mean(values[..., None] > ops.asarray(self.quantiles), axis=-1)
+
+    def function(self, names: Sequence[str], ops: Any = np) -> Callable[[Any], Any]:
+        """The one encoding, from features in the order of `names`. `ops` is NumPy or its like."""
+        clip, mean, scale = (
+            self._clipper(names, ops),
+            ops.asarray(self.mean),
+            ops.asarray(self.scale),
+        )
+        return lambda table: (self.compress(clip(table), ops) - mean) / scale
 
     def encode(self, layout: Layout, decisions: Array) -> Array:
         """[decisions, rows, inputs]"""
         return self.encode_table(layout.table(decisions, self.features))
 
     def encode_table(self, table: Array) -> Array:
-        compressed = self.compress(self._clipped(table))
-        return np.asarray((compressed - self.mean) / self.scale, np.float32)
+        return np.asarray(self.function(self.features)(table), np.float32)

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt import storage
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
+from compiler_opt.policy import pins
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.folders import EXPORTED, FILE, is_foreign
 from compiler_opt.policy.network import ACTIVATIONS, Policy
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Array, Input, Problem
+from compiler_opt.system import storage
 
 FORMAT_VERSION = 1
 MAX_POLICY_BYTES = 64 * storage.MEGABYTE
@@ -83,6 +84,10 @@ def serialise(policy: Policy) -> bytes:
 def save(policy: Policy, folder: Path) -> None:
     """Saves it, after removing the exports of any other policy that was there."""
     content = serialise(policy)
+    if policy.pins:
+        storage.write(folder / pins.FILE, pins.text(policy.pins))
+    else:
+        storage.remove(folder / pins.FILE)
     if not (folder / FILE).is_file() or (folder / FILE).read_bytes() != content:
         remove_exports(folder)
         storage.write(folder / FILE, content)
@@ -97,16 +102,19 @@ def load(folder: Path) -> Policy:
     path = folder / FILE
     arrays = read_arrays(path, MAX_POLICY_BYTES)
     try:
-        description = storage.parse_json(arrays.pop('description').tobytes().decode(), path)
+        description = storage.parse_json(arrays.pop('description').tobytes(), path)
         storage.check_version(description['format_version'], FORMAT_VERSION, path)
         inputs = tuple(Input(**each) for each in description['inputs'])
-        layers = sum(name.startswith('weight_') for name in arrays)
+        layers = sum(key.startswith('weight_') for key in arrays)
+        if (name := description['problem']) not in PROBLEMS:
+            raise InputError(f'{path} is for the problem {name!r}; register that problem first')
         policy = Policy(
-            PROBLEMS[description['problem']],
+            PROBLEMS[name],
             Header.from_json(description['header']),
             Encoder(inputs, arrays['mean'], arrays['scale'], arrays.get('quantiles')),
             tuple(arrays[f'weight_{index}'] for index in range(layers)),
             description['activation'],
+            pins.read(folder) if PROBLEMS[name].uses_plugin else {},
         )
         _check(policy, arrays)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
@@ -121,5 +129,5 @@ def _check(policy: Policy, arrays: Mapping[str, Array]) -> None:
     numbers = [*arrays.values(), *encoder.bounds, encoder.matrix(encoder.features)]
     if not all(math.isfinite(array.sum()) for array in numbers) or not encoder.scale.all():
         raise ValueError('a weight is not finite')
-    inputs = (encoder.compress(np.zeros((1, len(encoder.inputs)))) - encoder.mean) / encoder.scale
+    inputs = encoder.encode_table(np.zeros((1, len(encoder.features))))
     policy.logits(inputs, np.ones((1, policy.problem.actions_per_row), bool))

@@ -6,7 +6,7 @@ from compiler_opt.errors import InputError
 
 FILE = 'policy.npz'
 BEST, LATEST = 'saved_policy', 'saved_collect_policy'
-PRETRAINED = 'pretrained'
+PRETRAINED, PRETRAINED_SIZE = 'pretrained', 'pretrained-size'
 SAVED_MODEL = 'saved_model.pb'
 # What `export` adds beside `FILE`. It is written in reverse, so the first marks it complete.
 EXPORTED = (
@@ -20,10 +20,14 @@ EXPORTED = (
 )
 
 
+def shipped_for(plugin: bool) -> str:
+    return PRETRAINED_SIZE if plugin else PRETRAINED
+
+
 def locate(reference: str) -> Path:
-    """The folder that a policy folder, a run, a checkpoint or the word `pretrained` stands for."""
-    if reference == PRETRAINED:
-        return Path(__file__).with_name(PRETRAINED)
+    """The folder that a policy folder, a run, a checkpoint or a shipped name stands for."""
+    if reference in (PRETRAINED, PRETRAINED_SIZE):
+        return Path(__file__).with_name(reference.replace('-', '_'))
     path = Path(reference).expanduser()
     if path.name in (FILE, SAVED_MODEL):
         path = path.parent
@@ -32,8 +36,8 @@ def locate(reference: str) -> Path:
             return folder
     fault = f'has neither {FILE} nor {SAVED_MODEL}' if path.exists() else 'does not exist'
     raise InputError(
-        f'the policy {reference} {fault}; give a policy directory, a run directory '
-        f'or the word {PRETRAINED}'
+        f'the policy {reference} {fault}; give a policy directory, a run directory, '
+        f'or the word {PRETRAINED} or {PRETRAINED_SIZE}'
     )
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.layout import Layout
+from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import LAST_ROW, Array, Problem
 
 # A finite stand-in for minus infinity, so that entropy and its gradient stay finite.
@@ -24,6 +25,8 @@ Choose = Callable[[bytes], int]
 
 
 class Decider(Protocol):
+    """Whatever chooses actions: a policy, a rule or a SavedModel."""
+
     def chooser(self, layout: Layout) -> Choose:
         """Returns the function from a raw record to an action, for one module."""
 
@@ -43,6 +46,10 @@ class Policy:
     encoder: Encoder
     weights: tuple[Array, ...]  # Each layer's kernel, then its bias.
     activation: str
+    pins: Mapping[str, Pin] = dataclasses.field(default_factory=dict)  # By site; for the plugin.
+
+    def pinned(self, more: Mapping[str, Pin]) -> 'Policy':
+        return dataclasses.replace(self, pins={**self.pins, **more})
 
     @staticmethod
     def describe_shape(hidden_layers: Sequence[int], activation: str, features: str) -> str:
@@ -75,72 +82,33 @@ class Policy:
     def scorer(self, layout: Layout) -> Callable[[bytes], Array]:
         """`logits` of one raw record. Clang waits on this, so all that can be is done ahead."""
         self.require_features(layout.header)
-        encoder, activation = self.encoder, ACTIVATIONS[self.activation]
-        weights = [weight.astype(float) for weight in self.weights]
-        weights[1] -= (encoder.mean / encoder.scale) @ weights[0]
-        weights[0] /= encoder.scale[:, None]
-        layers = list(zip(weights[::2], weights[1::2], strict=True))
+        activation, weights = ACTIVATIONS[self.activation], [w.astype(float) for w in self.weights]
+        *hidden, (last_kernel, last_bias) = zip(weights[::2], weights[1::2], strict=True)
         scalars = all(f.dtype == '=i8' and f.count == 1 for f in layout.header.features)
-        if scalars and encoder.quantiles is None:
-            return _scalar_scorer(encoder, layout.header, layers, self.activation)
-        *hidden, (last_kernel, last_bias) = layers
-        low, high = encoder.bounds
+        names = layout.header.names if scalars else self.encoder.features
+        encode = self.encoder.function(names)
 
-        def forward(values: Array) -> Array:
-            values = encoder.compress(np.minimum(np.maximum(values, low), high))
+        def forward(features: Array) -> Array:
+            values = encode(features)
             for kernel, bias in hidden:
                 values = activation(values.dot(kernel) + bias)
             return values.dot(last_kernel) + last_bias  # type: ignore[no-any-return]
-
-        names = encoder.features
-        matrix = encoder.matrix(names)
 
         def score_legal_rows(record: bytes) -> Array:
             decision = layout.parse([record])
             legal = layout.masks(decision).reshape(layout.rows, -1)
             rows = legal.any(axis=1)
             scores = np.full(legal.shape, MASKED_LOGIT)
-            scores[rows] = forward(layout.table(decision, names)[0, rows].dot(matrix))
+            scores[rows] = forward(layout.table(decision, names)[0, rows])
             return scores.ravel()
 
+        if scalars:  # Such a record is its own row of features.
+            return lambda record: forward(np.frombuffer(record, np.int64).astype(float))
         return score_legal_rows
 
     def chooser(self, layout: Layout) -> Choose:
         score = self.scorer(layout)
         return lambda record: int(score(record).argmax())
-
-
-def _scalar_scorer(
-    encoder: Encoder,
-    header: Header,
-    layers: Sequence[tuple[Array, Array]],
-    activation: str,
-) -> Callable[[bytes], Array]:
-    """Scores one row of integers in place: at this size, the time goes into calling NumPy."""
-    integers = np.zeros(len(header.features), np.int64)
-    raw = integers.data.cast('B')
-    matrix, (low, high) = encoder.matrix(header.names), encoder.bounds
-    # Each layer's input ends in a 1, which brings in the bias.
-    kernels = [np.vstack(layer) for layer in layers]
-    given = [np.ones(len(kernel)) for kernel in kernels]
-    inputs, *outputs = (values[:-1] for values in given)
-    squashes = [ACTIVATIONS[activation]] * len(outputs)
-    if activation == 'relu':  # NumPy is slow to convert a plain 0.
-        squashes = [functools.partial(np.maximum, np.zeros_like(output)) for output in outputs]
-    hidden = list(zip(given, kernels, outputs, squashes, strict=False))
-    last_given, last_kernel = given[-1], kernels[-1]
-
-    def score(record: bytes) -> Array:
-        raw[:] = record
-        integers.dot(matrix, inputs)
-        np.maximum(inputs, low, out=inputs)
-        np.minimum(inputs, high, out=inputs)
-        np.arcsinh(inputs, inputs)
-        for values, kernel, output, squash in hidden:
-            squash(values.dot(kernel, output), out=output)
-        return last_given.dot(last_kernel)  # type: ignore[no-any-return]
-
-    return score
 
 
 def probabilities(logits: Array) -> Array:

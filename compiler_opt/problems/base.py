@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy.typing as npt
@@ -47,6 +47,7 @@ class Probe(NamedTuple):
 
     decisions: tuple[int, ...]
     region: frozenset[str]
+    weight: float = 1.0  # On its chance to be tried.
 
 
 class Problem(abc.ABC):
@@ -57,9 +58,10 @@ class Problem(abc.ABC):
     levels: tuple[str, ...]  # The optimisation levels that it is meant for, the best first.
     remark_pass: str
     measures_size: bool
+    uses_plugin = False  # In place of the channel.
     actions_per_row = 1
     mask_feature: str | None = None  # Says which rows may be chosen.
-    default_feature: str | None = None  # Carries LLVM's own choice, which no policy may see.
+    default_feature: str | None = None  # Carries LLVM's own choice, which `inputs` hides.
     # The advice is `action * advice_step + min(tie_breaker, advice_step - 1)`.
     advice_step = 1
     tie_breaker: str | None = None
@@ -98,3 +100,7 @@ class Problem(abc.ABC):
     def reach(self, before: Trace, after: Trace, probes: Sequence[Probe]) -> list[set[str]]:
         """The functions that each probe really touched, now that its compile is known."""
         return [set(probe.region) for probe in probes]
+
+    def regions(self, traces: Sequence[Trace]) -> Mapping[tuple[str, str], Set[str]]:
+        """For each site of these compiles, the functions whose cost its decisions can change."""
+        return {site: {site[0]} for trace in traces for site in trace.sites}

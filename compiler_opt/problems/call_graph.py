@@ -6,7 +6,7 @@ disappears with its last call.
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from compiler_opt.problems.base import Probe, Trace
 
@@ -40,14 +40,15 @@ def _emitted(trace: Trace) -> set[str]:
     return {*trace.costs.units, *trace.costs.aliases}
 
 
+def copies_in(trace: Trace) -> Callable[[str], frozenset[str]]:
+    """Gives, for a function, the emitted functions that hold its code."""
+    hosts, emitted = _hosts(_inlined(trace)), _emitted(trace)
+    return functools.cache(lambda function: frozenset(_reachable([function], hosts) & emitted))
+
+
 def probes(trace: Trace) -> Iterator[Probe]:
     """Calls to a callee that can go away are changed together: only the last one pays."""
-    hosts, emitted, costs = _hosts(_inlined(trace)), _emitted(trace), trace.costs
-
-    @functools.cache
-    def copies(function: str) -> frozenset[str]:
-        """The emitted functions that hold its code."""
-        return frozenset(_reachable([function], hosts) & emitted)
+    copies, emitted, costs = copies_in(trace), _emitted(trace), trace.costs
 
     def probe(decisions: Sequence[int], *more: str) -> Probe:
         regions = (copies(trace.sites[index][0]) for index in decisions)
@@ -69,7 +70,7 @@ def probes(trace: Trace) -> Iterator[Probe]:
         if kept or callee in emitted:
             yield from (probe([index]) for index in inlined)
         else:
-            # Keeping one call brings the callee back, so the fair rival keeps the later ones too.
+            # Keeping one call brings the callee back, so a fair probe keeps the later ones too.
             starts = range(len(inlined)) if len(inlined) <= _LARGEST_GROUP else [0]
             yield from (probe(inlined[start:], callee) for start in starts)
 
@@ -92,3 +93,16 @@ def reach(before: Trace, after: Trace, tried: Sequence[Probe]) -> list[set[str]]
         starts |= {c for c in changed_callers.get(callee, ()) if (c, callee) not in probed}
         regions.append(_reachable(starts, edges))
     return regions
+
+
+def regions(traces: Sequence[Trace]) -> dict[tuple[str, str], set[str]]:
+    """Each call's copies in any of the compiles, and its callee if only some of them emit that."""
+    hosts = _hosts(call for trace in traces for call in _inlined(trace))
+    emitted = [_emitted(trace) for trace in traces]
+    came_or_went = {name for each in emitted for name in each ^ emitted[0]}
+    copies = functools.cache(lambda caller: _reachable([caller], hosts))
+    return {
+        (caller, callee): copies(caller) | ({callee} & came_or_went)
+        for trace in traces
+        for caller, callee in trace.sites
+    }

@@ -1,6 +1,6 @@
 """Whether to inline a call, for the smallest linked program."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm import remarks as llvm_remarks
@@ -16,6 +16,8 @@ _MOVED_BY_OTHER_DECISIONS = frozenset(
 
 
 class Inlining(Problem):
+    """Action 1 inlines the call, and action 0 keeps it."""
+
     name = 'inlining'
     decision = 'inlining_decision'
     levels = ('-Oz', '-Os')
@@ -23,8 +25,13 @@ class Inlining(Problem):
     measures_size = True
     actions_per_row = 2
     default_feature = 'inlining_default'
-    blurred = (('node_count', 0.7), ('edge_count', 0.7), ('callsite_height', 0.3))
-    full_lto_options = ('-enable-module-inliner',)  # Its usual inliner never asks a policy.
+    blurred: tuple[tuple[str, float], ...] = (
+        ('node_count', 0.7),
+        ('edge_count', 0.7),
+        ('callsite_height', 0.3),
+    )
+    # Its usual inliner never asks the channel.
+    full_lto_options: tuple[str, ...] = ('-enable-module-inliner',)
 
     def options(self, channel: str, with_default: bool) -> list[str]:
         options = ['-enable-ml-inliner=release', f'-inliner-interactive-channel-base={channel}']
@@ -46,7 +53,7 @@ class Inlining(Problem):
         return [name for name in header.names if name not in _MOVED_BY_OTHER_DECISIONS]
 
     def sites(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
-        calls = llvm_remarks.inlining_calls(remarks)
+        calls = llvm_remarks.asked_calls(remarks, len(contexts))
         if len(calls) != len(contexts):
             raise CompileError(
                 f'{len(contexts)} decisions left {len(calls)} remarks; with this compiler, '
@@ -59,3 +66,6 @@ class Inlining(Problem):
 
     def reach(self, before: Trace, after: Trace, probes: Sequence[Probe]) -> list[set[str]]:
         return call_graph.reach(before, after, probes)
+
+    def regions(self, traces: Sequence[Trace]) -> Mapping[tuple[str, str], Set[str]]:
+        return call_graph.regions(traces)

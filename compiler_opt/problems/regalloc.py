@@ -22,6 +22,8 @@ _EVICTION_MARGIN = 3
 
 
 class _Allocation(Problem):
+    """A problem whose cost is LLVM's estimate of spills, reloads and copies."""
+
     levels = ('-O2', '-O3')
     remark_pass = 'regalloc'
     measures_size = False

@@ -7,15 +7,20 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from compiler_opt.training.history import History
+from compiler_opt.run_dir.history import History
 
 _STYLE = {'text.parse_math': False, 'svg.fonttype': 'none', 'svg.hashsalt': '', 'font.size': 9}
-_DIAGNOSTICS = (('loss', 'Loss'), ('entropy', 'Entropy'), ('learning_rate', 'Learning rate'))
+_DIAGNOSTICS = (
+    ('regret', 'Regret'),
+    ('loss', 'Loss'),
+    ('entropy', 'Entropy'),
+    ('learning_rate', 'Learning rate'),
+)
 
 
 def _line(axes: Any, history: History, key: str, **style: object) -> None:
     rows = [row for row in history.rows if row.get(key) is not None]
-    axes.plot([row['compiles'] for row in rows], [row[key] for row in rows], **style)
+    axes.plot([row['compiles'] for row in rows], history.values(key), **style)
 
 
 def _rewards(axes: Any, name: str, history: History, colour: str, stop: str | None) -> None:
@@ -37,7 +42,7 @@ def curves(runs: Mapping[str, tuple[History, str | None]]) -> bytes:
         figure = Figure(figsize=(10, 5.2), layout='constrained')
         keys = [key for key, _ in _DIAGNOSTICS]
         panels: dict[str, Any] = figure.subplot_mosaic(
-            [['reward'] * 3, keys], height_ratios=[2.2, 1]
+            [['reward'] * len(keys), keys], height_ratios=[2.2, 1]
         )
         for index, (name, (history, stop)) in enumerate(runs.items()):
             _rewards(panels['reward'], name, history, f'C{index % 10}', stop)
@@ -46,9 +51,8 @@ def curves(runs: Mapping[str, tuple[History, str | None]]) -> bytes:
         panels['reward'].axhline(0, color='grey', linewidth=0.8)
         if all(history.best and 'validation_low' in history.best for history, _ in runs.values()):
             panels['reward'].margins(y=0.3)
-            panels['reward'].set_ylim(
-                panels['reward'].get_ylim()
-            )  # Training reward is far noisier.
+            # Fixed before the training reward is drawn, which is far noisier.
+            panels['reward'].set_ylim(panels['reward'].get_ylim())
         for index, (history, _) in enumerate(runs.values()):
             _line(panels['reward'], history, 'train_reward', color=f'C{index % 10}', alpha=0.15)
         panels['reward'].legend(loc='upper left')

@@ -1,6 +1,7 @@
 """Lays a report out as one HTML page that needs no other file."""
 
 import base64
+import collections
 import dataclasses
 import html
 from collections.abc import Iterable, Sequence
@@ -10,9 +11,10 @@ from typing import TypeVar
 from compiler_opt.llvm import symbols
 from compiler_opt.progress import duration
 from compiler_opt.reporting import behaviour, charts
-from compiler_opt.training import run_files, verdict
-from compiler_opt.training.checkpoints import State
-from compiler_opt.training.validation import Evidence
+from compiler_opt.run_dir import run_files
+from compiler_opt.run_dir.checkpoints import Evidence, State
+from compiler_opt.run_dir.history import History
+from compiler_opt.training import verdict
 
 T = TypeVar('T')
 
@@ -31,6 +33,8 @@ pre { background: #f3f5f8; padding: .7rem; white-space: pre-wrap; overflow-wrap:
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
+    """A run that is reported on."""
+
     name: str
     root: Path
     summary: run_files.Summary
@@ -97,6 +101,16 @@ def _winners_and_losers(evidence: Evidence, unit: str) -> str:
     return _pair(*modules) + ''.join(functions)
 
 
+def _sources(history: History) -> str:
+    """Of a tuned program: what its start saved, and each kind of pin, as its trial measured it."""
+    saved: dict[str, float] = collections.defaultdict(float)
+    for kind, gain in (pair for row in history.rows for pair in row.get('saved_by', {}).items()):
+        saved[kind] += gain
+    rows = [(kind, f'{saved[kind]:,.0f}') for kind in sorted(saved, key=lambda kind: -saved[kind])]
+    title = "Where the bytes came from, beyond the starting policy's"
+    return _table(title, ['Pins that', 'Bytes saved'], rows, 1) if saved else ''
+
+
 def _short(name: str) -> str:
     return name if len(name) <= 160 else f'{name[:159]}…'
 
@@ -127,7 +141,7 @@ def _section(subject: Subject) -> str:
         parts.append('<p>No policy of this run was validated, so there are no details.</p>')
     else:
         unit = 'Bytes saved' if state.best_policy.problem.measures_size else 'Cost saved'
-        parts.append(_winners_and_losers(evidence, unit))
+        parts.append(_sources(state.history) + _winners_and_losers(evidence, unit))
         parts += [_behaviour(state, evidence)] if evidence.decisions else []
     return '\n'.join(parts)
 
@@ -158,7 +172,7 @@ def render(subjects: Sequence[Subject]) -> str:
             '<meta name="viewport" content="width=device-width">',
             f'<title>Training report</title><style>{_STYLE}</style><h1>Training report</h1>',
             _table('', heads, map(_overview, subjects), 3),
-            f'<img alt="Reward, loss, entropy and learning rate against compiles" src="{source}">',
+            f'<img alt="Reward, regret, loss, entropy and rate against compiles" src="{source}">',
             *comparison,
             *map(_section, subjects),
             '</html>\n',

@@ -1,1 +1,1 @@
-"""Compiling with a policy: episodes, credit, evaluation and executors."""
+"""One compile with a policy."""

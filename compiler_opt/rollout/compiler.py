@@ -1,28 +1,33 @@
-"""Compiles one module, plainly or with a decider answering the channel."""
+"""Compiles one module, plainly or under a decider."""
 
-import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
+from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import cc1, process, remarks
-from compiler_opt.llvm.channel import Channel
-from compiler_opt.llvm.corpus import Module
+from compiler_opt.llvm import cc1, remarks, toolchain
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider
 from compiler_opt.problems.base import Problem, Trace
+from compiler_opt.rollout import routes
+from compiler_opt.system import process
 
 
 @dataclasses.dataclass(frozen=True)
 class Compiled:
+    """An object file and what it costs."""
+
     object_file: bytes
     costs: Costs
 
 
 @dataclasses.dataclass(frozen=True)
 class Episode(Compiled):
+    """A compile under a decider, with its decisions."""
+
     advisor: Advisor
     sites: list[tuple[str, str]]  # Empty unless they were asked for.
 
@@ -41,55 +46,65 @@ class Compiler:
     timeout: float
     cancelled: Callable[[], bool] | None = None
     compiles: int = 0
+    as_linked: bool = True  # Costs are without what the corpus's link is known to drop or fold.
 
     def plain(self) -> Compiled:
         return self._compile(None, False, False)[0]
 
     def run(self, decider: Decider, sites: bool = False, with_default: bool = False) -> Episode:
-        """Knowing each decision's site takes remarks, which slow the compile."""
-        advisor = Advisor(self.problem, decider)
-        compiled, written = self._compile(advisor, sites, with_default)
+        """On the channel, knowing each decision's site takes remarks, which slow the compile."""
+        compiled, advisor, written = self._compile(decider, sites, with_default)
+        assert advisor is not None
         found = self.problem.sites(advisor.contexts, written) if sites else []
         return Episode(compiled.object_file, compiled.costs, advisor, found)
 
     def _compile(
-        self, advisor: Advisor | None, sites: bool, with_default: bool
-    ) -> tuple[Compiled, bytes]:
-        arguments = self.module.replay_arguments()
+        self, decider: Decider | None, sites: bool, with_default: bool
+    ) -> tuple[Compiled, Advisor | None, bytes]:
+        problem, arguments = self.problem, self.module.replay_arguments()
         cc1.require_elf(cc1.triple(arguments))
         self.compiles += 1
-        with process.scratch() as folder, contextlib.ExitStack() as stack:
+        with process.scratch() as folder:
             output, record = Path(folder, 'module.o'), Path(folder, 'remarks.yaml')
             own = []
-            if sites or not self.problem.measures_size:
-                own += remarks.flags(str(record), self.problem.remark_pass)
-                own += [] if self.problem.measures_size else ['-fdiagnostics-show-hotness']
+            if (sites and not problem.uses_plugin) or not problem.measures_size:
+                own += remarks.flags(str(record), problem.remark_pass)
+                own += [] if problem.measures_size else ['-fdiagnostics-show-hotness']
             if arguments[0] != '-cc1':  # A corpus's override may be a command for the driver.
                 own = [word for flag in own for word in ('-Xclang', flag)]
                 own += ['-c', '-fno-crash-diagnostics']
-            readers = {}
-            if advisor is not None:
-                channel = Channel(f'{folder}/channel', advisor)
-                stack.callback(channel.close)
-                readers[channel.questions] = channel.answer
-                for option in self.problem.options(f'{folder}/channel', with_default):
-                    own += ['-mllvm', option]
-            outcome = process.run(
-                [self.clang, *arguments, *own, '-o', str(output)],
-                self.timeout,
-                cwd=folder,
-                readers=readers,
-                cancelled=self.cancelled,
-            )
-            if outcome.status:
-                raise CompileError(outcome.problem())
-            if advisor is not None and channel.reader.mid_message:
-                raise CompileError('the compiler ended in the middle of a record')
+            with routes.opened(self.clang, problem, decider, folder, with_default) as route:
+                command = [self.clang, *arguments, *own, *route.compile_flags]
+                if self.module.merged:  # Only a linker has the pipeline of full LTO.
+                    command = [_linker(self.clang), '-r', arguments[-1], *route.link_flags]
+                outcome = process.run(
+                    [*command, '-o', str(output)],
+                    self.timeout,
+                    cwd=folder,
+                    readers=route.readers,
+                    cancelled=self.cancelled,
+                )
+                if outcome.status:
+                    raise CompileError(outcome.problem())
             if not output.exists():
                 raise CompileError('its command writes no object; extract the corpus again')
             object_file = output.read_bytes()
             written = record.read_bytes() if record.exists() else b''
+        return Compiled(object_file, self._costs(object_file, written)), route.advisor, written
+
+    def _costs(self, object_file: bytes, written: bytes) -> Costs:
+        if self.module.pre_link:  # Bitcode has no size until it is linked.
+            return Costs({})
         try:
-            return Compiled(object_file, self.problem.costs(object_file, written)), written
+            costs = self.problem.costs(object_file, written)
+            shipping = (
+                self.module.shipping() if self.as_linked and self.problem.measures_size else None
+            )
         except InputError as error:
             raise CompileError(f'its output is {error}') from None
+        return shipping.apply(object_file, costs) if shipping else costs
+
+
+@functools.cache
+def _linker(clang: str) -> str:
+    return toolchain.find(clang).linker()

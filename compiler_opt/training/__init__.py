@@ -1,1 +1,1 @@
-"""The training loop and its controls. It is handed its learner and has no TensorFlow."""
+"""The loop and what it decides. It has no TensorFlow."""

@@ -1,19 +1,26 @@
 """How long a run may and must last."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import gin
-
 from compiler_opt.errors import InputError
 from compiler_opt.progress import Progress, duration
-from compiler_opt.settings import Count, NonNegative, Positive, Seconds, Settings, Whole
+from compiler_opt.run_dir.history import History, progress_of
+from compiler_opt.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Seconds,
+    Settings,
+    Whole,
+    configurable,
+)
 from compiler_opt.training.callbacks import Stop
-from compiler_opt.training.history import History, progress_of
 
 
 class Limit(NamedTuple):
+    """A maximum, and the binding that set it."""
+
     binding: str
     unit: str
     amount: float
@@ -27,8 +34,7 @@ class Limit(NamedTuple):
         return Stop(self.binding, f'{used:.10g} of {self.amount:.10g} {self.unit} are done')
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class Budget(Settings):
     """A `min_*` holds back the early rules only. A `max_*` always wins."""
 

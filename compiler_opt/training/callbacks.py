@@ -4,19 +4,31 @@ A rule keeps no state: it is a function of the history and of today's config. So
 resume, and a changed setting takes effect at once.
 """
 
-import dataclasses
 import statistics
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
-import gin
-
+from compiler_opt.errors import InputError
 from compiler_opt.progress import Point
-from compiler_opt.settings import Count, Flag, NonNegative, Number, Settings, Share, When, Whole
-from compiler_opt.training.history import History, Row, progress_of
+from compiler_opt.run_dir.history import History, Row, progress_of
+from compiler_opt.settings import (
+    Count,
+    Flag,
+    NonNegative,
+    Number,
+    Settings,
+    Share,
+    Text,
+    When,
+    Whole,
+    configurable,
+    instance_of,
+)
 
 
 class Stop(NamedTuple):
+    """Why a run ends."""
+
     reason: str  # The name of the binding that stopped the run.
     detail: str  # With its numbers.
 
@@ -36,20 +48,32 @@ class Callback:
 
 
 def as_callback(value: Any) -> Callback:
-    value = value() if isinstance(value, type) else value
-    if not isinstance(value, Callback):
-        raise ValueError('@Name(), for a subclass of compiler_opt.training.callbacks.Callback')
-    return value
+    wanted = '@Name(), for a subclass of compiler_opt.training.callbacks.Callback'
+    return cast(Callback, instance_of(Callback, wanted)(value))
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class LossThreshold(Settings, Callback):
-    loss_threshold: Number | None = None  # PPO's loss is often negative.
+    """Stops when the mean of a loss over the last iterations is below a threshold."""
+
+    loss_threshold: Number | None = None
     window: Count = 10
+    metric: Text | None = None
+
+    @property
+    def key(self) -> str:
+        """The history key that it reads. `regret` is never negative, and `loss` nearly always."""
+        return self.metric or ('loss' if (self.loss_threshold or 0) < 0 else 'regret')
+
+    def require_given(self, metrics: Sequence[str]) -> None:
+        if (self.loss_threshold is not None or self.metric) and self.key not in metrics:
+            raise InputError(
+                f'LossThreshold reads {self.key!r}, which this algorithm does not give; '
+                f'bind LossThreshold.metric to one of {", ".join(metrics)}'
+            )
 
     def should_stop(self, history: History) -> Stop | None:
-        losses = [row['loss'] for row in history.rows if row.get('loss') is not None]
+        losses = history.values(self.key)
         if self.loss_threshold is None or len(losses) < self.window:
             return None
         mean = statistics.fmean(losses[-self.window :])
@@ -57,14 +81,15 @@ class LossThreshold(Settings, Callback):
             return None
         return Stop(
             'loss_threshold',
-            f'the mean loss of the last {self.window} iterations, {mean:.4g}, '
+            f'the mean {self.key} of the last {self.window} iterations, {mean:.4g}, '
             f'is below {self.loss_threshold:g}',
         )
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class RewardThreshold(Settings, Callback):
+    """Stops when the reward reaches a threshold."""
+
     reward_threshold: Number | None = None
 
     def should_stop(self, history: History) -> Stop | None:
@@ -86,9 +111,10 @@ def _misses(history: History, min_delta: float, start_after: Point) -> Iterator[
         yield row, streak
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class ImprovementPatience(Settings, Callback):
+    """Stops after so many validations in a row that do not beat the best."""
+
     patience: Count | None = None
     min_delta: NonNegative = 0.0  # In percentage points.
     start_after: When = Point(0)  # Misses before this point are not counted.
@@ -106,8 +132,7 @@ class ImprovementPatience(Settings, Callback):
         )
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class Annealing(Settings, Callback):
     """Lowers the learning rate after each `patience` misses in a row."""
 

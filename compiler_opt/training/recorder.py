@@ -1,17 +1,19 @@
 """Makes each iteration durable, then shows it: checkpoint, policies, history, curves, terminal."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt import storage
 from compiler_opt.policy import files, folders
 from compiler_opt.progress import duration
-from compiler_opt.terminal import Terminal
-from compiler_opt.training import budget, run_files, verdict
+from compiler_opt.run_dir import run_files
+from compiler_opt.run_dir.checkpoints import Checkpoints, State
+from compiler_opt.run_dir.event_log import EventLog
+from compiler_opt.run_dir.history import Row, score_of
+from compiler_opt.system import storage
+from compiler_opt.system.terminal import Terminal
+from compiler_opt.training import budget, verdict
 from compiler_opt.training.callbacks import Stop
-from compiler_opt.training.checkpoints import Checkpoints, State
-from compiler_opt.training.history import Row, score_of
-from compiler_opt.training.journals import Journals
 
 
 def publish(root: Path, state: State) -> None:
@@ -22,39 +24,43 @@ def publish(root: Path, state: State) -> None:
 
 
 class Recorder:
+    """Writes a run's steps and iterations to its directory and to the terminal."""
+
     def __init__(
         self,
         root: Path,
         summary: run_files.Summary,
         checkpoints: Checkpoints,
-        journals: Mapping[str, int],
+        log_lengths: Mapping[str, int],
         terminal: Terminal,
     ) -> None:
         self._root = root
         self._summary = summary
         self._checkpoints = checkpoints
         self._terminal = terminal
-        self._journals = Journals(root, journals)
-        self._warned = False
+        self._log = EventLog(root, log_lengths)
+        self._warned: set[str] = set()
         summary.save(root)
 
     def warn_once(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
+        """Once for each kind of message, whatever its numbers and names."""
+        if (kind := message[:20]) not in self._warned:
+            self._warned.add(kind)
             self._terminal.warn(message)
 
     def step(self, metrics: Mapping[str, float]) -> None:
-        self._journals.step(metrics)
+        self._log.step(metrics)
 
     def iteration(self, state: State, rewards: Sequence[float], added: Row | None = None) -> None:
         """Saves the last row. With `added`, only that part of it is new."""
         *earlier, row = state.history.rows[-2:]
         if added is None:
-            self._journals.iteration(row, earlier[0] if earlier else None, rewards)
+            self._log.iteration(row, earlier[0] if earlier else None, rewards)
         else:
-            self._journals.iteration({'iteration': row['iteration'], **added}, None, ())
-        state.journals = self._journals.flush()
-        self._checkpoints.save(self._root, state)
+            self._log.iteration(added | {'iteration': row['iteration']}, None, ())
+        lengths = self._log.flush()
+        self._checkpoints.save(self._root, dataclasses.replace(state, log_lengths=lengths))
+        self._log.remove_copied()
         publish(self._root, state)
         self._show(state, row)
 
@@ -63,6 +69,8 @@ class Recorder:
         parts = [f'iteration {row["iteration"]}']
         if row['train_reward'] is not None:
             parts.append(f'train {row["train_reward"]:.2f}%')
+        if 'regret' in row:
+            parts.append(f'regret {row["regret"]:.3g}')
         if state.history.scored:
             parts.append(f'reward {state.history.scores[-1]:.2f}%')
         if (best := state.history.best_reward) is not None:
@@ -73,5 +81,5 @@ class Recorder:
 
     def finish(self, state: State, stop: Stop) -> None:
         lines = verdict.describe(state.history, self._summary.ended(stop), self._root)
-        self._journals.text(state.history.progress.iteration, lines)
-        self._journals.close()
+        self._log.text(state.history.progress.iteration, lines)
+        self._log.close()

@@ -1,12 +1,30 @@
 """The training loop, and the gin bindings that control it."""
 
 import dataclasses
-from typing import Annotated, Protocol
+import functools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Annotated
 
-import gin
-
+from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Experience, Iteration
+from compiler_opt.algorithms.policy_iteration import PolicyIteration
+from compiler_opt.algorithms.updates import LearningRate
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.settings import Count, Settings, Text, Whole, list_of, one_of
+from compiler_opt.progress import Progress
+from compiler_opt.run_dir.checkpoints import Checkpoints
+from compiler_opt.run_dir.history import History, Row, as_row, coverage, progress_of, score_of
+from compiler_opt.settings import (
+    Count,
+    Settings,
+    Text,
+    Whole,
+    configurable,
+    instance_of,
+    list_of,
+    one_of,
+)
+from compiler_opt.training import health
 from compiler_opt.training.budget import Budget, Limit
 from compiler_opt.training.callbacks import (
     Annealing,
@@ -17,38 +35,19 @@ from compiler_opt.training.callbacks import (
     Stop,
     as_callback,
 )
-from compiler_opt.training.checkpoints import Checkpoints
-from compiler_opt.training.collection import Collection, Harvest
-from compiler_opt.training.history import History
-from compiler_opt.training.sampling import Sampling
-from compiler_opt.training.updates import LearningRate, Update
-from compiler_opt.training.validation import Validation
+from compiler_opt.training.run import Run, is_settled
+from compiler_opt.training.sampling import Sampler, Sampling
+from compiler_opt.training.validation import Validation, validate
+
+_ALWAYS_PRESENT = ('loss', 'train_reward', 'validation_reward', 'learning_rate')
+_ALGORITHM = instance_of(Algorithm, '@PolicyIteration(), @PPO() or an algorithm of your own')
 
 
-class Phases(Protocol):
-    """What an iteration is made of. `training.run.Run` has the details."""
-
-    @property
-    def history(self) -> History: ...
-
-    def collect(self) -> Harvest: ...
-
-    def update(self, harvest: Harvest) -> None: ...
-
-    def validate_if_due(self) -> None: ...
-
-    def save(self, harvest: Harvest | None) -> None: ...
-
-    def validate_at_the_end(self) -> bool:
-        """Returns whether the last iteration had yet to be validated."""
-
-
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class Trainer(Settings):
-    """All of a run's controls. Each of the objects below has gin bindings of its own."""
+    """A run's controls, and its loop. Nothing else changes a run's `State`."""
 
-    problem: Annotated[str, one_of(*PROBLEMS)] = 'inlining'
+    problem: Annotated[str, lambda name: one_of(*PROBLEMS)(name)] = 'inlining'
     num_iterations: Whole | None = None  # Over the run's whole life.
     default_iterations: Count = 100  # Applies only when no other limit is set.
     seed: Whole = 0
@@ -57,10 +56,10 @@ class Trainer(Settings):
     callbacks: Annotated[tuple[Callback, ...], list_of(as_callback)] = ()
     logging_steps: Count | None = 1
 
+    # Each of these has gin bindings of its own.
     budget: Budget = dataclasses.field(default_factory=Budget)
     sampling: Sampling = dataclasses.field(default_factory=Sampling)
-    collection: Collection = dataclasses.field(default_factory=Collection)
-    update: Update = dataclasses.field(default_factory=Update)
+    algorithm: Annotated[Algorithm, _ALGORITHM] = dataclasses.field(default_factory=PolicyIteration)
     learning_rate: LearningRate = dataclasses.field(default_factory=LearningRate)
     validation: Validation = dataclasses.field(default_factory=Validation)
     checkpoints: Checkpoints = dataclasses.field(default_factory=Checkpoints)
@@ -68,6 +67,25 @@ class Trainer(Settings):
     patience: ImprovementPatience = dataclasses.field(default_factory=ImprovementPatience)
     reward_threshold: RewardThreshold = dataclasses.field(default_factory=RewardThreshold)
     annealing: Annealing = dataclasses.field(default_factory=Annealing)
+
+    def check(self) -> None:
+        self.loss_threshold.require_given(self.algorithm.metrics)
+
+    def train(self, run: Run) -> Stop:
+        """Goes on from wherever the run's history ends: improve, validate, save, stop?"""
+        sampler = Sampler(self.sampling, run.dataset.training, self.seed)
+        self._resume(run)
+        if not run.history.rows:
+            first = self.algorithm.begin(run.state.policy, run.environment)
+            run.state.policy = run.state.collect_policy = first
+            self._save(run, self._validate_if_due(run, run.first_row or Row(), sampler), [])
+        while not (stop := self.should_stop(run.history)) or self._settle(run):
+            if not stop:
+                iteration = self._next_iteration(run, sampler)
+                experience = self._collect(run, iteration, sampler)
+                row = self._update(run, iteration, experience)
+                self._save(run, self._validate_if_due(run, row, sampler), experience.rewards)
+        return stop
 
     def limits(self) -> list[Limit]:
         limits = self.budget.limits()
@@ -83,17 +101,134 @@ class Trainer(Settings):
             stops += [rule.should_stop(history) for rule in rules]
         return next(filter(None, stops), None)
 
-    def train(self, run: Phases) -> Stop:
-        """Goes on from wherever the run's history ends."""
-        if not run.history.rows:
-            run.validate_if_due()
-            run.save(None)
-        while True:
-            if stop := self.should_stop(run.history):
-                if run.validate_at_the_end():
-                    continue  # A resumed run would ask the rules again now, so this one does too.
-                return stop
-            harvest = run.collect()
-            run.update(harvest)
-            run.validate_if_due()
-            run.save(harvest)
+    def _resume(self, run: Run) -> None:
+        if run.history.rows:
+            runner, last = run.environment.runner, run.history.rows[-1]
+            runner.compiles, runner.failures.count = last['compiles'], last['failed_compiles']
+        if run.learner and run.state.learner:
+            run.learner.restore(run.state.learner)
+
+    def _collect(self, run: Run, iteration: Iteration, sampler: Sampler) -> Experience:
+        state, failures = run.state, run.environment.runner.failures
+        if self.annealing.restores_now(state.history):
+            state.policy = state.collect_policy = state.best_policy
+            if run.learner:
+                run.learner.set_policy(state.best_policy)
+        with run.phase('collect'):
+            experience = self.algorithm.collect(state, iteration)
+        now = run.counted(iteration.progress)
+        decisions = now.decisions + experience.decisions
+        iteration.progress = dataclasses.replace(now, decisions=decisions)
+        row = Row(modules=len(iteration.modules), failed_modules=0) | experience.row
+        health.require_working_compiles(state.history, row, sampler.size, failures.last)
+        return dataclasses.replace(experience, row=row)
+
+    def _update(self, run: Run, iteration: Iteration, experience: Experience) -> Row:
+        state, row = run.state, experience.row
+        with run.phase('update'):
+            improved = self.algorithm.update(state, experience, iteration)
+        health.require_updates(state.history, iteration.progress)
+        health.require_finite_weights(improved.policy, iteration.progress)
+        state.policy, state.learner = improved.policy, improved.learner
+        state.collect_policy = improved.collect_policy or improved.policy
+        state.replay, state.credit_memory = improved.replay, dict(experience.memory)
+        if steps := iteration.steps:
+            means = {
+                k: statistics.fmean(s[k] for s in steps) for k in STEP_METRICS if k in steps[0]
+            }
+            row = row | as_row(means | {'learning_rate': steps[-1]['learning_rate']})
+        return row | improved.row | as_row(vars(iteration.progress))
+
+    def _next_iteration(self, run: Run, sampler: Sampler) -> Iteration:
+        history, position, most = run.history, run.state.sampler_position, None
+        if (epochs := self.budget.max_epochs) is not None:
+            most = max(1, math.ceil(epochs * sampler.size - 1e-9) - sum(position.values()))
+        before, factor = history.progress, self.annealing.rate_factor(history)
+        modules = sampler.draw(position, before, most)
+        epochs = sum(position.values()) / sampler.size
+        return Iteration(
+            run.environment,
+            modules,
+            self.seed,
+            dataclasses.replace(before, iteration=before.iteration + 1, epochs=epochs),
+            run.learner,
+            lambda now: factor * self.learning_rate.at(now, history.steps_by_epochs),
+            self.budget.max_steps,
+            functools.partial(self._record_step, run),
+            run.recorder.warn_once,
+        )
+
+    def _record_step(self, run: Run, metrics: Mapping[str, float], now: Progress) -> None:
+        health.require_finite_step(metrics, now)
+        metrics = {**metrics, **vars(run.counted(now))}
+        if now.steps % (self.logging_steps or 1) == 0:
+            run.recorder.step(metrics)
+        for callback in self.callbacks:
+            callback.on_step(dict(metrics))
+
+    def _counters(self, run: Run, row: Row) -> Row:
+        counters = as_row(vars(run.counted(progress_of(row))))
+        return counters | {'failed_compiles': run.environment.runner.failures.count}
+
+    def _validate_if_due(self, run: Run, row: Row, sampler: Sampler) -> Row:
+        visits = min(self.sampling.modules_per_iteration, sampler.size)
+        period = self.validation.period(
+            len(run.dataset.validation_modules), visits * self.algorithm.compiles_per_module
+        )
+        before = run.history.progress if run.history.rows else None
+        row = row | self._counters(run, row)
+        due = self.validation.is_due(period, before, progress_of(row))
+        return row | self._validate(run, row) if due else row
+
+    def _validate(self, run: Run, row: Row, ending: bool = False) -> Row:
+        """Judges the latest policy, keeps it if it is the best, and returns what `row` gains."""
+        state, sets, settings = run.state, run.dataset.validation, self.validation
+        added, evidence = Row(judged_by_training=True), None
+        if sets or run.dataset.programs:
+            with run.phase('validate'):
+                added, evidence = validate(
+                    run.environment, sets, settings.weights, state.policy, settings.measure
+                )
+        score, now, best = score_of(row | added), progress_of(row), state.history.best
+        if why := added.get('disqualified'):
+            run.environment.terminal.warn(
+                f'--measure disqualifies iteration {now.iteration}: {why}'
+            )
+        elif 'validation_lost_modules' in added:
+            failure = run.environment.runner.failures.last
+            run.recorder.warn_once(
+                f'a validation that loses a module does not count, as {failure}; '
+                'if it goes on, leave that module out, or raise --compilation_timeout'
+            )
+        if best and coverage(added) != coverage(best):
+            score, best = score if coverage(added) > coverage(best) else None, None
+        eligible = score is not None and (settings.best_after.reached(now) or (ending and not best))
+        held_out = any(each != run.dataset.training.get(name) for name, each in sets.items())
+        if eligible and settings.is_new_best(score or 0.0, now, best, held_out):
+            health.require_same_compiler(run.environment.baselines)
+            added['is_best'] = True
+            state.best_policy, state.evidence = state.policy, evidence
+        return added
+
+    def _save(self, run: Run, row: Row, rewards: Sequence[float]) -> None:
+        blank = as_row(dict.fromkeys((*vars(Progress()), *_ALWAYS_PRESENT)))
+        row = blank | row | self._counters(run, row)
+        row['phase_seconds'], run.phase_seconds = run.phase_seconds, {}
+        run.history.append(row)
+        if run.history.best is None:
+            run.state.best_policy = run.state.policy
+        with run.phase('save'):  # It shows in the next row.
+            run.recorder.iteration(run.state, rewards)
+        for callback in self.callbacks:
+            callback.on_iteration(row.copy())
+
+    def _settle(self, run: Run) -> bool:
+        """Validates the last iteration if that is still to do. The rules are then asked again."""
+        health.require_updates(run.history, run.history.progress, ending=True)
+        if is_settled(run.history):
+            return False
+        *earlier, last = run.history.rows
+        added = self._validate(run, last, ending=True)
+        run.state.history = History([*earlier, last | added | self._counters(run, last)])
+        run.recorder.iteration(run.state, (), added)
+        return True

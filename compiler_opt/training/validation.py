@@ -4,18 +4,20 @@ import dataclasses
 import functools
 import heapq
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
-import gin
 import numpy as np
 
-from compiler_opt import seeds
-from compiler_opt.errors import Error
-from compiler_opt.llvm.corpus import Module
+from compiler_opt.algorithms.environment import Environment
+from compiler_opt.corpus.corpus import Module
+from compiler_opt.errors import CompileError, Error
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Array
 from compiler_opt.progress import Point, Progress
-from compiler_opt.rollout import evaluation
+from compiler_opt.reward import evaluation
+from compiler_opt.reward.measure import Disqualified, Measure
+from compiler_opt.run_dir.checkpoints import Evidence
+from compiler_opt.run_dir.history import Row, score_of, standard_error
 from compiler_opt.settings import (
     Count,
     Flag,
@@ -24,11 +26,11 @@ from compiler_opt.settings import (
     Share,
     When,
     by_name,
+    configurable,
     non_negative,
     text,
 )
-from compiler_opt.training.history import Row, score_of, standard_error
-from compiler_opt.training.workshop import Workshop
+from compiler_opt.system import seeds
 
 SMALLEST_CORPUS_TO_SPLIT = 16
 _UNITS = ('iterations', 'steps', 'epochs', 'decisions')
@@ -36,12 +38,12 @@ _TRAINING_COMPILES_PER_VALIDATION_COMPILE = 7
 _FEWEST_COMPILES_TO_OUTGROW = 1000
 _RESAMPLES = 1000
 _KEPT_FUNCTIONS = 15
-_KEPT_ROWS = 4000  # Of decisions, for the report.
 
 
-@gin.configurable
-@dataclasses.dataclass(frozen=True)
+@configurable
 class Validation(Settings):
+    """When to validate, on what, and which policy is then the best."""
+
     # With none of these four, validation takes about an eighth of the compiles.
     every_iterations: Count | None = None
     every_steps: Count | None = None
@@ -57,6 +59,7 @@ class Validation(Settings):
     corpora: Annotated[Mapping[str, str], by_name(text)] | None = None
     # By name; those not named weigh 1. With none, the reward is over all their bytes.
     weights: Annotated[Mapping[str, float], by_name(non_negative)] | None = None
+    measure: Measure = dataclasses.field(default_factory=Measure)  # It has bindings of its own.
 
     def check(self) -> None:
         self.at_most_one(*(f'every_{unit}' for unit in _UNITS))
@@ -88,76 +91,142 @@ class Validation(Settings):
         return bool(outgrown and record - score < standard_error(best))
 
 
-@dataclasses.dataclass(frozen=True)
-class Evidence:
-    """What a validation saw. That of the best policy is kept for `report`."""
+@dataclasses.dataclass
+class _Findings:
+    """What a validation's compiles and links show."""
 
-    modules: list[tuple[str, float, float]]  # Name, linked cost under LLVM, linked saving.
-    functions: list[tuple[str, str, float]]  # Name, module, saving: the best and the worst.
-    decisions: dict[str, Array]  # A sample: see `evaluation.Judged`.
+    tables: dict[str, Array] = dataclasses.field(default_factory=dict)  # Rows of (cost, saving).
+    judged: list[evaluation.Judged] = dataclasses.field(default_factory=list)
+    modules: list[tuple[str, float, float]] = dataclasses.field(default_factory=list)
+    functions: list[tuple[str, str, float]] = dataclasses.field(default_factory=list)
+    lost: int = 0
+
+    def add_sets(
+        self, environment: Environment, sets: Mapping[str, Sequence[Module]], policy: Policy
+    ) -> None:
+        """The link of these modules is predicted."""
+        baselines, label, runner = (
+            environment.baselines,
+            environment.names.label,
+            environment.runner,
+        )
+        modules = [module for each in sets.values() for module in each]
+        task = functools.partial(
+            evaluation.judge,
+            policy=policy,
+            with_default=environment.sends_default,
+            kept_rows=evaluation.KEPT_ROWS // len(modules),
+        )
+        judged = {r.module: r.value for r in runner.run(modules, task) if r.value is not None}
+        if 2 * len(judged) < len(modules):
+            raise Error(f'most validation modules fail under the policy, as {runner.failures.last}')
+        self.judged += judged.values()
+        self.lost += len(set(modules)) - len(judged)
+        if self.lost:
+            return
+        savings = baselines.link.savings({m: (baselines[m], j.costs) for m, j in judged.items()})
+        totals = {
+            m: (baselines.link.size(m, baselines[m]), sum(savings[m].values())) for m in savings
+        }
+        self.tables |= {n: np.array([totals[m] for m in ms], float) for n, ms in sets.items() if ms}
+        self.modules += [(label(module), *total) for module, total in totals.items()]
+        self.functions += [
+            (unit, label(module), saved)
+            for module, units in savings.items()
+            for unit, saved in units.items()
+            if unit and saved
+        ]
+
+    def add_program(self, environment: Environment, name: str, policy: Policy) -> None:
+        """Its link is run. It is no sample of modules, so it is one row."""
+        before = environment.builds.baselines[name]
+        try:
+            after = environment.builds.under(name, policy)
+        except CompileError as error:
+            environment.runner.failures.last = str(error)
+            self.lost += len(before.parts)
+            return
+        old, new = before.program, after.program
+        self.tables[name] = np.array([(old.stored, old.stored - new.stored)], float)
+        self.judged += [part.judged for part in after.parts.values()]
+        self.functions += [(unit, name, was - now) for unit, was, now in old.changes(new)]
+        for module, part in before.parts.items():
+            cost, now = part.judged.costs.total, after.parts[module].judged.costs.total
+            self.modules.append((environment.names.label(module), cost, cost - now))
 
 
 def validate(
-    workshop: Workshop,
+    environment: Environment,
     sets: Mapping[str, Sequence[Module]],
     weights: Mapping[str, float] | None,
     policy: Policy,
-) -> tuple[Row, Evidence]:
-    """Compiles each set greedily. A module that fails is left out of both sides."""
-    modules = [module for each in sets.values() for module in each]
-    task = functools.partial(
-        evaluation.judge,
-        policy=policy,
-        with_default=workshop.sends_default,
-        kept_rows=_KEPT_ROWS // len(modules),
-    )
-    judged = {r.module: r.value for r in workshop.run(modules, task) if r.value is not None}
-    if 2 * len(judged) < len(modules):
-        raise Error(f'most validation modules fail under the policy, as {workshop.last_failure}')
-    savings = workshop.link.savings(
-        {module: (workshop.baselines[module], each.costs) for module, each in judged.items()}
-    )
-    totals = {
-        module: (workshop.link.size(module, workshop.baselines[module]), sum(saved.values()))
-        for module, saved in savings.items()
-    }
-    tables = {
-        name: np.array(rows, float)
-        for name, members in sets.items()
-        if (rows := [totals[module] for module in members if module in totals])
-    }
+    measure: Measure | None = None,
+) -> tuple[Row, Evidence | None]:
+    """Compiles each set and program greedily. If a module fails, no reward would compare."""
+    found = _Findings()
+    if sets:
+        found.add_sets(environment, sets, policy)
+    for name in environment.builds.corpora:
+        found.add_program(environment, name, policy)
+    tables, judged = found.tables, found.judged
+    if found.lost:
+        return {'validation_modules': len(judged), 'validation_lost_modules': found.lost}, None
     random = np.random.default_rng(0)
     resampled = {
         name: table[random.integers(len(table), size=(_RESAMPLES, len(table)))]
         for name, table in tables.items()
     }
     low, high = np.percentile(_reward(resampled, weights), [2.5, 97.5])
-    decisions = sum(each.decisions for each in judged.values())
-    row: dict[str, Any] = {
+    row: Row = {
         'validation_reward': float(_reward(tables, weights)),
         'validation_low': float(low),
         'validation_high': float(high),
         'validation_by_corpus': {n: float(_reward({n: t}, None)) for n, t in tables.items()},
         'validation_modules': len(judged),
-        'validation_decisions': decisions,
-        'validation_differences': sum(each.differences for each in judged.values()),
+        'validation_decisions': sum(each.decisions for each in judged),
+        'validation_differences': sum(each.differences for each in judged),
     }
-    functions = [
-        (unit, workshop.label(module), saved)
-        for module, units in savings.items()
-        for unit, saved in units.items()
-        if unit and saved
-    ]
+    if links := [bool(each.link) for each in environment.builds.corpora.values()]:
+        links += [False] * bool(sets)
+        row['validation_link'] = ' and '.join(sorted({'real' if x else 'stand-in' for x in links}))
+    if measure and measure.command:
+        row = _measured(row, environment, policy, measure)
     extremes = {
-        *heapq.nlargest(_KEPT_FUNCTIONS, functions, key=lambda each: each[2]),
-        *heapq.nsmallest(_KEPT_FUNCTIONS, functions, key=lambda each: each[2]),
+        *heapq.nlargest(_KEPT_FUNCTIONS, found.functions, key=lambda each: each[2]),
+        *heapq.nsmallest(_KEPT_FUNCTIONS, found.functions, key=lambda each: each[2]),
     }
-    samples = [each.sample for each in judged.values() if each.sample]
+    samples = [each.sample for each in judged if each.sample]
     return row, Evidence(
-        [(workshop.label(module), *total) for module, total in totals.items()],
+        found.modules,
         sorted(extremes, key=lambda each: (-each[2], each)),
         {key: np.concatenate([s[key] for s in samples]) for key in (samples[0] if samples else ())},
     )
+
+
+def _measured(row: Row, environment: Environment, policy: Policy, measure: Measure) -> Row:
+    """The row, with the reward that the one program shows when it is run."""
+    builds = environment.builds
+    ((name, corpus),) = builds.corpora.items()
+    assert corpus.link is not None
+    programs = (
+        each.linked.program for each in (builds.baselines[name], builds.under(name, policy))
+    )
+    try:
+        found = measure.compare(corpus.link.program, *programs)
+    except Disqualified as why:
+        modules = row['validation_modules']
+        return {
+            'validation_modules': 0,
+            'validation_lost_modules': modules,
+            'disqualified': str(why),
+        }
+    return row | {
+        'validation_reward': found.saving,
+        'validation_low': found.low,
+        'validation_high': found.high,
+        'validation_by_corpus': {name: found.saving},
+        'validation_unit': found.unit,
+    }
 
 
 def _reward(tables: Mapping[str, Array], weights: Mapping[str, float] | None) -> Array:

@@ -1,24 +1,31 @@
 """Says whether a run's policy is good, on what evidence, and what to type next."""
 
 import dataclasses
+import functools
 import math
 import shlex
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.training.history import History, Row, score_of, standard_error
-from compiler_opt.training.run_files import Summary
+from compiler_opt.run_dir.history import History, Row, score_of, standard_error
+from compiler_opt.run_dir.run_files import Summary
+from compiler_opt.training import next_command, suggestion
 
 _FEWEST_VALIDATIONS = 4
+_FEWEST_ITERATIONS = 6  # For a curve to be called flat.
 _FEWEST_DECISIONS = 20  # In a typical iteration.
+_STALLS = ('patience', 'max_anneals')  # The rules that stop a run for not improving.
 _NOISE = 0.1  # Percentage points.
+_STANDARD_ERRORS = 3.5
 _NEAR = 0.05  # Of the best.
 _FALL_POINTS, _FALL_SHARE = 0.5, 0.2  # A fall from the best counts when it is beyond both.
 
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
+    """A judgement of a run, its evidence, and what to type next."""
+
     name: str
     evidence: str
     next_command: str
@@ -26,19 +33,25 @@ class Verdict:
 
 def judge(history: History, summary: Summary, root: Path) -> Verdict:
     name, evidence = _diagnose(history, summary)
+    if summary.stop_reason in _STALLS and name == 'improving':
+        name, evidence = 'stalled', f'{summary.stop_detail}, though {evidence}'
+    if history.rows and (seen := history.rows[0].get('seen_by_warmstart')):
+        evidence += f'; the warmstart was trained on {seen} validation modules, so this flatters'
     if history.rows and history.rows[-1].get('judged_by_training'):
         evidence += '; nothing is held out, so this rests on the noisy training reward'
     return Verdict(name, evidence, _advice(name, history, summary, root))
 
 
 def _mean_train_reward(rows: Sequence[Row]) -> float:
-    rewards = [row['train_reward'] for row in rows if row.get('train_reward') is not None]
+    rewards = [reward for row in rows if (reward := row.get('train_reward')) is not None]
     return statistics.fmean(rewards) if rewards else math.nan
 
 
 def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     now, scores = history.progress, history.scores
-    if (saved := history.best_reward) is not None:  # Anything higher was passed over as luck.
+    by_training = bool(history.scored and history.scored[-1].get('judged_by_training'))
+    # Anything higher than the saved policy's was passed over as luck.
+    if (saved := history.best_reward) is not None and not by_training:
         scores = [min(score, saved) for score in scores]
     failures = history.rows[-1].get('failed_compiles', 0) if history.rows else 0
     if failures > now.compiles / 4:
@@ -48,6 +61,11 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     best = max(scores, default=0.0)
     if summary.level_warning and scores and best <= _NOISE:
         return 'no_signal', summary.level_warning
+    lost = [row for row in history.rows if row.get('validation_lost_modules')]
+    if len(lost) > max(1, len(scores)):
+        if why := lost[-1].get('disqualified'):
+            return 'no_signal', f'--measure disqualified {len(lost)} policies; the last: {why}'
+        return 'no_signal', f'{len(lost)} validations lost modules, and {len(scores)} were whole'
     if len(scores) < _FEWEST_VALIDATIONS:
         return (
             'too_early',
@@ -58,10 +76,15 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     peak = top['iteration']
     third = max(2, len(scores) // 3)
     earlier, lately = max(scores[:-third]), statistics.fmean(scores[-2:])
-    if best - earlier > max(_NOISE, _NEAR * abs(best)):
+    if best - earlier > max(_NOISE, _NEAR * abs(best)) and not by_training:
         return 'improving', (
             f'the last {third} validations raised the best from {earlier:.2f}% to {best:.2f}%'
         )
+    short = None
+    if now.iteration < _FEWEST_ITERATIONS:
+        short = 'too_early', f'{now.iteration} iterations are too few to call a curve flat'
+    if by_training:
+        return short or _diagnose_by_training(scores)
     if best - lately > max(
         _FALL_POINTS, _FALL_SHARE * abs(best), min(standard_error(top), best / 2)
     ):
@@ -76,6 +99,11 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
         return 'regressed', f"even the best policy is {-best:.2f}% worse than LLVM's heuristic"
     if best <= _NOISE:
         return 'no_signal', f'nothing to gain: {len(scores)} validations saved at most {best:.2f}%'
+    if short:
+        return short
+    if best <= scores[0] + _NOISE and not history.scored[0]['iteration']:
+        start = f'the starting policy, which saves {scores[0]:.2f}%'
+        return 'no_gain', f'{now.iteration} iterations did not beat {start}'
     near = next(row for row in history.scored if (score_of(row) or 0) >= (1 - _NEAR) * best)
     return 'converged', (
         f'it came within 5% of its best, {best:.2f}%, at iteration {near["iteration"]} of '
@@ -83,28 +111,40 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     )
 
 
+def _diagnose_by_training(scores: Sequence[float]) -> tuple[str, str]:
+    """Each score is of other modules, so only the means of many can be compared."""
+    half = len(scores) // 2
+    before, after = statistics.fmean(scores[:half]), statistics.fmean(scores[half:])
+    error = math.sqrt(sum(statistics.variance(p) / len(p) for p in (scores[:half], scores[half:])))
+    noise = max(_NOISE, _STANDARD_ERRORS * error)
+    change = f'the mean reward went from {before:.2f}% in the first half to {after:.2f}%'
+    if abs(after - before) > noise:
+        return 'improving' if after > before else 'regressed', change
+    if after < -noise:
+        return 'regressed', f"{change}, which is worse than LLVM's heuristic"
+    return 'converged' if after > noise else 'no_signal', f'{change}, which is within its noise'
+
+
 def _advice(name: str, history: History, summary: Summary, root: Path) -> str:
-    """Later flags and bindings win, so a command is changed by adding to it."""
-    resume = summary.command
-    afresh = [*resume, f'--root_dir={root}-2']
-    if name in ('improving', 'too_early'):
+    resume = functools.partial(next_command.changed, summary.command, root.absolute())
+    afresh = functools.partial(next_command.changed, summary.command, Path(f'{root}-2'))
+    if name in ('improving', 'too_early', 'stalled'):
         if summary.stop_reason in (None, 'interrupted'):
-            return shlex.join(resume)
+            return resume()
         # Twice what was used, whichever limit or rule it was that stopped the run.
-        now = history.progress
-        more = [
-            f'{"Trainer" if unit == "iterations" else "Budget"}.{binding}='
-            f'{math.ceil(max(2 * now.count(unit), amount, 1))}'
-            for binding, unit, amount in summary.limits
-        ]
+        now, more = history.progress, []
+        for binding, unit, amount in summary.limits:
+            least = _FEWEST_ITERATIONS if (name, unit) == ('too_early', 'iterations') else 1
+            wanted = math.ceil(max(2 * now.count(unit), amount, least))
+            more.append(f'{"Trainer" if unit == "iterations" else "Budget"}.{binding}={wanted}')
         if summary.stop_reason not in [binding for binding, *_ in summary.limits]:
-            more = [f'Budget.min_steps={2 * now.steps}', *more]
-        return shlex.join([*resume, *(f'--gin_bindings={binding}' for binding in more)])
+            more.append(f'Budget.min_steps={max(1, 2 * now.steps)}')
+        return resume(more)
     if name == 'overfitting':
-        return shlex.join([*afresh, '--data_path=ANOTHER_CORPUS'])
+        return afresh(more=['--data_path=ANOTHER_CORPUS'])
     if name == 'regressed':
         rate = (history.rows[-1].get('learning_rate') or 0) / 2
-        return shlex.join([*afresh, f'--gin_bindings=LearningRate.peak={rate:.2g}'])
+        return afresh([f'LearningRate.peak={rate:.2g}'])
     data = [f'--data_path={path}' for path in summary.data_paths]
     if name == 'no_signal':
         return shlex.join(['compiler-opt', 'doctor', *data, f'--problem={summary.problem}'])
@@ -118,7 +158,9 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
         lines.append(f'Stopped by {summary.stop_reason}: {summary.stop_detail}.')
     if history.best and (reward := history.best_reward) is not None:
         best = history.best
-        what = 'linked bytes' if summary.problem == 'inlining' else 'estimated allocation cost'
+        sized = summary.problem in ('inlining', 'size')
+        what = 'linked bytes' if sized else 'estimated allocation cost'
+        what = best.get('validation_unit', what)
         result = f'{reward:.2f}% of {what} saved'
         if round(reward, 2) < 0:
             result = f'a regression, {-reward:.2f}% more {what}'
@@ -128,7 +170,16 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
                 f'{best["validation_modules"]} validation modules (95% interval of the saving: '
                 f'{best["validation_low"]:.2f}% to {best["validation_high"]:.2f}%)'
             )
+        if 'validation_link' in best and not standard_error(best):
+            where = f'all {best["validation_modules"]} modules'
+        where += f', by the {best.get("validation_link", "stand-in")} link' * sized
+        if 'validation_unit' in best:
+            result = result if reward else f'no difference in {what}'
+            interval = f'{best["validation_low"]:.2f}% to {best["validation_high"]:.2f}%'
+            where = f'the workload of --measure (99% interval of the saving: {interval})'
         lines.append(f'Best: iteration {best["iteration"]}, {result} on {where}.')
+    if found := suggestion.suggest(history):
+        lines.append(f'Regret: {found.describe(history)}.')
     verdict = judge(history, summary, root)
     return [
         *lines,

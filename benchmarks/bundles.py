@@ -1,0 +1,31 @@
+"""A build's time with a bundle of `pretrained-size`, and how it grows with a caller's calls."""
+
+import functools
+
+from benchmarks import watching
+from benchmarks.workspace import Figures, Workspace
+from compiler_opt import projects
+from compiler_opt.llvm import toolchain
+from compiler_opt.system import storage
+
+_CALLS = (300, 3000)
+
+
+def _caller_seconds(workspace: Workspace, calls: int, flags: list[str]) -> list[float]:
+    source = 'int sink(int);\n'
+    source += ''.join(f'static int f{i}(int x) {{ return sink(x + {i}); }}\n' for i in range(calls))
+    source += f'int all(int x) {{ {"".join(f"x = f{i}(x);" for i in range(calls))} return x; }}'
+    storage.write(path := workspace.root / 'caller.c', source)
+    command = [toolchain.find().clang, '-Oz', '-c', path, '-o', '/dev/null']
+    return watching.side_by_side([watching.running([*command, *f]) for f in ([], flags)], 5)
+
+
+def run(workspace: Workspace) -> Figures:
+    """Each figure is a pair: without the bundle, then with it."""
+    tools, flags, figures = toolchain.find(), workspace.bundle('pretrained-size'), Figures()
+    for name, turns in (('lua', 7), ('fasttext', 3)):
+        for lto in ('none', 'thin'):
+            project, folder = projects.BY_NAME[name].linked(lto), workspace.root / 'timed'
+            works = [functools.partial(project.build, folder, tools, *f) for f in ((), flags)]
+            figures[project.name] = watching.side_by_side(works, turns)
+    return figures | {f'{n} calls': _caller_seconds(workspace, n, flags[0]) for n in _CALLS}

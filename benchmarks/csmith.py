@@ -1,0 +1,50 @@
+"""Generated programs give the same checksums when passes are skipped, and calls inlined, by lot."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import itertools
+import subprocess
+from pathlib import Path
+
+from benchmarks.workspace import Figures, Workspace
+from compiler_opt.execution import local
+from compiler_opt.llvm import plugin, toolchain
+from compiler_opt.policy import files, folders, packed
+from compiler_opt.system import process
+
+_PROGRAMS = 500
+
+
+def _try(seed: int, clang: str, coin: bytes) -> tuple[bool, bool] | None:
+    """Whether the checksums agree, and whether the files differ. None if the plain one fails."""
+    with process.scratch() as name:
+        folder = Path(name)
+        subprocess.run(['csmith', '--seed', str(seed), '-o', 'a.c'], check=True, cwd=folder)
+        command = [clang, '-Oz', '-w', '-I/usr/include/csmith', '-fuse-ld=lld', 'a.c', '-o']
+        subprocess.run([*command, 'plain'], check=True, cwd=folder)
+        try:
+            expected = subprocess.check_output([folder / 'plain'], timeout=0.5)
+        except subprocess.SubprocessError:
+            return None
+        flag = f'-fpass-plugin={plugin.place(clang, folder / "policy", coin)}'
+        subprocess.run([*command, 'ours', flag], check=True, cwd=folder)
+        output = None
+        with contextlib.suppress(subprocess.SubprocessError):
+            output = subprocess.check_output([folder / 'ours'], timeout=60)
+        return output == expected, (folder / 'ours').read_bytes() != (folder / 'plain').read_bytes()
+
+
+def run(workspace: Workspace) -> Figures:
+    shipped, clang = files.load(folders.locate('pretrained-size')), toolchain.find().clang
+    even_odds = dataclasses.replace(shipped, weights=tuple(0 * each for each in shipped.weights))
+    seeds, results = itertools.count(1), dict[int, tuple[bool, bool]]()
+    with concurrent.futures.ThreadPoolExecutor(local.usable_cores()) as pool:
+        while batch := list(itertools.islice(seeds, _PROGRAMS - len(results))):
+            tried = pool.map(lambda s: _try(s, clang, packed.pack(even_odds, seed=s)), batch)
+            results |= {seed: each for seed, each in zip(batch, tried, strict=True) if each}
+    return {
+        'programs': len(results),
+        'changed': sum(changed for _, changed in results.values()),
+        'wrong': [seed for seed, (same, _) in results.items() if not same],
+    }

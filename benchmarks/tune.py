@@ -1,0 +1,44 @@
+"""What `tune` saves within 30 and 150 builds, and how long its pins last."""
+
+import dataclasses
+from pathlib import Path
+
+from benchmarks import executables
+from benchmarks.workspace import Figures, Workspace, ask, saving
+from compiler_opt import projects
+from compiler_opt.corpus import corpus
+from compiler_opt.run_dir import run_files
+
+_MARKS = (30, 150)
+
+
+def tuned(workspace: Workspace, project: projects.Project, *bindings: str) -> Path:
+    return workspace.fit('tune', f'tune-{project.name}', workspace.captured(project), *bindings)
+
+
+def _curve(workspace: Workspace, project: projects.Project) -> Figures:
+    rows = run_files.read_history(tuned(workspace, project)).scored
+    modules = len(corpus.load(workspace.captured(project)).link_inputs)
+    curve = [(row['compiles'] / modules, row['validation_reward'] or 0.0) for row in rows]
+    within = {str(n): max(saved for builds, saved in curve if builds <= n) for n in _MARKS}
+    return {'start': curve[0][1], **within}
+
+
+def _next_version(workspace: Workspace) -> Figures:
+    new = projects.BY_NAME['lua']
+    old = dataclasses.replace(new, name='lua53', folder='third-party/lua53')
+    root = tuned(workspace, old, 'Trainer.num_iterations=8')
+    moved = ask('evaluate', f'--data_path={workspace.captured(new)}', f'--policy={root}')
+    return {
+        'network': [saving(workspace.captured(each), 'pretrained-size') for each in (old, new)],
+        'with_pins': [saving(workspace.captured(old), root), moved['linked_saving_percent']],
+        'pins': [moved['pins'], moved['applied_pins']],
+    }
+
+
+def run(workspace: Workspace) -> Figures:
+    chosen = [projects.BY_NAME[name] for name in ('libyaml', 'lua', 'cmark', 'fasttext')]
+    chosen += [each.for_target('m4') for each in chosen[:2]]
+    chosen += [executables.firmware(workspace), projects.BY_NAME['fasttext'].linked('full')]
+    figures = {each.name: _curve(workspace, each) for each in chosen}
+    return figures | {'lua 5.3, then 5.4': _next_version(workspace)}

@@ -1,0 +1,1 @@
+"""How a policy improves. `base` has what the trainer asks of an algorithm."""

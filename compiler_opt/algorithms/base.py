@@ -1,0 +1,127 @@
+"""What the trainer asks of an algorithm, and what it lends it."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from compiler_opt.algorithms.environment import Environment
+from compiler_opt.corpus.corpus import Module
+from compiler_opt.policy.network import Policy
+from compiler_opt.policy.samples import Batch, Samples
+from compiler_opt.problems.base import Array
+from compiler_opt.progress import Progress
+from compiler_opt.run_dir.checkpoints import State
+from compiler_opt.run_dir.history import Row
+from compiler_opt.system import interrupts
+
+# Those of a step's metrics whose mean over the iteration goes into the history.
+STEP_METRICS = ('loss', 'entropy', 'perplexity', 'kl', 'clip_fraction')
+
+
+class Learner(Protocol):
+    """A network with its optimiser. `agents.ppo.PPOLearner` is the real one."""
+
+    def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
+        """Takes one optimiser step on the batches' summed gradient, and returns its metrics."""
+
+    def warm_up(self) -> None:
+        """Pays the first step's extra cost, and changes nothing."""
+
+    def add_bonus(self, samples: Samples, progress: Progress) -> tuple[Samples, dict[str, float]]:
+        """Adds the exploration bonus, if there is one, to new samples."""
+
+    def policy(self, averaged: bool) -> Policy: ...
+
+    def set_policy(self, policy: Policy) -> None: ...
+
+    def state(self) -> dict[str, Array]: ...
+
+    def restore(self, state: Mapping[str, Array]) -> None: ...
+
+
+@dataclasses.dataclass
+class Iteration:
+    """One iteration's modules and tools. It counts the optimiser steps that are taken."""
+
+    environment: Environment
+    modules: Sequence[Module]
+    seed: int  # The run's. Derive all randomness from it and from `progress.iteration`.
+    progress: Progress
+    learner: Learner | None  # None unless the algorithm has a `batch_size`.
+    schedule: Callable[[Progress], float] = lambda progress: 0.0
+    max_steps: int | None = None
+    on_step: Callable[[Mapping[str, float], Progress], None] = lambda metrics, progress: None
+    warn_once: Callable[[str], None] = lambda message: None
+    steps: list[Mapping[str, float]] = dataclasses.field(default_factory=list)
+
+    @property
+    def learning_rate(self) -> float:
+        """Of the next step."""
+        return self.schedule(self.progress)
+
+    def may_step(self) -> bool:
+        interrupts.check()
+        return self.progress.steps != self.max_steps
+
+    def count_step(self, **metrics: float) -> None:
+        self.steps.append(metrics | {'learning_rate': self.learning_rate})
+        self.progress = dataclasses.replace(self.progress, steps=self.progress.steps + 1)
+        self.on_step(self.steps[-1], self.progress)
+
+
+@dataclasses.dataclass(frozen=True)
+class Experience:
+    """What an iteration's compiles showed."""
+
+    samples: Samples | None
+    decisions: int
+    rewards: list[float]  # The percent saved in each module.
+    row: Row  # For the history.
+    memory: Mapping[str, float] = dataclasses.field(default_factory=dict)  # New `credit_memory`.
+
+
+@dataclasses.dataclass(frozen=True)
+class Improvement:
+    """What an update gives. The trainer saves it, and hands it back in the next `State`."""
+
+    policy: Policy  # To be validated.
+    collect_policy: Policy | None = None  # To explore with, if that is another.
+    learner: dict[str, Array] = dataclasses.field(default_factory=dict)
+    replay: Samples | None = None
+    row: Row = dataclasses.field(default_factory=lambda: Row())
+
+
+class Algorithm(abc.ABC):
+    """A way to improve a policy. It keeps no state, and does not change the one it is given."""
+
+    @property
+    def compiles_per_module(self) -> int:
+        return 1
+
+    @property
+    def batch_size(self) -> int | None:
+        """Of the learner that it needs, if it needs one."""
+        return None
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The history keys that it gives, for `LossThreshold.metric`."""
+        return ('loss',)
+
+    @property
+    def builds_programs(self) -> bool:
+        """Whether it works on `environment.builds`, with or without a link of the corpus's own."""
+        return False
+
+    def begin(self, policy: Policy, environment: Environment) -> Policy:
+        """The policy of a new run's iteration 0, given the one that was chosen to start from."""
+        return policy
+
+    @abc.abstractmethod
+    def collect(self, state: State, iteration: Iteration) -> Experience:
+        """Compiles the iteration's modules."""
+
+    @abc.abstractmethod
+    def update(self, state: State, experience: Experience, iteration: Iteration) -> Improvement:
+        """Learns from what was collected, and tells `iteration` of each step."""

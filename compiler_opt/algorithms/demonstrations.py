@@ -1,0 +1,39 @@
+"""Records a teacher's decisions, for a new policy to clone."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from compiler_opt.policy.layout import Layout
+from compiler_opt.policy.network import Decider
+from compiler_opt.problems.base import Array
+from compiler_opt.rollout.compiler import Compiler
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Demonstrations:
+    """A teacher's raw decisions, and its action in each."""
+
+    layout: Layout
+    decisions: Array
+    actions: Array
+
+    @classmethod
+    def join(cls, parts: Sequence['Demonstrations']) -> 'Demonstrations':
+        """Joins those that have the first one's header."""
+        parts = [part for part in parts if part.layout.header == parts[0].layout.header]
+        return cls(
+            parts[0].layout,
+            np.concatenate([part.decisions for part in parts]),
+            np.concatenate([part.actions for part in parts]),
+        )
+
+
+def record(compiler: Compiler, teacher: Decider, with_default: bool) -> Demonstrations | None:
+    advisor = compiler.run(teacher, with_default=with_default).advisor
+    if advisor.layout is None or not advisor.actions:
+        return None
+    return Demonstrations(
+        advisor.layout, advisor.layout.parse(advisor.records), np.array(advisor.actions)
+    )

@@ -1,0 +1,29 @@
+"""What an algorithm acts on."""
+
+from collections.abc import Sequence
+
+from compiler_opt.corpus.corpus import Corpus, ModuleNames
+from compiler_opt.execution.jobs import Executor
+from compiler_opt.execution.runner import FailureLog, Runner
+from compiler_opt.problems.base import Problem
+from compiler_opt.reward.baselines import Baselines
+from compiler_opt.reward.builds import Builds
+from compiler_opt.system.terminal import Terminal
+
+
+class Environment:
+    """A problem, with a runner that compiles its modules and the baselines that judge them."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        problem: Problem,
+        corpora: Sequence[Corpus],
+        sends_default: bool,
+        terminal: Terminal,
+    ) -> None:
+        self.problem, self.sends_default, self.terminal = problem, sends_default, terminal
+        self.names = ModuleNames(corpora)
+        self.runner = Runner(executor, problem, FailureLog(self.names.label, terminal), terminal)
+        self.baselines = Baselines(self.runner, self.names.key)
+        self.builds = Builds(self.runner, problem, sends_default)

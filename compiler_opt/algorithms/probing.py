@@ -1,0 +1,182 @@
+"""Measures single decisions: compile greedily, then again with a few far-apart ones changed.
+
+Changes that share no function can be read off one compile separately, so a compile yields dozens
+of nearly exact answers to "what if this call had gone the other way?".
+"""
+
+import bisect
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from compiler_opt.errors import CompileError
+from compiler_opt.policy.layout import Layout
+from compiler_opt.policy.network import Choose, Policy, probabilities
+from compiler_opt.policy.pins import Pin
+from compiler_opt.policy.samples import Samples
+from compiler_opt.problems.base import Array, Probe
+from compiler_opt.reward.link import Change
+from compiler_opt.rollout.compiler import Compiler, Episode
+
+_FURTHEST_MATCH = 100  # Decisions.
+_LEAST_UNCERTAINTY = 0.01  # So that even a sure decision is checked now and then.
+
+
+@dataclasses.dataclass(frozen=True)
+class Alternatives:
+    """What one module's probes measured."""
+
+    samples: Samples  # Their advantages are still to be worked out, from `changes`.
+    changes: list[list[Change]]
+    decisions: int
+    failures: list[str]
+
+
+class _Deviation:
+    """The greedy policy, but for chosen decisions of an earlier compile.
+
+    Clang does not say who is asking, so each decision is matched to the nearest one of the earlier
+    compile that looks the same. The remarks show afterwards whether the match was right.
+    """
+
+    def __init__(self, policy: Policy, records: Sequence[bytes], forced: Mapping[int, int]) -> None:
+        self._policy = policy
+        self._records = records
+        self._forced = forced
+        self.fired: dict[int, int] = {}  # Index in the earlier compile: index in this one.
+
+    def chooser(self, layout: Layout) -> Choose:
+        greedy = self._policy.chooser(layout)
+        landmarks = self._policy.problem.landmarks(layout.header)
+        bits = int.from_bytes(
+            b''.join(bytes([255 * (f.name in landmarks)]) * f.size for f in layout.header.features),
+            'little',
+        )
+        unmatched = collections.defaultdict(list)
+        for index, record in enumerate(self._records):
+            unmatched[int.from_bytes(record, 'little') & bits].append(index)
+        expected, asked = 0, -1
+
+        def choose(record: bytes) -> int:
+            nonlocal expected, asked
+            asked += 1
+            if alike := unmatched.get(int.from_bytes(record, 'little') & bits):
+                at = bisect.bisect_left(alike, expected)
+                if at == len(alike) or (at and expected - alike[at - 1] < alike[at] - expected):
+                    at -= 1
+                if len(alike) == 1 or abs(alike[at] - expected) <= _FURTHEST_MATCH:
+                    match = alike.pop(at)
+                    expected = match + 1
+                    if match in self._forced:
+                        self.fired[match] = asked
+                        return self._forced[match]
+            return greedy(record)
+
+        return choose
+
+
+def explore(
+    compiler: Compiler, policy: Policy, greedy: Episode, rounds: int, random: np.random.Generator
+) -> Alternatives | None:
+    """Makes up to `rounds` compiles around `greedy`. Returns None if that made no decision."""
+    layout, records, trace = greedy.advisor.layout, greedy.advisor.records, greedy.trace
+    if layout is None or not records:
+        return None
+    decisions = layout.parse(records)
+    inputs, masks = policy.encoder.encode(layout, decisions), layout.masks(decisions)
+    actions = np.array(trace.actions)
+    uncertainty, alternatives = _alternatives(policy.logits(inputs, masks), masks, actions, random)
+    queue = [probe for probe in policy.problem.probes(trace) if uncertainty[probe.decisions[0]]]
+    priorities = np.array([uncertainty[p.decisions[0]] * p.weight / len(p.region) for p in queue])
+    queue = [queue[index] for index in np.argsort(random.exponential(size=len(queue)) / priorities)]
+
+    found: list[tuple[int, list[Change]]] = []
+    count, failures = len(actions), []
+    for _ in range(rounds):
+        chosen, queue = _disjoint(queue)
+        if not chosen:
+            break
+        forced = {
+            i: int(alternatives[probe.decisions[0]]) for probe in chosen for i in probe.decisions
+        }
+        try:
+            episode, fired = _deviate(compiler, policy, greedy, forced)
+        except CompileError as error:
+            failures.append(str(error))
+            continue
+        count += len(episode.sites)
+        found += _read_off(compiler, greedy, episode, chosen, fired)
+    which = np.array([index for index, _ in found], int)
+    advantages = np.zeros(len(found), np.float32)
+    samples = Samples(inputs[which], masks[which], alternatives[which], actions[which], advantages)
+    return Alternatives(samples, [changes for _, changes in found], count, failures)
+
+
+def _deviate(
+    compiler: Compiler, policy: Policy, greedy: Episode, forced: Mapping[int, int]
+) -> tuple[Episode, dict[int, int]]:
+    """Returns a compile with these actions, and the index that each forced decision has in it."""
+    if not policy.problem.uses_plugin:
+        deviation = _Deviation(policy, greedy.advisor.records, forced)
+        return compiler.run(deviation, sites=True), deviation.fired
+    names = greedy.advisor.contexts
+    pins = {names[index]: Pin(action) for index, action in forced.items()}
+    episode = compiler.run(policy.pinned(pins), sites=True)
+    where = {name: index for index, name in enumerate(episode.advisor.contexts)}
+    return episode, {index: where[names[index]] for index in forced if names[index] in where}
+
+
+def _alternatives(
+    logits: Array, masks: Array, actions: Array, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """For each decision: the chance of not taking its action, and one of the others."""
+    others = masks & (np.arange(masks.shape[1]) != actions[:, None])
+    chances = probabilities(logits.astype(float)) + _LEAST_UNCERTAINTY / masks.sum(
+        axis=1, keepdims=True
+    )
+    chances *= others
+    return chances.sum(axis=1), (chances / random.exponential(size=chances.shape)).argmax(axis=1)
+
+
+def _disjoint(queue: Sequence[Probe]) -> tuple[list[Probe], list[Probe]]:
+    """Takes each probe that shares no function with one taken before it. Returns the rest too."""
+    taken: set[str] = set()
+    chosen, rest = [], []
+    for probe in queue:
+        if taken.isdisjoint(probe.region):
+            taken |= probe.region
+            chosen.append(probe)
+        else:
+            rest.append(probe)
+    return chosen, rest
+
+
+def _read_off(
+    compiler: Compiler,
+    before: Episode,
+    after: Episode,
+    chosen: Sequence[Probe],
+    fired: Mapping[int, int],
+) -> list[tuple[int, list[Change]]]:
+    """The changes that each probe made, leaving out those whose results ran together."""
+    strays = {
+        after.sites[new][0] for old, new in fired.items() if after.sites[new] != before.sites[old]
+    }
+    tried = [probe for probe in chosen if not fired.keys().isdisjoint(probe.decisions)]
+    regions = compiler.problem.reach(before.trace, after.trace, tried)
+    aliases = before.costs.aliases | after.costs.aliases
+    changes = [
+        Change.between(before.costs, after.costs, sorted({aliases.get(f, f) for f in region}))
+        for region in regions
+    ]
+    claims = collections.Counter(change.unit for each in changes for change in each)
+    return [
+        (first, each)
+        for probe, region, each in zip(tried, regions, changes, strict=True)
+        if (first := probe.decisions[0]) in fired
+        and after.sites[fired[first]] == before.sites[first]
+        and strays.isdisjoint(region)
+        and all(claims[change.unit] == 1 for change in each)
+    ]

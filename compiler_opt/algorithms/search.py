@@ -1,0 +1,198 @@
+"""Tries many changes to one program in one build, and reads each off the functions it touches."""
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, MutableMapping, Sequence
+from typing import NamedTuple
+
+from compiler_opt.llvm import shipping, sizes
+from compiler_opt.policy.network import Policy
+from compiler_opt.policy.pins import Pin
+from compiler_opt.problems import call_graph, size
+from compiler_opt.problems.base import Probe, Trace
+from compiler_opt.reward.builds import Build, Choices
+from compiler_opt.system import storage
+
+_LARGEST_GROUP = 40
+_UNKNOWN_DOUBT, _LEAST_DOUBT = 0.2, 0.02
+_TYPICAL_SIZE = 100  # Instructions.
+# Each kind of move starts as if this much exposure had gained this many bytes for each unit.
+_PRIOR_EXPOSURE, _PRIOR_GAIN = 4.0, 5.0
+_AGAIN = 0.1  # On a move's priority, for each time that it has failed.
+_MOST_FAILURES = 3
+_JITTER = 0.5  # On priorities, so that one build tries many kinds of move, and learns of each.
+
+
+class Site(NamedTuple):
+    """A decision as a build made it."""
+
+    subject: str  # The callee, or the pass and its run.
+    action: int
+    size: int  # Of its function, for a pin.
+    doubt: float
+
+
+class Move(NamedTuple):
+    """Decisions that are changed together."""
+
+    kind: str  # 'skip PASS N', 'run PASS N', or one of four for calls.
+    pins: dict[str, Pin]
+    calls: tuple[tuple[str, str], ...]  # Each decision's function and subject.
+    region: frozenset[str]
+    exposure: float  # How much there may be to gain, against other moves of its kind.
+
+
+@dataclasses.dataclass
+class Outline:
+    """A program's decisions by function, and the bytes that each function takes in it."""
+
+    calls: dict[str, dict[str, Site]]
+    passes: dict[str, dict[str, Site]]
+    units: dict[str, float]
+    aliases: dict[str, str]
+
+    @classmethod
+    def of(cls, build: Build, policy: Policy, trial: bool) -> 'Outline':
+        outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), {}, {})
+        choices = [part.choices for part in build.parts.values() if part.choices]
+        if build.linked.advisor:
+            choices.append(Choices.of(build.linked.advisor, policy, trial))
+        for each in choices:
+            doubts = each.doubts or [_UNKNOWN_DOUBT] * len(each.sites)
+            rows = zip(each.actions, each.sizes, doubts, strict=True)
+            for name, rest in zip(each.sites, rows, strict=True):
+                function, _, phase, verb, subject = name.split(' ', 4)
+                if verb == 'skip':
+                    outline.passes[function][name] = Site(f'{subject} {phase}', *rest)
+                else:
+                    outline.calls[function][name] = Site(subject.partition(' ')[0], *rest)
+        costs = [part.judged.costs for part in build.parts.values()]
+        costs += [policy.problem.costs(each, b'') for each in build.linked.lto_objects]
+        outline._weigh(costs, build.program)
+        return outline
+
+    def _weigh(self, objects: Sequence[sizes.Costs], program: sizes.Program) -> None:
+        """The linker keeps the first copy of a COMDAT. Local functions of one name are summed."""
+        addresses: dict[str, int] = {}
+        for costs in objects:
+            self.aliases |= costs.aliases
+            for unit, at in shipping.unit_addresses(costs, program.addresses).items():
+                if unit in costs.units and not (unit in costs.shared and unit in addresses):
+                    self.units[unit] = self.units.get(unit, 0) + costs.units[unit]
+                    addresses[unit] = at
+        for unit, count in shipping.folds(addresses).items():
+            self.units[unit] /= count
+        self.aliases = {name: unit for name, unit in self.aliases.items() if unit in self.units}
+
+    def trace(self) -> Trace:
+        found = [(f, site) for f, sites in self.calls.items() for site in sites.values()]
+        return Trace(
+            [(function, site.subject) for function, site in found],
+            [site.action for _, site in found],
+            sizes.Costs(self.units, aliases=self.aliases),
+        )
+
+    def moves(self) -> Iterator[Move]:
+        copies, by_callee = call_graph.copies_in(self.trace()), collections.defaultdict(list)
+        for function, sites in self.passes.items():
+            for name, site in sites.items() if (region := copies(function)) else ():
+                kind = f'{"run" if site.action else "skip"} {site.subject}'
+                exposure = math.sqrt((site.doubt + _LEAST_DOUBT) * site.size / _TYPICAL_SIZE)
+                exposure *= math.sqrt(size.stake(site.subject.split()[0]))
+                pins = {name: Pin(1 - site.action, site.size)}
+                yield Move(kind, pins, ((function, name),), region, exposure)
+        for function, sites in self.calls.items():
+            for name, site in sites.items() if copies(function) else ():
+                by_callee[site.subject, site.action].append((function, name, site))
+        for (callee, action), calls in by_callee.items():
+            groups = [calls] * (len(calls) <= _LARGEST_GROUP) + [[c] for c in calls if calls[1:]]
+            for group in groups:
+                # The callee goes with the last call that is kept, and comes with the first.
+                decides = not copies(callee) >= {callee} if action else group is calls
+                yield Move(
+                    f'{"keep" if action else "inline"} {"all" if group is calls else "one"}',
+                    {name: Pin(1 - action, site.size) for _, name, site in group},
+                    tuple((function, callee) for function, _, _ in group),
+                    frozenset([callee] * decides).union(*(copies(f) for f, _, _ in group)),
+                    math.sqrt(sum(site.doubt + _LEAST_DOUBT for _, _, site in group)),
+                )
+
+    def gains(self, after: 'Outline', moves: Sequence[Move]) -> list[tuple[float, set[str]] | None]:
+        """Each move's bytes saved and functions touched. None where two moves ran together."""
+        before, probes = self.trace(), []
+        for move in moves:  # As calls that are not inlined, they add no edge.
+            first = len(before.sites)
+            before.sites.extend(move.calls)
+            before.actions.extend([0] * len(move.calls))
+            probes.append(Probe(tuple(range(first, len(before.sites))), move.region))
+        aliases, old, new = self.aliases | after.aliases, self.units, after.units
+        regions = call_graph.reach(before, after.trace(), probes)
+        changed = [
+            {unit for f in region if old.get(unit := aliases.get(f, f), 0) != new.get(unit, 0)}
+            for region in regions
+        ]
+        claims = collections.Counter(unit for units in changed for unit in units)
+        return [
+            (sum(old.get(unit, 0) - new.get(unit, 0) for unit in sorted(units)), region | units)
+            if all(claims[unit] == 1 for unit in units)
+            else None
+            for region, units in zip(regions, changed, strict=True)
+        ]
+
+    def adopt(self, after: 'Outline', move: Move, region: set[str]) -> None:
+        """Takes these functions from a trial, which predicts the build that keeps the move."""
+        for function in sorted(region):
+            known = self.calls.pop(function, {})
+            for name, site in after.calls.get(function, {}).items():
+                self.calls[function][name] = site._replace(doubt=known.get(name, site).doubt)
+            if function in after.units:
+                self.units[function] = after.units[function]
+            else:
+                self.units.pop(function, None)
+        self.aliases = {a: u for a, u in (self.aliases | after.aliases).items() if u in self.units}
+        self.passes[move.calls[0][0]].pop(move.calls[0][1], None)
+
+
+@functools.lru_cache(1 << 18)
+def _key(*sites: str) -> str:
+    return storage.digest_of(ascii(sites).encode())[:12]
+
+
+@dataclasses.dataclass(frozen=True)
+class Bandit:
+    """What each kind of move has gained in this program, and which moves have failed."""
+
+    memory: MutableMapping[str, float]
+
+    def priority(self, move: Move) -> float:
+        if (failures := self.memory.get(key := _key(*move.pins), 0)) >= _MOST_FAILURES:
+            return 0.0
+        gained = self.memory.get(f'gained {move.kind}', 0) + _PRIOR_EXPOSURE * _PRIOR_GAIN
+        exposed = self.memory.get(f'exposed {move.kind}', 0) + _PRIOR_EXPOSURE
+        expected = gained / exposed * move.exposure * _AGAIN**failures / len(move.region)
+        return float(expected * (1 + _JITTER * int(key[:4], 16) / 0xFFFF))
+
+    def note(self, move: Move, gain: float | None) -> None:
+        """A move that was kept counts as failed once, so that it is not undone at once."""
+        self._add(_key(*move.pins), 0.5 if gain is None else 1 if gain else 1.5)
+        if gain is not None:
+            self._add(f'gained {move.kind}', max(gain, 0))
+            self._add(f'exposed {move.kind}', move.exposure)
+
+    def forbid(self, move: Move) -> None:
+        self._add(_key(*move.pins), _MOST_FAILURES)
+
+    def _add(self, key: str, amount: float) -> None:
+        self.memory[key] = self.memory.get(key, 0) + amount
+
+    def choose(self, moves: Iterator[Move]) -> list[Move]:
+        """The most promising ones that share no function."""
+        ranked = sorted(((self.priority(move), move) for move in moves), key=lambda each: -each[0])
+        taken, chosen = set[str](), []
+        for priority, move in ranked:
+            if priority and taken.isdisjoint(move.region):
+                taken |= move.region
+                chosen.append(move)
+        return chosen

@@ -1,0 +1,55 @@
+"""Write a folder to commit or publish, with which clang alone applies a policy in any build."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from compiler_opt import projects
+from compiler_opt.commands import arguments
+from compiler_opt.errors import InputError
+from compiler_opt.launcher import bundle
+from compiler_opt.llvm import toolchain
+from compiler_opt.policy import files, folders
+from compiler_opt.rollout import capabilities
+from compiler_opt.run_dir import run_files
+from compiler_opt.system import terminal
+
+
+def _origin(reference: str, folder: Path) -> dict[str, object]:
+    """What the policy was trained on, by names that hold no path of this machine."""
+    if reference == folders.PRETRAINED_SIZE:
+        return {'policy': reference, 'trained_on': [each.name for each in projects.FOR_SIZE]}
+    for root in folder.resolve().parents[:3]:
+        if (root / run_files.HISTORY).is_file() and (root / run_files.CHECKPOINTS).is_dir():
+            summary, history = run_files.read(root)
+            names = [Path(path).name for path in summary.data_paths]
+            best = {'saving_percent': history.best_reward} if folder.name == folders.BEST else {}
+            return {'policy': root.name, 'trained_on': names, **best}
+    return {'policy': folder.resolve().name, 'trained_on': None}
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = arguments.Parser('bundle', __doc__, '--policy pretrained-size --output_dir policy')
+    parser.add_argument('--policy', required=True, help=arguments.HELP['policy'])
+    parser.add_argument('--output_dir', required=True, metavar='DIR', help='where to write')
+    parser.add_clang()
+    flags = parser.parse_args(argv)
+    folder, output = folders.locate(flags.policy), Path(flags.output_dir).expanduser()
+    if not (problem := files.problem_of(folder)).uses_plugin:
+        raise InputError(
+            f'{flags.policy} is for the channel, which needs `compiler-opt launch`; to bundle, '
+            'give pretrained-size, or a run of `tune` or of `train --gin_files size.gin`'
+        )
+    policy, tools = files.load(folder), toolchain.find(flags.clang_path)
+    policy.require_features(capabilities.detect(tools.clang, problem).header, 'the plugin')
+    bundle.write(output, policy, tools, _origin(flags.policy, folder))
+    cmake, *others = (
+        shlex.quote(f'{sign}{output.resolve() / name}')
+        for sign, name in (('', 'policy.cmake'), ('@', 'compile.rsp'), ('@', 'link.rsp'))
+    )
+    terminal.say(
+        f'Wrote a bundle for clang {tools.major} to {output}. Build with -Oz, and:',
+        f'  CMake:  -DCMAKE_PROJECT_INCLUDE={cmake}',
+        f'  others: {others[0]} in CFLAGS and CXXFLAGS, and {others[1]} in LDFLAGS',
+    )
+    return 0

@@ -1,0 +1,1 @@
+"""Gin in, checked settings out."""

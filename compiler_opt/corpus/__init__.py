@@ -1,0 +1,1 @@
+"""A corpus, and how one is captured from a build."""

@@ -1,0 +1,40 @@
+"""What a corpus's commands give away before anything is compiled."""
+
+import collections
+import contextlib
+from collections.abc import Sequence
+
+from compiler_opt.corpus.corpus import Corpus
+from compiler_opt.errors import CompileError
+from compiler_opt.llvm import cc1
+from compiler_opt.problems.base import Problem
+
+_SAMPLED_COMMANDS = 100
+
+
+def check_commands(corpora: Sequence[Corpus], problem: Problem) -> str | None:
+    """Refuses a target that cannot be measured. Returns a warning if the level is the wrong one."""
+    warning = None
+    for corpus in corpora:
+        levels: collections.Counter[str] = collections.Counter()
+        for module in corpus.modules[:: 1 + len(corpus.modules) // _SAMPLED_COMMANDS]:
+            with contextlib.suppress(CompileError):
+                arguments = module.arguments()
+                cc1.require_elf(cc1.triple(arguments))
+                levels[cc1.optimisation_level(arguments)] += 1
+        if levels and (level := levels.most_common(1)[0][0]) not in problem.levels:
+            wanted = problem.levels[0]
+            warning = (
+                f'{corpus.name} was captured at {level}, and {problem.name} is meant for {wanted}: '
+                f'extract it with --opt_level={wanted[1:]}'
+            )
+    return warning
+
+
+def profile_notes(corpora: Sequence[Corpus], problem: Problem) -> list[str]:
+    return [
+        f'{corpus.name} has no profile, so how often its code runs is a guess; '
+        'extract a build that has -fprofile-use or -fprofile-sample-use.'
+        for corpus in corpora
+        if not (problem.measures_size or any(module.has_profile for module in corpus.modules))
+    ]

@@ -1,0 +1,187 @@
+"""A program's link, as the archive that `ld.lld --reproduce` makes of all its inputs.
+
+The build's objects are known by their content, alone or inside a static library.
+"""
+
+import dataclasses
+import itertools
+import os
+import re
+import tarfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from compiler_opt.corpus.targets import Link
+from compiler_opt.errors import CompileError, InputError
+from compiler_opt.llvm import driver
+from compiler_opt.system import process, storage
+
+FILE, PROGRAM = 'link.tar', '.program'
+MAX_BYTES = 16 * 1024 * storage.MEGABYTE
+_SECONDS = 3600
+_ARCHIVE, _HEADER = b'!<arch>\n', 60
+_IS_LINKER = re.compile(r'(.*-)?ld(\.\w+)?(-\d+)?')
+# Options that write a file or load a plugin. Each has a value, joined or not.
+_LEFT_OUT = re.compile(
+    r'--?(o|output|Map|dependency-file|out-implib|why-extract|print-archive-stats|reproduce'
+    r'|plugin|load-pass-plugin|thinlto-cache-dir|lto-obj-path)(=.*)?'
+)
+# gcc's way into its own LTO, more that write files, and those that hide the program's symbols.
+_FLAGS_LEFT_OUT = re.compile(
+    r'--?plugin-opt=(/|-fresolution|-pass-through|cache-dir|obj-path|dwo_dir|save-temps).*'
+    r'|--?(save-temps.*|strip-all|discard-all)|-[sx]'
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """What `corpus_description.json` says of its link."""
+
+    program: str
+    built_bytes: int | None  # The linked bytes of the file that the build made.
+    objects: Mapping[str, str]  # For the digest of each object that is replaced: its module.
+    # These are names of modules too.
+    dead: tuple[str, ...] = ()  # The link keeps nothing of them.
+    back_ends: tuple[str, ...] = ()  # Of ThinLTO.
+    merged: tuple[str, ...] = ()  # The one of full LTO.
+
+    @property
+    def is_lto(self) -> bool:
+        return bool(self.back_ends or self.merged)
+
+
+def _linker_arguments(link: Link) -> list[str]:
+    words = list(link.words[1:])
+    if not _IS_LINKER.fullmatch(os.path.basename(link.words[0])):
+        asked = [link.words[0], '-###', *words]
+        outcome = process.run(asked, 60, cwd=link.directory, keep_output=driver.MAX_RESPONSE_BYTES)
+        jobs = re.findall(r'^ (\S.*)$', os.fsdecode(outcome.output), re.MULTILINE)
+        if outcome.status or not jobs:
+            raise CompileError(outcome.problem())
+        words = [word.replace('\\$', '$') for word in driver.split(jobs[-1])[1:]]
+    words = driver.expand_response_files(words, link.directory)
+    kept, remaining = [], itertools.filterfalse(_FLAGS_LEFT_OUT.fullmatch, words)
+    for word in remaining:
+        if not (found := _LEFT_OUT.fullmatch(word)):
+            kept.append(word)
+        elif not found[2]:
+            next(remaining, None)
+    return kept
+
+
+class Capture(NamedTuple):
+    """What the first link with lld showed."""
+
+    dropped_flags: list[str]  # Those that lld lacks.
+    loaded: set[str]  # The base names of its objects, and of the members that it pulled in.
+    collects: bool  # It has `--gc-sections`.
+
+
+def capture(linker: str, link: Link, path: Path) -> Capture:
+    """Links once with lld, writing nothing into the build."""
+    dropped: list[str] = []
+    try:
+        words = _linker_arguments(link)
+        with process.scratch() as folder, Path(folder, 'trace').open('wb') as trace:
+            while True:
+                listing = process.response_file(Path(folder, 'words'), words)
+                own = [f'--reproduce={path}', '-o', os.path.join(folder, link.output.name)]
+                command = [linker, listing, '--trace', *own]
+                outcome = process.run(command, _SECONDS, cwd=link.directory, stdout=trace)
+                unknown = re.findall(r"unknown argument '(.*?)'", os.fsdecode(outcome.output))
+                if not set(unknown) & set(words):
+                    break
+                words, dropped = [word for word in words if word not in unknown], dropped + unknown
+            lines = os.fsdecode(Path(trace.name).read_bytes()).splitlines()
+        if outcome.status:
+            raise CompileError(outcome.problem())
+    except CompileError as error:
+        raise InputError(f'lld cannot link {link.output.name} ({error}); build it first') from None
+    loaded = {os.path.basename(re.sub(r'.*?\.a\((.*)\)$', r'\1', line)) for line in lines}
+    collecting = [word for word in words if re.fullmatch('--?(no-)?gc-sections', word)]
+    return Capture(dropped, loaded, bool(collecting) and 'no-' not in collecting[-1])
+
+
+def _files(path: Path) -> Iterator[tuple[str, bytes]]:
+    """Each one's path below the archive's one folder, and its content."""
+    try:
+        with tarfile.open(path, 'r:') as archive:
+            if path.stat().st_size > MAX_BYTES:
+                raise tarfile.TarError(f'it is over the limit of {MAX_BYTES >> 30} GB')
+            for member in archive:
+                name = member.name.partition('/')[2]
+                if (
+                    not member.isfile()
+                    or member.issparse()
+                    or name.startswith('/')
+                    or '..' in name.split('/')
+                ):
+                    raise tarfile.TarError(f'it holds {member.name}')
+                if file := archive.extractfile(member):
+                    yield name, file.read()
+    except (tarfile.TarError, FileNotFoundError) as error:
+        raise InputError(
+            f'{path} is not a whole link ({error}); extract the corpus again'
+        ) from None
+
+
+def _members(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """A static library's headers and members, without its index, which lld does not read."""
+    at = len(_ARCHIVE)
+    while (header := content[at : at + _HEADER])[48:58].strip().isdigit():
+        size = int(header[48:58])
+        if header[:16].strip() not in (b'/', b'/SYM64/'):
+            yield header, content[at + _HEADER : at + _HEADER + size]
+        at += _HEADER + size + size % 2
+
+
+def digests(path: Path) -> set[str]:
+    """Of every input, and of every member of a static library."""
+    found = set()
+    for _, content in _files(path):
+        parts = [m for _, m in _members(content)] if content.startswith(_ARCHIVE) else [content]
+        found |= set(map(storage.digest_of, parts))
+    return found
+
+
+def unpack(path: Path, objects: Mapping[str, Path], folder: Path) -> None:
+    """Writes the link's inputs, with these files in place of the objects of these digests."""
+
+    def replaced(content: bytes) -> bytes:
+        if content.startswith(_ARCHIVE):
+            parts = ((header, replaced(member)) for header, member in _members(content))
+            return _ARCHIVE + b''.join(
+                b'%s%-10d`\n%s%s' % (header[:48], len(member), member, b'\n' * (len(member) % 2))
+                for header, member in parts
+            )
+        other = objects.get(storage.digest_of(content))
+        return other.read_bytes() if other else content
+
+    for name, content in _files(path):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(replaced(content))
+
+
+class Output(NamedTuple):
+    """What a link made."""
+
+    program: bytes
+    lto_objects: list[bytes]
+
+
+def run(
+    linker: str,
+    folder: Path,
+    flags: Sequence[str] = (),
+    readers: Mapping[int, Callable[[], None]] | None = None,
+) -> Output:
+    """Links what was unpacked into `folder`."""
+    own = ['-o', PROGRAM, '--lto-obj-path=.native']
+    command = [linker, '@response.txt', *flags, *own]
+    with open(os.devnull, 'wb') as trace:
+        outcome = process.run(command, _SECONDS, cwd=str(folder), readers=readers, stdout=trace)
+    if outcome.status:
+        raise CompileError(f'its link fails ({outcome.problem()})')
+    natives = filter(None, (each.read_bytes() for each in sorted(folder.glob('.native*'))))
+    return Output((folder / PROGRAM).read_bytes(), list(natives))

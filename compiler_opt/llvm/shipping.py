@@ -1,0 +1,107 @@
+"""Which of an object's code a real link keeps: what `--gc-sections` drops, and what ICF folds."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence, Set
+from pathlib import Path
+
+from compiler_opt.llvm import elf, sizes
+
+
+class _References:
+    """Which symbols each section of an object refers to."""
+
+    def __init__(self, content: bytes) -> None:
+        file = elf.Elf(content)
+        self.symbols = file.symbols()
+        self._uses: dict[int, set[int]] = collections.defaultdict(set)
+        for section in file.sections:
+            if section.type in elf.RELOCATIONS and file.sections[section.info].stored_bytes:
+                self._uses[section.info].update(each[1] for each in file.relocations(section))
+
+    def _sections(self, roots: Set[str]) -> set[int]:
+        waiting, live = [each.section for each in self.symbols if each.name in roots], {0}
+        while waiting:
+            if (index := waiting.pop()) not in live:
+                live.add(index)
+                waiting += [self.symbols[each].section for each in self._uses[index]]
+        return live - {0}
+
+    def live(self, roots: Set[str]) -> set[str]:
+        """The symbols that `--gc-sections` keeps for these."""
+        sections = self._sections(roots)
+        return {symbol.name for symbol in self.symbols if symbol.section in sections}
+
+    def undefined(self, roots: Set[str]) -> set[str]:
+        """What the code that is kept for these needs from other objects."""
+        used = (self.symbols[i] for section in self._sections(roots) for i in self._uses[section])
+        return {symbol.name for symbol in used if not symbol.section}
+
+    def roots(self, kept: Set[str], needed: Set[str]) -> frozenset[str]:
+        """Those of the kept symbols that are needed, and enough others to explain the rest."""
+        roots = set(kept & needed)
+        used = {self.symbols[i].section for each in self._sections(kept) for i in self._uses[each]}
+        unused = {symbol.name for symbol in self.symbols if symbol.section not in used}
+        for likely in (unused, {each.name for each in self.symbols if not each.is_local}, kept):
+            roots |= (kept & likely) - self.live(roots)
+        return frozenset(roots)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shipping:
+    """What the link does to one module."""
+
+    roots: frozenset[str] | None  # What is kept from outside it. None if nothing is collected.
+    copies: Mapping[str, int]  # For each unit that is folded: how many share its bytes.
+    sole: bool = False  # It is an LTO back end, so no other module holds its COMDATs.
+
+    def apply(self, object_file: bytes, costs: sizes.Costs) -> sizes.Costs:
+        """Without the units that the link drops, and with a share of those that it folds."""
+        kept, local = set(costs.units), costs.local
+        if self.roots is not None:
+            names = map(sizes.plain_name, _References(object_file).live(self.roots))
+            kept &= {costs.aliases.get(name, name) for name in names} | {sizes.REST}
+            # Any function that is not held from outside goes away with its last call.
+            local = frozenset(kept - set(map(sizes.plain_name, self.roots)))
+        return sizes.Costs(
+            {unit: costs.units[unit] / self.copies.get(unit, 1) for unit in sorted(kept)},
+            {unit: uses for unit, uses in costs.shared.items() if unit in kept and not self.sole},
+            {name: unit for name, unit in costs.aliases.items() if unit in kept},
+            local,
+        )
+
+
+def of_objects(
+    objects: Sequence[Path], program: bytes, collects: bool, sole: bool = False
+) -> list[Shipping]:
+    """From the objects of a link, and the program that it made."""
+    addresses = sizes.Program.read(program).addresses
+    needed = {'main', *(symbol.name for symbol in elf.Elf(program).symbols(elf.SHT_DYNSYM))}
+    kept, units = [], []
+    for content in (path.read_bytes() for path in objects):
+        references = _References(content)
+        own = (each.name for each in references.symbols if each.section)
+        kept.append({name for name in own if sizes.plain_name(name) in addresses})
+        needed |= references.undefined(kept[-1])
+        units.append(unit_addresses(sizes.object_costs(content), addresses))
+    copies = folds({unit: at for each in units for unit, at in each.items()})
+    return [
+        Shipping(
+            _References(path.read_bytes()).roots(own, needed) if collects else None,
+            {unit: copies[unit] for unit in placed if copies[unit] > 1},
+            sole,
+        )
+        for path, own, placed in zip(objects, kept, units, strict=True)
+    ]
+
+
+def unit_addresses(costs: sizes.Costs, addresses: Mapping[str, int]) -> dict[str, int]:
+    """Where a program has each of an object's units that it kept."""
+    names = {unit: unit for unit in costs.units} | costs.aliases
+    return {unit: addresses[name] for name, unit in names.items() if name in addresses}
+
+
+def folds(addresses: Mapping[str, int]) -> dict[str, int]:
+    """For each unit, how many are at its address."""
+    counts = collections.Counter(addresses.values())
+    return {unit: counts[at] for unit, at in addresses.items()}

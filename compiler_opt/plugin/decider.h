@@ -1,0 +1,103 @@
+// Names a decision, and makes it: by its pin, else by the network, else as LLVM would.
+#pragma once
+
+#include "pins.h"
+#include "policy_file.h"
+#include "record.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/Path.h"
+#include "llvm/TargetParser/Triple.h"
+
+namespace compiler_opt {
+
+class Decider {
+public:
+  bool AtLink = true;
+  int64_t ModuleSize = 0; // Instructions, before any pass.
+  Record Log;
+
+  explicit Decider(const std::string &Stem) : Stem(Stem), Policy(Stem + ".policy") {}
+
+  void begin(Module &M) {
+    if (!Policy.Fault.empty())
+      M.getContext().emitError(Stem + ".policy " + Policy.Fault +
+                               "; make it anew with `compiler-opt bundle`");
+    else if (Policy.Records && !Log.open(Stem))
+      M.getContext().emitError("cannot write a record beside " + Stem + "; free some disk space");
+    for (const Function &F : M) {
+      int32_t Size = 0;
+      for (const BasicBlock &Block : F)
+        Size += static_cast<int32_t>(Block.sizeWithoutDebug());
+      if (Size)
+        FirstSizes[F.getName()] = Size;
+      ModuleSize += Size;
+    }
+    Target = Triple(M.getTargetTriple());
+  }
+
+  // Code that is not compiled for size is left to LLVM.
+  bool steers(const Function &F) const {
+    return Policy.Fault.empty() && F.hasOptSize() && !F.hasOptNone();
+  }
+
+  // The site is "FUNCTION FILE PHASE VERB OBJECT N". FILE is "-" unless the function is local to
+  // one, and OBJECT is a callee or a pass. N is `Nth`, or else counts the sites that are so named.
+  bool decide(const Function &F, StringRef Verb, StringRef Object, Features &Row,
+              unsigned Nth = 0) {
+    Row[at_link] = AtLink;
+    Row[min_size] = F.hasMinSize();
+    Row[is_x86] = Target.isX86();
+    Row[is_arm] = Target.isARM() || Target.isThumb();
+    Row[is_riscv] = Target.isRISCV();
+    Row[caller_first_size] = FirstSizes.lookup(F.getName());
+    const bool NeedsName = Policy.Records || Policy.Seed || !Policy.Pins.empty();
+    const StringRef Site = NeedsName ? name(F, Verb, Object, Nth) : "";
+    const std::optional<bool> Pinned = findPin(Policy.Pins, Site, Row[caller_first_size]);
+    const bool Action = Pinned       ? *Pinned
+                        : Policy.Net ? Policy.Net->logOdds(Row) > threshold(Site)
+                                     : Row[llvm_choice] != 0;
+    Log.add(Site, Row, Action, Pinned.has_value());
+    return Action;
+  }
+
+private:
+  // Logistic noise makes the comparison a sample. It depends on the site alone, not on threads.
+  double threshold(StringRef Site) const {
+    if (!Policy.Seed)
+      return 0;
+    const uint64_t Bits = xxh3_64bits((Twine(Policy.Seed) + Site).str());
+    const double Uniform = (static_cast<double>(Bits >> 12) + 0.5) * 0x1p-52;
+    return exact::log(Uniform / (1 - Uniform));
+  }
+
+  StringRef name(const Function &F, StringRef Verb, StringRef Object, unsigned Nth) {
+    const bool Local = F.hasLocalLinkage() && !AtLink;
+    Name.clear();
+    addWord(F.getName());
+    addWord(Local ? sys::path::filename(F.getParent()->getSourceFileName()) : "-");
+    addWord(AtLink ? "link" : "compile");
+    addWord(Verb);
+    addWord(Object);
+    Name += utostr(Nth ? Nth : ++Meetings[Name]);
+    return Name;
+  }
+
+  // ThinLTO's suffix holds a hash of the whole module. \1 marks a name that is not to be mangled.
+  void addWord(StringRef Word) {
+    Word = Word.split(".llvm.").first.ltrim('\1');
+    for (const char Letter : Word.empty() ? "-" : Word)
+      Name += static_cast<unsigned char>(Letter) <= ' ' ? '?' : Letter;
+    Name += ' ';
+  }
+
+  std::string Stem, Name;
+  PolicyFile Policy;
+  Triple Target;
+  StringMap<int32_t> FirstSizes;
+  StringMap<unsigned> Meetings;
+};
+
+} // namespace compiler_opt

@@ -1,0 +1,55 @@
+// What a policy is told of a decision. A feature that has no bearing on one is 0.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+// clang-format off
+#define COUNTS(X) \
+  X(instructions) X(blocks) X(calls) X(call_arguments) X(invokes) X(landing_pads) X(allocas) \
+  X(loads) X(stores) X(phis) X(selects) X(conditions) X(switch_cases) X(addresses) X(back_edges) \
+  X(float_operations) X(global_operands) X(unreachables)
+
+#define TRAITS(X) \
+  X(arguments) X(direct_calls) X(other_uses) X(is_local) X(is_link_once) X(is_imported) \
+  X(goes_away) X(no_unwind) X(no_return) X(inline_hint) X(is_cxx) X(in_std)
+
+// Those of LLVM's InlineCostFeatureIndex that every supported release has.
+#define COSTS(X) \
+  X(sroa_savings) X(sroa_losses) X(load_elimination) X(call_penalty) X(call_argument_setup) \
+  X(switch_penalty) X(unsimplified_common_instructions) X(num_loops) X(dead_blocks) \
+  X(simplified_instructions) X(constant_args) X(constant_offset_ptr_args) X(callsite_cost)
+
+#define OTHERS(X) \
+  X(llvm_choice) X(at_link) X(min_size) X(is_x86) X(is_arm) X(is_riscv) X(caller_first_size) \
+  X(is_pass) X(earlier_runs) X(cost_estimate) X(callee_code_size) X(is_invoke) X(is_tail) \
+  X(result_unused) X(stack_arguments) X(calls_from_caller) X(leads_to_unreachable)
+
+#define FEATURES OTHERS(PLAIN) COSTS(PLAIN) COUNTS(CALLER) TRAITS(CALLER) COUNTS(CALLEE) TRAITS(CALLEE)
+// clang-format on
+
+namespace compiler_opt {
+
+#define PLAIN(name) FEATURE(name)
+#define CALLER(name) FEATURE(caller_##name)
+#define CALLEE(name) FEATURE(callee_##name)
+#define PASS(name, ...) FEATURE(pass_##name)
+
+#define FEATURE(name) name,
+enum Feature : uint8_t {
+  FEATURES
+#include "passes.def"
+      FeatureCount
+};
+#undef FEATURE
+
+#define FEATURE(name) #name,
+inline constexpr const char *FeatureNames[] = {FEATURES
+#include "passes.def"
+};
+#undef FEATURE
+#undef PASS
+
+using Features = std::array<int32_t, FeatureCount>;
+
+} // namespace compiler_opt

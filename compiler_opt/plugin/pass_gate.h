@@ -1,0 +1,133 @@
+// Asks the policy whether to skip a pass of passes.def for one function.
+#pragma once
+
+#include "decider.h"
+#include "summary.h"
+
+#include "llvm/Analysis/LoopInfo.h"
+#include "llvm/IR/OptBisect.h"
+#include "llvm/IR/PassInstrumentation.h"
+
+#include <memory>
+
+namespace compiler_opt {
+
+struct SkippablePass {
+  StringRef Name, LLVMName, OlderName;
+  uint8_t Runs;
+  Feature Flag;
+};
+
+#define PASS(name, now, older, runs, why) {#name, now, older, runs, pass_##name},
+inline constexpr SkippablePass SkippablePasses[] = {
+#include "passes.def"
+};
+#undef PASS
+
+// IR passes come through the callbacks, and the code generator's through OptPassGate.
+class PassGate : public OptPassGate {
+public:
+  explicit PassGate(Decider &Decide) : Decide(Decide) {
+    for (const SkippablePass &Pass : SkippablePasses)
+      ByName[Pass.LLVMName] = ByName[Pass.OlderName] = &Pass;
+    ByName.erase("");
+  }
+
+  void watch(PassInstrumentationCallbacks &Callbacks) {
+    // It is destroyed with the callbacks, after the last IR pass.
+    const std::shared_ptr<Record> Flusher(&Decide.Log, [](Record *Log) { Log->flush(); });
+    Pipeline = Flusher;
+    Callbacks.registerBeforeNonSkippedPassCallback([this, Flusher](StringRef, const Any &Unit) {
+      if (const auto *const *M = any_cast<const Module *>(&Unit); M && !Watched)
+        begin(const_cast<Module &>(**M));
+    });
+    Callbacks.registerShouldRunOptionalPassCallback([this](StringRef Pass, const Any &Unit) {
+      if (const auto *const *L = any_cast<const Loop *>(&Unit))
+        return runsOnLoop(Pass, *(*L)->getHeader()->getParent());
+      LoopAnswers.clear();
+      const auto *const *F = any_cast<const Function *>(&Unit);
+      return !F || runs(Pass, **F);
+    });
+    Callbacks.registerAfterPassCallback(
+        [this](StringRef, const Any &, const PreservedAnalyses &PA) {
+          Counted = PA.areAllPreserved() ? Counted : nullptr;
+        });
+  }
+
+  bool isWatching() const { return !Pipeline.expired(); }
+
+  bool isEnabled() const override { return true; }
+
+  // LLVM 21 made it const.
+#if LLVM_VERSION_MAJOR >= 21
+  bool shouldRunPass(StringRef Pass, StringRef Unit) const override {
+    return const_cast<PassGate *>(this)->runsInCodeGenerator(Pass, Unit);
+  }
+#else
+  bool shouldRunPass(StringRef Pass, StringRef Unit) override {
+    return runsInCodeGenerator(Pass, Unit);
+  }
+#endif
+
+private:
+  // In a smaller function a pass has too little to change to be worth a question.
+  static constexpr int32_t FewestInstructions = 16;
+
+  struct Asked {
+    uint8_t Runs[std::size(SkippablePasses)] = {};
+  };
+
+  void begin(Module &M) {
+    Watched = &M;
+    Decide.begin(M);
+    if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.
+      M.getContext().setOptPassGate(*this);
+  }
+
+  bool runsInCodeGenerator(StringRef Pass, StringRef Unit) {
+    if (!ByName.contains(Pass) || !Unit.consume_front("function (") || !Unit.consume_back(")"))
+      return true;
+    const Function *F = Watched->getFunction(Unit);
+    const bool Runs = !F || runs(Pass, *F);
+    Decide.Log.flush();
+    return Runs;
+  }
+
+  // One answer serves all the loops of a function.
+  bool runsOnLoop(StringRef Pass, const Function &F) {
+    const auto [Answer, IsNew] = LoopAnswers.try_emplace({&F, Pass}, true);
+    if (IsNew)
+      Answer->second = runs(Pass, F);
+    return Answer->second;
+  }
+
+  bool runs(StringRef Name, const Function &F) {
+    const SkippablePass *Pass = ByName.lookup(Name);
+    if (!Pass || !Watched || !Decide.steers(F))
+      return true;
+    uint8_t &Earlier = Runs[F.getName()].Runs[Pass - SkippablePasses];
+    if (Earlier == Pass->Runs)
+      return true;
+    Features Row{};
+    Row[earlier_runs] = Earlier++;
+    if (Counted != &F)
+      Body = Summary(F);
+    Counted = &F;
+    if (Body.instructions < FewestInstructions)
+      return true;
+    Row[is_pass] = Row[Pass->Flag] = 1;
+    describeCaller(Row, Body, Traits(F));
+    return !Decide.decide(F, "skip", Pass->Name, Row, Earlier);
+  }
+
+  Decider &Decide;
+  std::weak_ptr<Record> Pipeline;
+  Module *Watched = nullptr;
+  StringMap<const SkippablePass *> ByName;
+  StringMap<Asked> Runs;
+  SmallDenseMap<std::pair<const Function *, StringRef>, bool, 8> LoopAnswers;
+  const Function *Counted = nullptr;
+  Summary Body;
+};
+
+} // namespace compiler_opt

@@ -1,0 +1,55 @@
+// Registers the inline advisor and the pass gate with each pipeline. loader.cpp shows how to run
+// it.
+
+#include "entry.h"
+#include "inline_advisor.h"
+#include "pass_gate.h"
+
+#include "llvm/Passes/PassBuilder.h"
+
+#include <memory>
+
+namespace compiler_opt {
+namespace {
+
+// All that is kept for one module. ThinLTO's back ends are threads, and share nothing.
+struct ModuleState {
+  explicit ModuleState(const std::string &Stem) : Decide(Stem), Gate(Decide) {}
+  Decider Decide;
+  PassGate Gate;
+};
+
+// It must outlive the pipeline, as code generation comes after that.
+thread_local std::unique_ptr<ModuleState> Current;
+
+// lld loads the plugin again for each back end, on that one's thread.
+thread_local std::string Stem;
+
+InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams Params,
+                           InlineContext Context) {
+  return new PolicyInlineAdvisor(M, FAM, Params, Context, Current->Decide);
+}
+
+void registerCallbacks(PassBuilder &Builder) {
+  if (Current && Current->Gate.isWatching()) // The flag was given twice.
+    return;
+  Current = std::make_unique<ModuleState>(Stem);
+  Builder.registerAnalysisRegistrationCallback([](ModuleAnalysisManager &MAM) {
+    MAM.registerPass([] { return PluginInlineAdvisorAnalysis(makeAdvisor); });
+  });
+  Builder.registerAnalysisRegistrationCallback(
+      [](FunctionAnalysisManager &FAM) { FAM.registerPass([] { return SummaryAnalysis(); }); });
+  // The pipelines of a link have no such point.
+  Builder.registerPipelineStartEPCallback(
+      [](ModulePassManager &, OptimizationLevel) { Current->Decide.AtLink = false; });
+  if (PassInstrumentationCallbacks *Callbacks = Builder.getPassInstrumentationCallbacks())
+    Current->Gate.watch(*Callbacks);
+}
+
+} // namespace
+} // namespace compiler_opt
+
+llvm::PassPluginLibraryInfo compilerOptPlugin(const char *Stem) {
+  compiler_opt::Stem = Stem;
+  return {LLVM_PLUGIN_API_VERSION, "compiler-opt", "1", compiler_opt::registerCallbacks};
+}

@@ -1,0 +1,114 @@
+// Reads STEM.policy. policy/packed.py writes it, and describes it.
+#pragma once
+
+#include "network.h"
+
+#include "llvm/ADT/bit.h"
+#include "llvm/Support/DataExtractor.h"
+#include "llvm/Support/Endian.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/xxhash.h"
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace compiler_opt {
+using namespace llvm;
+
+class PolicyFile {
+public:
+  std::string Fault; // Empty if it was read.
+  bool Records = false;
+  uint64_t Seed = 0;          // Not 0 if actions are sampled.
+  std::optional<Network> Net; // With none, LLVM's choice stands.
+  StringRef Pins;
+
+  explicit PolicyFile(const std::string &Path) {
+    auto File = MemoryBuffer::getFile(Path, false, false);
+    if (!File) {
+      Fault = "cannot be read (" + File.getError().message() + ")";
+      return;
+    }
+    Buffer = std::move(*File);
+    StringRef Content = Buffer->getBuffer();
+    if (!Content.consume_front("compiler-opt policy 1\n")) {
+      Fault = "is not a policy of this release";
+      return;
+    }
+    Data = DataExtractor(Content, true, 8);
+    const uint64_t Checksum = Data.getU64(At);
+    if (Checksum != xxh3_64bits(Content.substr(sizeof Checksum)) || !read())
+      Fault = Fault.empty() ? "is damaged" : Fault;
+    consumeError(At.takeError());
+  }
+
+private:
+  bool read() {
+    Records = Data.getU8(At);
+    const bool Tanh = Data.getU8(At);
+    Seed = Data.getU64(At);
+    std::vector<Input> Inputs(count());
+    for (Input &Each : Inputs)
+      if (!readInput(Each))
+        return false;
+    std::vector<Layer> Layers(count());
+    size_t Width = Inputs.size();
+    for (Layer &Each : Layers) {
+      Each.Kernel = floats();
+      Each.Bias = floats();
+      if (Each.Bias.empty() || Each.Kernel.size() != Width * Each.Bias.size())
+        return false;
+      Width = Each.Bias.size();
+    }
+    if (!At || (!Layers.empty() && Width != 2))
+      return false;
+    if (!Layers.empty())
+      Net.emplace(std::move(Inputs), std::move(Layers), Tanh);
+    Pins = Data.getData().substr(At.tell());
+    return true;
+  }
+
+  bool readInput(Input &Each) {
+    Each.Terms.resize(count());
+    for (auto &[Which, Weight] : Each.Terms) {
+      const StringRef Name = Data.getCStrRef(At);
+      const auto *Found = std::find(std::begin(FeatureNames), std::end(FeatureNames), Name);
+      if (Found == std::end(FeatureNames)) {
+        Fault = "needs the feature " + Name.str() + ", which this plugin does not have";
+        return false;
+      }
+      Which = static_cast<Feature>(Found - FeatureNames);
+      Weight = number();
+    }
+    for (float *Field : {&Each.Low, &Each.High, &Each.Mean, &Each.Scale})
+      *Field = number();
+    Each.Quantiles = floats();
+    return true;
+  }
+
+  // Never more than the rest of the file could hold.
+  size_t count() {
+    const size_t Count = Data.getU32(At);
+    if (Data.isValidOffsetForDataOfSize(At.tell(), 4 * Count))
+      return Count;
+    Data.skip(At, 4 * Count);
+    return 0;
+  }
+
+  float number() { return bit_cast<float>(Data.getU32(At)); }
+
+  std::vector<float> floats() {
+    std::vector<float> Numbers(count());
+    const char *Bytes = Data.getBytes(At, 4 * Numbers.size()).data();
+    for (size_t Index = 0; Index < Numbers.size(); ++Index)
+      Numbers[Index] = bit_cast<float>(support::endian::read32le(Bytes + 4 * Index));
+    return Numbers;
+  }
+
+  std::unique_ptr<MemoryBuffer> Buffer;
+  DataExtractor Data{StringRef(), true, 8};
+  DataExtractor::Cursor At{0};
+};
+
+} // namespace compiler_opt

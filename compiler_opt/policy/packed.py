@@ -1,0 +1,43 @@
+"""A policy as the plugin reads it.
+
+After a first line and the XXH3 of the rest come, in little-endian order: whether to record, whether
+the activation is tanh, the seed of sampling, the inputs, the layers, and the pins as text. Each
+list begins with its length.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+import xxhash
+
+from compiler_opt.policy.network import Policy
+from compiler_opt.problems.base import Array
+
+_FIRST_LINE = b'compiler-opt policy 1\n'
+
+
+def _floats(array: Array) -> bytes:
+    return struct.pack('<I', array.size) + array.astype('<f4').tobytes()
+
+
+def _network(policy: Policy) -> Iterator[bytes]:
+    encoder = policy.encoder
+    yield struct.pack('<I', len(encoder.inputs))
+    for index, each in enumerate(encoder.inputs):
+        yield struct.pack('<I', len(each.terms))
+        yield from (n.encode() + struct.pack('<xf', weight) for n, weight in each.terms.items())
+        yield struct.pack('<4f', each.low, each.high, encoder.mean[index], encoder.scale[index])
+        yield _floats(np.zeros(0) if encoder.quantiles is None else encoder.quantiles[index])
+    yield struct.pack('<I', len(policy.weights) // 2)
+    yield from map(_floats, policy.weights)
+
+
+def pack(policy: Policy | None, record: bool = False, seed: int = 0) -> bytes:
+    """With no policy, the plugin echoes LLVM's choices."""
+    body = struct.pack('<??Q', record, bool(policy and policy.activation == 'tanh'), seed)
+    body += b''.join(_network(policy)) if policy else bytes(8)
+    pins = policy.pins.items() if policy else ()
+    body += b'\n'.join(sorted(os.fsencode(f'{site}\t{p.action}\t{p.size}') for site, p in pins))
+    return _FIRST_LINE + struct.pack('<Q', xxhash.xxh3_64_intdigest(body)) + body

@@ -1,0 +1,70 @@
+"""The plugin's problem: what to inline, and which passes to skip, for the smallest program."""
+
+from collections.abc import Iterable, Mapping
+
+from compiler_opt.llvm import sizes
+from compiler_opt.llvm.channel import Header
+from compiler_opt.problems import call_graph
+from compiler_opt.problems.base import Array, Input, Probe, Trace
+from compiler_opt.problems.inlining import Inlining
+
+# A function of this many bytes has each of its skips tried as often as one of its calls.
+_BYTES_FOR_EQUAL_WEIGHT = 2000
+_SKIP = ' skip '
+# Most runs of most passes change no function's size. These are the bytes that one run of a pass
+# moved in probes of the training projects, either way, as a share of the most that any did.
+_STAKES = {
+    'codegenprepare': 1.0,
+    **dict.fromkeys('machine_sink machine_cse block_placement'.split(), 0.5),
+    **dict.fromkeys('sroa early_cse gvn slp_vectorizer'.split(), 0.3),
+    **dict.fromkeys('simplifycfg jump_threading indvars early_machinelicm peephole'.split(), 0.17),
+    **dict.fromkeys('instcombine reassociate machine_scheduler'.split(), 0.1),
+}
+_LEAST_STAKE = 0.05
+
+
+def stake(name: str) -> float:
+    """How much a skip of this pass is worth trying. It orders experiments, and decides nothing."""
+    return _STAKES.get(name, _LEAST_STAKE)
+
+
+class Size(Inlining):
+    """Action 1 inlines the call, or skips the pass for the function.
+
+    A skip's bytes land where a call's do: in the function, and in whatever that was inlined into.
+    So the call graph serves both, with each skip as a callee that no other site has.
+    """
+
+    name = 'size'
+    decision = 'size_decision'
+    uses_plugin = True
+    default_feature = 'llvm_choice'
+    blurred = (('caller_first_size', 0.3),)
+    full_lto_options = ()
+
+    def options(self, channel: str, with_default: bool) -> list[str]:
+        return []
+
+    def rule(self, features: Mapping[str, Array]) -> int:
+        return int(features['llvm_choice'][0])
+
+    def costs(self, object_file: bytes, remarks: bytes) -> sizes.Costs:
+        return sizes.without_outlined(object_file, sizes.object_costs(object_file))
+
+    def inputs(self, header: Header) -> list[Input]:
+        # LLVM's choice is among them, so that a policy can keep it where it knows no better.
+        calls = [Input({'callee_direct_calls': 1}, count, count + 1) for count in (1, 2, 3)]
+        calls.append(Input({'callee_direct_calls': 1, 'calls_from_caller': -1}, 0, 1))
+        return [*(Input({name: 1}) for name in header.names), *calls]
+
+    def sites(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
+        words = ((site, site.split(' ')) for site in contexts)
+        return [(each[0], site if each[3] == 'skip' else each[4]) for site, each in words]
+
+    def probes(self, trace: Trace) -> Iterable[Probe]:
+        for probe in call_graph.probes(trace):
+            if _SKIP in (site := trace.sites[probe.decisions[0]][1]):
+                size = sum(trace.costs.units.get(name, 0) for name in probe.region)
+                weight = stake(site.split(' ')[4]) * min(1, (size + 1) / _BYTES_FOR_EQUAL_WEIGHT)
+                probe = probe._replace(weight=weight)
+            yield probe

@@ -1,0 +1,1 @@
+"""What a policy is worth: LLVM's baselines, the link and evaluation."""

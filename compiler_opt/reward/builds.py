@@ -1,0 +1,162 @@
+"""Builds whole programs for a run: each module on the workers, and then the link."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from compiler_opt.corpus.corpus import Corpus, Module
+from compiler_opt.errors import CompileError, InputError
+from compiler_opt.execution.jobs import Result
+from compiler_opt.execution.runner import Runner
+from compiler_opt.llvm import sizes
+from compiler_opt.llvm.toolchain import Toolchain
+from compiler_opt.policy.advisor import Advisor
+from compiler_opt.policy.network import Policy
+from compiler_opt.problems.base import Problem
+from compiler_opt.reward import evaluation, programs
+from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.system import process
+
+T = TypeVar('T')
+
+_REMEMBERED = 2  # Builds of each program.
+
+
+class Choices(NamedTuple):
+    """The plugin's decisions in one compile or link, in columns."""
+
+    sites: list[str]
+    actions: list[int]
+    pinned: list[int]
+    sizes: list[int]  # Of each one's function, for a pin.
+    doubts: list[float]  # The network's chance of the other action. Empty in a trial.
+
+    @classmethod
+    def of(cls, advisor: Advisor, policy: Policy, trial: bool) -> 'Choices':
+        if not (policy.problem.uses_plugin and advisor.layout and advisor.actions):
+            return cls([], [], [], [], [])
+        layout, doubts = advisor.layout, []
+        decisions = layout.parse(advisor.records)
+        if not trial:
+            logits = policy.logits(
+                policy.encoder.encode(layout, decisions), layout.masks(decisions)
+            )
+            odds = (logits[:, 1] - logits[:, 0]) * (2 * np.array(advisor.actions) - 1)
+            doubts = (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()
+        first_sizes = decisions['caller_first_size'][:, 0].tolist()
+        columns = (advisor.contexts, advisor.actions, advisor.pinned, first_sizes, doubts)
+        wanted = (decisions['is_pass'][:, 0] * trial == 0).tolist()  # A trial needs only calls.
+        return cls._make(list(itertools.compress(column, wanted)) for column in columns)
+
+
+class Part(NamedTuple):
+    """One module's share of a build."""
+
+    judged: evaluation.Judged
+    choices: Choices | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Build:
+    """One program under one policy."""
+
+    linked: programs.Linked
+    program: sizes.Program
+    parts: dict[Module, Part]
+
+
+def _compile(
+    compiler: Compiler, policy: Policy | None, with_default: bool, kept_rows: int, trial: bool
+) -> tuple[bytes, Part]:
+    compiler.as_linked = False
+    if policy is None:
+        plain = compiler.plain()
+        return plain.object_file, Part(evaluation.Judged(plain.costs, 0, 0, {}), None)
+    episode = compiler.run(policy, with_default=with_default)
+    judged = evaluation.judged(episode, policy, 0 if trial else kept_rows)
+    return episode.object_file, Part(judged, Choices.of(episode.advisor, policy, trial))
+
+
+def compile_into(
+    folder: str,
+    modules: Sequence[Module],
+    run: Callable[[Sequence[Module]], list[Result[tuple[bytes, T]]]],
+) -> tuple[dict[Module, Path], dict[Module, T]]:
+    """Writes each object to a file, so that few are in memory. Those that fail are left out."""
+    paths, rest = dict[Module, Path](), dict[Module, T]()
+    for start in range(0, len(modules), evaluation.MODULES_IN_MEMORY):
+        for result in run(modules[start : start + evaluation.MODULES_IN_MEMORY]):
+            if result.value is not None:
+                paths[result.module] = Path(folder, f'{len(paths)}.o')
+                paths[result.module].write_bytes(result.value[0])
+                rest[result.module] = result.value[1]
+    return paths, rest
+
+
+class Builds:
+    """The programs that a run is judged by, each with its build under LLVM's heuristic."""
+
+    def __init__(self, runner: Runner, problem: Problem, sends_default: bool) -> None:
+        self._runner, self._problem, self._sends_default = runner, problem, sends_default
+        self.corpora: dict[str, Corpus] = {}
+        self.baselines: dict[str, Build] = {}
+        self._recent: dict[str, list[tuple[Policy, Build]]] = {}
+
+    def measure(self, corpora: Sequence[Corpus], tools: Toolchain) -> None:
+        """A module that does not compile plainly keeps the build's object on both sides."""
+        self._tools = tools
+        for corpus in corpora:
+            self.corpora[corpus.name] = corpus
+            try:
+                self.baselines[corpus.name] = self._build(corpus, corpus.link_inputs, None)
+            except CompileError as error:
+                raise InputError(f'{corpus.name}: {error}; extract it again') from None
+
+    def under(self, name: str, policy: Policy, counted: bool = True, trial: bool = False) -> Build:
+        """Raises CompileError if a module or the link fails. The last few are not built again."""
+        for known, build in self._recent.get(name, ()):
+            if known is policy:
+                return self.remember(name, policy, build)
+        modules = list(self.baselines[name].parts)
+        build = self._build(self.corpora[name], modules, policy, counted, trial)
+        return build if trial else self.remember(name, policy, build)
+
+    def remember(self, name: str, policy: Policy, build: Build) -> Build:
+        others = [each for each in self._recent.get(name, ()) if each[0] is not policy]
+        self._recent[name] = [(policy, build), *others][:_REMEMBERED]
+        return build
+
+    def _build(
+        self,
+        corpus: Corpus,
+        modules: Sequence[Module],
+        policy: Policy | None,
+        counted: bool = True,
+        trial: bool = False,
+    ) -> Build:
+        task = functools.partial(
+            _compile,
+            policy=policy,
+            with_default=self._sends_default,
+            kept_rows=evaluation.KEPT_ROWS // len(modules),
+            trial=trial,
+        )
+
+        def run(some: Sequence[Module]) -> list[Result[tuple[bytes, Part]]]:
+            return (
+                self._runner.run(some, task) if counted else self._runner.run_uncounted(some, task)
+            )
+
+        with process.scratch() as folder:
+            objects, parts = compile_into(folder, modules, run)
+            if len(parts) < (len(modules) if policy else 1):
+                raise CompileError(self._runner.failures.last)
+            linked = programs.link(
+                self._tools, corpus, objects, self._problem, policy, self._sends_default
+            )
+        return Build(linked, sizes.Program.read(linked.program), parts)

@@ -1,0 +1,98 @@
+"""Builds a newly captured program once, to learn what ships and to capture its LTO back ends."""
+
+import dataclasses
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from compiler_opt.corpus import corpus as corpora
+from compiler_opt.corpus import link_archive
+from compiler_opt.corpus.corpus import Corpus, Module
+from compiler_opt.execution.jobs import Executor, Job
+from compiler_opt.llvm import shipping
+from compiler_opt.problems import PROBLEMS
+from compiler_opt.reward import builds, programs
+from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.system import process
+
+_SAVING_BACK_ENDS = (
+    '--save-temps=import',
+    '--save-temps=internalize',
+    '--thinlto-emit-index-files',
+)
+_IMPORTED, _INDEX, _MERGED = '.3.import.bc', '.thinlto.bc', '.0.2.internalize.bc'
+_FOLDER = '.link'  # In the corpus, for the modules of LTO.
+
+
+def _plain(compiler: Compiler) -> tuple[bytes, None]:
+    return compiler.plain().object_file, None
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """The plain build of one corpus."""
+
+    corpus: Corpus
+    executor: Executor
+    linker: str
+    collects: bool
+
+    def run(self) -> link_archive.Description:
+        """Writes each module's shipping file, and returns the link's whole description."""
+        assert self.corpus.link is not None
+        modules, inputs = self.corpus.modules, self.corpus.link_inputs
+        with process.scratch() as folder, process.scratch() as linking:
+            # Of an LTO build too, it is the native objects that are trained on and linked here.
+            objects = self._compile(modules, folder)
+            placed = {i: objects[m] for i, m in zip(inputs, modules, strict=True) if m in objects}
+            programs.unpack(self.corpus, placed, Path(linking))
+            output = link_archive.run(self.linker, Path(linking), ['--noinhibit-exec'])
+            dead = self._describe(objects, output.program, sole=False)
+        link = dataclasses.replace(self.corpus.link, dead=dead)
+        return self._with_back_ends(link) if any(m.pre_link for m in inputs) else link
+
+    def _with_back_ends(self, link: link_archive.Description) -> link_archive.Description:
+        inputs = self.corpus.link_inputs
+        with process.scratch() as folder, process.scratch() as linking:
+            programs.unpack(self.corpus, self._compile(inputs, folder), Path(linking))
+            program = link_archive.run(self.linker, Path(linking), _SAVING_BACK_ENDS).program
+            thin, merged = [], []
+            for number, path in enumerate(sorted(Path(linking).rglob(f'*{_IMPORTED}'))):
+                stem = str(path).removesuffix(_IMPORTED)
+                thin.append(self._add(f'{number}-{Path(stem).name}', path, thinlto=True))
+                shutil.move(stem + _INDEX, thin[-1].path(_INDEX))
+            if any('-flto=full' in module.arguments() for module in inputs):
+                path = Path(linking, link_archive.PROGRAM + _MERGED)
+                merged.append(self._add('merged', path, merged=True))
+            dead = self._describe(self._compile(thin + merged, folder), program, sole=True)
+        names = (tuple(module.name for module in each) for each in (thin, merged))
+        return link_archive.Description(
+            link.program, link.built_bytes, link.objects, link.dead + dead, *names
+        )
+
+    def _add(self, name: str, bitcode: Path, thinlto: bool = False, merged: bool = False) -> Module:
+        """Its functions carry their own target options, so any source's command serves."""
+        name = f'{_FOLDER}/{name.partition(" at ")[0].replace("(", "-")}'
+        module = Module(self.corpus.root, name, bitcode.stat().st_size, thinlto, merged=merged)
+        module.path('.bc').parent.mkdir(exist_ok=True)
+        shutil.move(bitcode, module.path('.bc'))
+        command = self.corpus.modules[0].path('.cmd').read_bytes()
+        module.path('.cmd').write_bytes(command + b'-ffunction-sections\0-fdata-sections\0')
+        return module
+
+    def _compile(self, modules: Sequence[Module], folder: str) -> dict[Module, Path]:
+        def jobs(some: Sequence[Module]) -> list[Job[tuple[bytes, None]]]:
+            return [Job(PROBLEMS['inlining'], module, _plain) for module in some]
+
+        return builds.compile_into(folder, modules, lambda s: self.executor.map(jobs(s)))[0]
+
+    def _describe(
+        self, objects: Mapping[Module, Path], program: bytes, sole: bool
+    ) -> tuple[str, ...]:
+        """Returns the names of the modules of which nothing ships."""
+        found = shipping.of_objects(list(objects.values()), program, self.collects, sole)
+        for module, each in zip(objects, found, strict=True):
+            corpora.describe_shipping(module, each)
+        return tuple(
+            m.name for m, each in zip(objects, found, strict=True) if each.roots == frozenset()
+        )

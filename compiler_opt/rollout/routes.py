@@ -1,0 +1,61 @@
+"""The two ways into clang and lld, behind one interface: the channel, and the plugin."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from compiler_opt.errors import CompileError
+from compiler_opt.llvm import plugin
+from compiler_opt.llvm.channel import Channel
+from compiler_opt.policy import packed
+from compiler_opt.policy.advisor import Advisor, Heuristic, Sampling
+from compiler_opt.policy.network import Decider, Policy
+from compiler_opt.problems.base import Problem
+
+
+class Route(NamedTuple):
+    """What one compile or link needs for a decider to steer it."""
+
+    advisor: Advisor | None = None  # It has the decisions, once the route is closed.
+    compile_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()  # For lld.
+    full_lto_flags: tuple[str, ...] = ()  # Beside those.
+    readers: Mapping[int, Callable[[], None]] | None = None
+
+
+@contextlib.contextmanager
+def opened(
+    clang: str, problem: Problem, decider: Decider | None, folder: str, with_default: bool = False
+) -> Iterator[Route]:
+    """With no decider, LLVM is left alone."""
+    if decider is None:
+        yield Route()
+    elif problem.uses_plugin:
+        advisor, stem = Advisor(problem, decider), Path(folder, 'policy')
+        loaded = plugin.place(clang, stem, _packed(decider))
+        yield Route(advisor, (f'-fpass-plugin={loaded}',), (f'--load-pass-plugin={loaded}',))
+        for record in plugin.records(stem):
+            advisor.note(*record)
+    else:
+        advisor, base = Advisor(problem, decider), f'{folder}/channel'
+        options = problem.options(base, with_default)
+        with contextlib.closing(Channel(base, advisor)) as channel:
+            yield Route(
+                advisor,
+                tuple(word for option in options for word in ('-mllvm', option)),
+                # Parallel back ends would share the pipes.
+                tuple(f'-plugin-opt={each}' for each in (*options, 'jobs=1', 'lto-partitions=1')),
+                tuple(f'-plugin-opt={each}' for each in problem.full_lto_options),
+                {channel.questions: channel.answer},
+            )
+        if channel.reader.mid_message:
+            raise CompileError('the compiler ended in the middle of a record')
+
+
+def _packed(decider: Decider) -> bytes:
+    if isinstance(decider, Sampling):
+        return packed.pack(decider.policy, True, int(decider.random.integers(1, 1 << 63)))
+    if isinstance(decider, Policy | Heuristic):
+        return packed.pack(decider if isinstance(decider, Policy) else None, True)
+    raise TypeError(f"the plugin runs a Policy or LLVM's choices, and not {decider!r}")

@@ -1,0 +1,1 @@
+"""What a run leaves: checkpoints, history, TensorBoard events and its summary."""

@@ -1,0 +1,139 @@
+"""A run's history: one row for each iteration, from 0. Every decision to stop is read from it."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from typing import TypedDict, cast
+
+from compiler_opt.errors import InputError
+from compiler_opt.progress import Progress
+from compiler_opt.system import storage
+
+
+class Row(TypedDict, total=False):
+    """One iteration, as `history.jsonl` has it. docs/runs.md says when each key is present."""
+
+    iteration: int
+    steps: int
+    epochs: float
+    decisions: int
+    compiles: int
+    seconds: float
+    failed_compiles: int
+    phase_seconds: dict[str, float]
+    percentage_correct: float
+    seen_by_warmstart: int
+    train_reward: float | None
+    modules: int
+    failed_modules: int
+    modules_by_corpus: dict[str, int]
+    samples: int
+    action_mean: float | None
+    regret: float
+    loss: float | None
+    entropy: float
+    perplexity: float
+    kl: float
+    clip_fraction: float
+    learning_rate: float | None
+    discarded_batches: int
+    pins: int
+    saved_by: dict[str, float]
+    failed_checks: list[str]
+    rnd_loss: float
+    rnd_bonus: float
+    validation_reward: float | None
+    validation_low: float
+    validation_high: float
+    validation_by_corpus: dict[str, float]
+    validation_link: str
+    validation_unit: str
+    disqualified: str
+    validation_modules: int
+    validation_lost_modules: int
+    validation_decisions: int
+    validation_differences: int
+    judged_by_training: bool
+    is_best: bool
+
+
+_COUNTERS = [field.name for field in dataclasses.fields(Progress)]
+
+
+def as_row(metrics: Mapping[str, object]) -> Row:
+    """For keys that are known only at run time, such as an algorithm's own."""
+    return cast(Row, dict(metrics))
+
+
+def progress_of(row: Row) -> Progress:
+    return Progress(**{name: value for name, value in row.items() if name in _COUNTERS})  # type: ignore[arg-type]
+
+
+def score_of(row: Row) -> float | None:
+    """The reward that an iteration is judged by, if it was judged at all."""
+    return (
+        row.get('train_reward') if row.get('judged_by_training') else row.get('validation_reward')
+    )
+
+
+def coverage(row: Row) -> int:
+    """How many modules its score is over. Only scores over equally many are compared."""
+    return row.get('validation_modules', 0)
+
+
+def standard_error(row: Row) -> float:
+    """Of its validation reward, from the 95% interval."""
+    return float(row.get('validation_high', 0) - row.get('validation_low', 0)) / 4
+
+
+class History:
+    """The rows so far, and which of them is the best."""
+
+    def __init__(self, rows: Iterable[Row] = ()) -> None:
+        self.rows: list[Row] = []
+        self.scored: list[Row] = []  # Those with a score over the most modules that any has.
+        self.best: Row | None = None  # The row of the saved policy.
+        self._lines: list[str] = []
+        for row in rows:
+            self.append(row)
+
+    @classmethod
+    def parse(cls, text: str, source: object) -> 'History':
+        rows = [storage.parse_json(line, source) for line in text.splitlines() if line.strip()]
+        if not all(isinstance(row, dict) and row.keys() >= set(_COUNTERS) for row in rows):
+            raise InputError(f'{source} has a line that is not a history row; restore the file')
+        return cls(rows)
+
+    def append(self, row: Row) -> None:
+        self.rows.append(row)
+        self._lines.append(json.dumps(row) + '\n')
+        if score_of(row) is not None:
+            most = coverage(self.scored[0]) if self.scored else 0
+            if coverage(row) > most:
+                self.scored = []
+            if coverage(row) >= most:
+                self.scored.append(row)
+        if row.get('is_best'):
+            self.best = row
+
+    def text(self) -> str:
+        return ''.join(self._lines)
+
+    @property
+    def progress(self) -> Progress:
+        return progress_of(self.rows[-1]) if self.rows else Progress()
+
+    def values(self, key: str) -> list[float]:
+        """That number, from each row that has it."""
+        return [value for row in self.rows if isinstance(value := row.get(key), int | float)]
+
+    def steps_by_epochs(self, epochs: float) -> int:
+        return max(row['steps'] for row in self.rows if row['epochs'] <= epochs)
+
+    @property
+    def scores(self) -> list[float]:
+        return [score for row in self.scored if (score := score_of(row)) is not None]
+
+    @property
+    def best_reward(self) -> float | None:
+        return score_of(self.best) if self.best else None

@@ -1,0 +1,1 @@
+"""One start of the trainer, or a forecast of one."""

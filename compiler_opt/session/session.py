@@ -1,0 +1,214 @@
+"""One start of the trainer: check everything, resume or begin, train, and wind up."""
+
+import contextlib
+import dataclasses
+import shlex
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from compiler_opt.algorithms.environment import Environment
+from compiler_opt.config import config, gin_text
+from compiler_opt.corpus import corpus, inspection
+from compiler_opt.errors import Error, InputError
+from compiler_opt.execution.jobs import Executor
+from compiler_opt.llvm.toolchain import Toolchain
+from compiler_opt.policy import folders
+from compiler_opt.problems import PROBLEMS
+from compiler_opt.rollout import capabilities
+from compiler_opt.run_dir import checkpoints, run_files
+from compiler_opt.run_dir.checkpoints import State
+from compiler_opt.session import identity, lineage, start
+from compiler_opt.system import interrupts, storage, terminal
+from compiler_opt.training import recorder, verdict
+from compiler_opt.training.callbacks import Stop
+from compiler_opt.training.dataset import Dataset
+from compiler_opt.training.health import Diverged
+from compiler_opt.training.run import Run, is_settled
+from compiler_opt.training.trainer import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What the flags and the config come to, once they are checked."""
+
+    trainer: Trainer
+    agents: start.Agents
+    dataset: Dataset
+    toolchain: Toolchain
+    config_text: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Session:
+    """One `train` command, from its checks to its verdict."""
+
+    root: Path
+    setup: Setup
+    make_executor: Callable[[], Executor]
+    command: list[str]
+    terminal: terminal.Terminal
+    started: float = dataclasses.field(default_factory=lambda: time.monotonic())
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        trainer, dataset = self.setup.trainer, self.setup.dataset
+        warning = inspection.check_commands(dataset.corpora, PROBLEMS[trainer.problem])
+        roots = [corpus.root for corpus in dataset.corpora]
+        summary = run_files.Summary(trainer.problem, self.command, roots, trainer.limits(), warning)
+        tools = self.setup.toolchain
+        current = identity.of(trainer, dataset, tools.version, self.setup.agents.shape)
+        current[identity.COMPILER_FILES] = tools.digest()
+        interrupts.say_on_exit(f'Interrupted. To go on: {shlex.join(self.command)}')
+        run_files.require_ours(self.root)
+        with run_files.locked(self.root), corpus.in_use(dataset.corpora):
+            state = checkpoints.load_latest(self.root)
+            if state is not None:
+                identity.require_same(state.identity, current, self.root, dataset)
+                self._announce_resume(state)
+                recorder.publish(self.root, state)
+                files = current[identity.COMPILER_FILES]
+                settled = (
+                    is_settled(state.history)
+                    and state.identity.get(identity.COMPILER_FILES, files) == files
+                )
+                if settled and (stop := trainer.should_stop(state.history)):
+                    return self._wind_up(summary, state, stop, 0)
+            elif (self.root / folders.BEST).exists():
+                raise InputError(
+                    f'{self.root} holds a policy but no checkpoint; give a new --root_dir, with '
+                    f'--gin_bindings=Trainer.warmstart_policy_dir={self.root} to start from it'
+                )
+            else:
+                run_files.claim(self.root, summary)
+            with contextlib.closing(self.make_executor()) as executor:
+                run = self._begin(executor, summary, state, current)
+                return self._train(run, executor, summary)
+
+    def _announce_resume(self, state: State) -> None:
+        terminal.say(f'Resuming {self.root} after iteration {state.history.progress.iteration}.')
+        if self.setup.trainer.warmstart_policy_dir:
+            terminal.say('The warmstart was not applied again: the checkpoint wins.')
+        path = self.root / run_files.CONFIG
+        text = storage.read_text(path, run_files.MAX_BYTES) if path.is_file() else ''
+        # A binding that its release did not have was at its default.
+        old = dict(
+            each[:2] for each in gin_text.statements(config.Config().operative() + text, str(path))
+        )
+        new = gin_text.statements(self.setup.config_text, 'the config')
+        changed = [
+            f'{name} = {value}'
+            for name, value, _ in new
+            if name != 'import' and old.get(name) != value
+        ]
+        if text and changed:
+            terminal.say(f'Changed since then: {"; ".join(changed)}')
+
+    def _begin(
+        self,
+        executor: Executor,
+        summary: run_files.Summary,
+        state: State | None,
+        current: dict[str, str],
+    ) -> Run:
+        """Measures the baselines and, for a new run, makes the policy that it starts from."""
+        trainer, agents, dataset = self.setup.trainer, self.setup.agents, self.setup.dataset
+        problem, clang = PROBLEMS[trainer.problem], self.setup.toolchain.clang
+        capable = capabilities.detect(clang, problem)
+        if state is None:
+            origin, words = start.choose(trainer, problem, agents, capable.header, clang)
+            terminal.say(
+                f'Training {problem.name} from {words}, with {self.setup.toolchain.version}.'
+            )
+        terminal.say(
+            f'{len(dataset.training_modules)} training and '
+            f'{len(dataset.validation_modules)} validation modules.',
+            *dataset.notes,
+            f'Watch it with: {shlex.join(["tensorboard", "--logdir", str(self.root)])}',
+        )
+        if summary.level_warning:
+            self.terminal.warn(summary.level_warning)
+        environment = Environment(
+            executor, problem, dataset.corpora, capable.sends_default, self.terminal
+        )
+        if trainer.algorithm.batch_size:
+            environment.runner.meanwhile(agents.load)
+        saved = state.identity if state else {}
+        broken = environment.baselines.measure(
+            dataset.baseline_modules(),
+            self.root / run_files.BASELINES,
+            ' '.join(
+                current[key] for key in ('problem', identity.CONTENT, identity.COMPILER_FILES)
+            ),
+            lambda totals: identity.require_same_baselines(saved, totals, self.root),
+        )
+        dataset = dataset.without(broken)
+        if not dataset.training:
+            raise InputError(
+                f'no training module compiles, as {environment.runner.failures.last}; extract again'
+            )
+        environment.builds.measure(dataset.programs, self.setup.toolchain)
+        first_row = None
+        if state is None:
+            modules, warning = dataset.training_modules, summary.level_warning
+            policy, first_row = start.prepare(
+                origin, agents, environment, modules, trainer.seed, warning
+            )
+            if first_row:
+                terminal.say(f'Cloned: percentage_correct {first_row["percentage_correct"]:.2f}.')
+            if seen := lineage.begin(self.root, dataset, trainer.warmstart_policy_dir):
+                first_row['seen_by_warmstart'] = seen
+                self.terminal.warn(
+                    f'the warmstart was trained on {seen} of the validation modules, so the reward '
+                    'flatters; bind Validation.corpora to code that it has not seen'
+                )
+            state = State({}, policy, policy, policy)
+        totals = saved.get(identity.BASELINES, {}) | environment.baselines.totals()
+        state.identity = {**current, identity.BASELINES: totals}
+        if not (self.root / run_files.MODULES).exists():  # A run of format 1.
+            lineage.begin(self.root, dataset, None)
+        cloned = 'percentage_correct' in (state.history.rows or [first_row or {}])[0]
+        learner = None
+        if size := trainer.algorithm.batch_size:
+            learner = agents.learner(state.collect_policy, trainer.seed, size, cloned)
+            if not any(limit.stop(state.history.progress) for limit in trainer.limits()):
+                environment.runner.meanwhile(learner.warm_up)
+        storage.write(self.root / run_files.CONFIG, self.setup.config_text)
+        record = recorder.Recorder(
+            self.root, summary, trainer.checkpoints, state.log_lengths, self.terminal
+        )
+        return Run(dataset, environment, learner, record, state, self.started, first_row)
+
+    def _train(self, run: Run, executor: Executor, summary: run_files.Summary) -> int:
+        with interrupts.deferred():
+            try:
+                stop, status = self.setup.trainer.train(run), 0
+            except interrupts.Interrupted as signal:
+                stop = Stop('interrupted', 'each whole iteration is saved')
+                status = signal.exit_status
+            except Diverged as why:
+                stop = Stop('diverged', f'{why}; lower LearningRate.peak')
+                status = Error.exit_status
+            finally:
+                executor.close()
+                self.terminal.clear()
+            # After a signal or a fault, what is in memory is from the middle of an iteration.
+            state = checkpoints.load_latest(self.root) if status else run.state
+            if state is None:
+                terminal.say(f'Stopped before iteration 0. To go on: {shlex.join(self.command)}')
+                return status
+            run.recorder.finish(state, stop)
+            return self._wind_up(summary, state, stop, status)
+
+    def _wind_up(self, summary: run_files.Summary, state: State, stop: Stop, status: int) -> int:
+        summary = summary.ended(stop)
+        summary.save(self.root)
+        # LLVM cannot compile the plugin's policies in, so they have no SavedModel.
+        for name in () if state.policy.problem.uses_plugin else (folders.BEST, folders.LATEST):
+            if not (self.root / name / folders.SAVED_MODEL).exists():
+                self.setup.agents.export(self.root / name, name == folders.LATEST)
+        lines = verdict.describe(state.history, summary, self.root)
+        if stop.reason == 'interrupted':
+            lines[-1] = f'To go on: {shlex.join(self.command)}'
+        terminal.say(*lines)
+        return status

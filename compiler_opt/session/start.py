@@ -1,0 +1,109 @@
+"""The policy that a new run starts from: a warmstart, the shipped policy, or a clone."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from compiler_opt.algorithms import demonstrations
+from compiler_opt.algorithms.base import Learner
+from compiler_opt.algorithms.environment import Environment
+from compiler_opt.corpus.corpus import Module
+from compiler_opt.errors import InputError
+from compiler_opt.llvm.channel import Header
+from compiler_opt.policy import files, folders
+from compiler_opt.policy.advisor import Heuristic
+from compiler_opt.policy.network import Decider, Policy, PortableDecider
+from compiler_opt.problems.base import Problem
+from compiler_opt.run_dir.history import Row
+from compiler_opt.system import seeds
+from compiler_opt.training.trainer import Trainer
+
+_FIRST_LOOK = 2  # Modules that are compiled to see that there are decisions at all.
+_MOST_SEARCHED = 2000
+
+
+class Agents(Protocol):
+    """What training needs of TensorFlow. `agents.factory.Factory` provides it."""
+
+    @property
+    def shape(self) -> str: ...
+
+    @property
+    def modules_to_clone(self) -> int: ...
+
+    def load(self) -> None:
+        """Does the imports that the other methods would."""
+
+    def clone(
+        self, problem: Problem, demonstrations: demonstrations.Demonstrations, seed: int
+    ) -> tuple[Policy, float]: ...
+
+    def learner(self, policy: Policy, seed: int, batch_size: int, cloned: bool) -> Learner: ...
+
+    def saved_model(self, folder: Path) -> PortableDecider: ...
+
+    def export(self, folder: Path, sampling: bool) -> None: ...
+
+
+def choose(
+    trainer: Trainer, problem: Problem, agents: Agents, header: Header, clang: str
+) -> tuple[Policy | Decider, str]:
+    """A policy to start from or a teacher to clone, and the words for it."""
+    if reference := trainer.warmstart_policy_dir:
+        folder = folders.locate(reference)
+        if (found := files.problem_of(folder)).name != problem.name:
+            raise InputError(
+                f'the warmstart {reference} is for {found.name} and this run is for '
+                f'{problem.name}; give a policy for {problem.name}'
+            )
+        if folders.is_foreign(folder):
+            teacher = agents.saved_model(folder)
+            teacher.require_features(header, clang)
+            return teacher, f'a clone of the SavedModel {folder}'
+        policy = files.load(folder)
+        policy.require_features(header, clang)
+        if policy.shape != agents.shape:
+            raise InputError(
+                f'the warmstart {reference} has {policy.shape} and the config has {agents.shape}; '
+                'bind Network to match the warmstart'
+            )
+        return policy, f'the warmstart {folder}'
+    if trainer.start == folders.PRETRAINED:
+        policy = files.load(folders.locate(folders.shipped_for(problem.uses_plugin)))
+        fits = not policy.missing_features(header) and policy.shape == agents.shape
+        if fits and policy.problem.name == problem.name:
+            return policy, 'the pretrained policy'
+    cloned = "LLVM's heuristic" if problem.default_feature else 'a hand-written rule'
+    return Heuristic(problem), f'a clone of {cloned}'
+
+
+def prepare(
+    start: Policy | Decider,
+    agents: Agents,
+    environment: Environment,
+    modules: Sequence[Module],
+    seed: int,
+    level_warning: str | None,
+) -> tuple[Policy, Row]:
+    """The starting policy, and what row 0 says of it. Fails if no module has a decision."""
+    order = sorted(modules, key=lambda m: seeds.stable_hash(seed, m.name))[:_MOST_SEARCHED]
+    task = functools.partial(
+        demonstrations.record, teacher=start, with_default=environment.sends_default
+    )
+    batch = _FIRST_LOOK if isinstance(start, Policy) else agents.modules_to_clone
+    found: list[demonstrations.Demonstrations] = []
+    while order and not found:
+        results = environment.runner.run(order[:batch], task, 'Recording decisions')
+        found = [result.value for result in results if result.value]
+        order, batch = order[batch:], 2 * batch
+    if not found:
+        why = level_warning or 'capture a larger program'
+        if environment.runner.failures.count >= len(modules) / 2:
+            why = f'compiles fail, as {environment.runner.failures.last}'
+        raise InputError(f'clang asks no {environment.problem.name} decision in any module; {why}')
+    if isinstance(start, Policy):
+        return start, {}
+    taught = demonstrations.Demonstrations.join(found)
+    policy, correct = agents.clone(environment.problem, taught, seed)
+    return policy, {'percentage_correct': correct}

@@ -1,0 +1,1 @@
+"""What any program needs of the system: files, processes, signals, the terminal and seeds."""

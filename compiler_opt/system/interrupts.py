@@ -1,0 +1,70 @@
+"""Ctrl-C, SIGTERM and SIGHUP.
+
+Nothing is ever half written, so by default a signal ends the process on the spot. Inside
+`deferred()` the first signal only makes `check()` raise, so that the work can be wound up.
+An exception raised by the handler itself would not do: TensorFlow swallows or wraps those.
+"""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterator
+
+_deferring = False
+_received: int | None = None
+_parting_words = 'Interrupted.'
+_stderr = 2
+
+
+class Interrupted(BaseException):
+    """A signal has asked the work to stop."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.exit_status = 128 + signal_number
+
+
+def install() -> None:
+    global _stderr
+    with contextlib.suppress(OSError):
+        _stderr = os.dup(2)  # Descriptor 2 is diverted while TensorFlow loads.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _handle)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, _handle)
+
+
+def undiverted_stderr() -> int | None:
+    """For a child process. None lets it inherit."""
+    return None if _stderr == 2 else _stderr
+
+
+def say_on_exit(words: str) -> None:
+    global _parting_words
+    _parting_words = words
+
+
+def _handle(number: int, _frame: object) -> None:
+    global _received
+    # A terminal that is closed sends SIGHUP more than once, which is not impatience.
+    if _deferring and (_received is None or number == signal.SIGHUP):
+        _received = _received or number
+        return
+    with contextlib.suppress(OSError):
+        show_cursor = '\x1b[?25h' if os.isatty(_stderr) else ''
+        os.write(_stderr, os.fsencode(f'{show_cursor}\n{_parting_words}\n'))
+    os._exit(128 + number)
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    global _deferring
+    _deferring = True
+    try:
+        yield
+    finally:
+        _deferring = False
+
+
+def check() -> None:
+    if _received is not None:
+        raise Interrupted(_received)

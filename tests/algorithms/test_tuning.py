@@ -1,0 +1,167 @@
+"""`tune`, with real clang and programs that run."""
+
+import itertools
+import shutil
+
+import pytest
+
+from compiler_opt.llvm import sizes
+from compiler_opt.policy import files
+from tests import driving, programs
+from tests.plugin import policies
+
+FIRMWARE = """
+static unsigned total;
+void sink(int x) { total = total * 31 + x; }
+int entry_0_0(int, int), entry_0_1(int, int), crowded_0(int *, int);
+static void host(int call, const void *argument) {
+  register int r0 asm("r0") = call; register const void *r1 asm("r1") = argument;
+  asm volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
+}
+extern "C" void reset() {
+  int p[32]; char text[10];
+  total = 0;
+  for (int i = 0; i < 32; i++) p[i] = i;
+  sink(entry_0_0(1, 11)); sink(entry_0_1(1, 9)); sink(crowded_0(p, 9));
+  for (int i = 0; i < 8; i++) text[i] = 'a' + (total >> 4 * i & 15);
+  text[8] = 0;
+  host(4, text);
+  host(0x18, (void *)0x20026);
+}
+__attribute__((section(".vectors"), used)) void *const vectors[] =
+  {(void *)0x20004000, (void *)reset};
+"""
+SCRIPT = """
+ENTRY(reset)
+SECTIONS { .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) } .bss 0x20000000 : { *(.bss*) }
+  /DISCARD/ : { *(.ARM.exidx*) } }
+"""
+QEMU = 'qemu-system-arm -M mps2-an386 -display none -semihosting -kernel'
+
+
+@pytest.fixture(scope='module')
+def project(once, clang):
+    def make(folder):
+        programs.write_project(folder, 1)
+        programs.write_main(folder)
+        driving.linked_corpus(folder, clang, ['main.cc', 'unit0.cc'])
+        policies.saved(policies.echo(), folder / 'echo')
+
+    return once('to-tune', make)
+
+
+def tune(root, project, *bindings, flags=(), start='echo'):
+    first = (f'Trainer.warmstart_policy_dir={project / start}', 'Trainer.num_iterations=2')
+    return driving.call(
+        'tune', *driving.train_flags(root, project / 'c', *bindings, quick=first), *flags
+    )
+
+
+def evaluate(policy, corpus):
+    return driving.call('evaluate', '--data_path', corpus, '--policy', policy, '--json').json
+
+
+@pytest.fixture(scope='module')
+def tuned(once, project):
+    return once('tuned', lambda root: tune(root, project).succeeded())
+
+
+def test_it_only_shrinks_and_evaluate_agrees(tuned, project):
+    rewards = [row['validation_reward'] for row in driving.rows(tuned)]
+    assert rewards[0] == 0 and rewards == sorted(rewards) and rewards[-1] > 1
+    figures = evaluate(tuned, project / 'c')
+    assert figures['linked_saving_percent'] == pytest.approx(rewards[-1])
+    lines = (tuned / 'saved_policy' / 'pins.txt').read_text().splitlines()[1:]
+    assert figures['pins'] == figures['applied_pins'] == len(lines) and lines == sorted(lines)
+    assert driving.curve(tuned, 'reward/validation') == [0, 1, 2]
+    assert driving.status(tuned)['next_command'].startswith('compiler-opt tune ')
+
+
+def test_the_report_says_where_the_bytes_came_from(tuned, tmp_path):
+    root = shutil.copytree(tuned, tmp_path / 'run')
+    driving.call('report', root).succeeded()
+    page = next(root.glob('*.html')).read_text()
+    assert 'Where the bytes came from' in page and '<td>skip ' in page and 'crowded_0(' in page
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tuned, project, tmp_path):
+    tune(tmp_path, project, 'Trainer.num_iterations=1').succeeded()
+    tune(tmp_path, project, flags=['--num_workers=1']).succeeded()
+    assert driving.timeless(tmp_path) == driving.timeless(tuned)
+    assert driving.contents(tmp_path / 'saved_policy') == driving.contents(tuned / 'saved_policy')
+
+
+def test_a_start_that_is_larger_than_llvms_gives_way_to_that(project, tmp_path):
+    worse = policies.saved(policies.linear(1), tmp_path / 'worse')
+    assert evaluate(worse, project / 'c')['linked_saving_percent'] < 0
+    tune(tmp_path / 'run', project, 'Trainer.num_iterations=0', start=worse).succeeded()
+    assert evaluate(tmp_path / 'run', project / 'c')['differing_decisions'] == 0
+
+
+def test_pins_outlast_an_edit_and_tuning_goes_on_from_them(tuned, project, clang, tmp_path):
+    edited = shutil.copytree(project, tmp_path / 'edited')
+    source = programs.source(0).replace('while (n--) {', 'while (n--) {' + 'sink(n * v0);' * 200)
+    (edited / 'unit0.cc').write_text(source)
+    figures = evaluate(tuned, driving.linked_corpus(edited, clang, ['main.cc', 'unit0.cc']))
+    assert 0 < figures['applied_pins'] < figures['pins']
+    tune(tmp_path / 'run', edited, 'Trainer.num_iterations=0', start=tuned).succeeded()
+    assert driving.status(tmp_path / 'run')['best_reward'] == pytest.approx(
+        figures['linked_saving_percent']
+    )
+
+
+def test_a_decision_that_fails_the_check_is_found_and_dropped(tuned, project, tmp_path):
+    name = '_Z9crowded_0Pii'
+    size = sizes.Program.read((project / 'app').read_bytes()).functions[name]
+    assert any(site.startswith(name) for site in files.load(tuned / 'saved_policy').pins)
+    check = driving.script(
+        tmp_path / 'my check',
+        'from compiler_opt.llvm.sizes import Program\n'
+        f'sys.exit(Program.read(open(sys.argv[1], "rb").read()).functions["{name}"] != {size})',
+    )
+    answer = tune(tmp_path / 'run', project, flags=[f'--check="{check}" {{}}']).succeeded()
+    dropped = list(
+        itertools.chain(*(row['failed_checks'] for row in driving.rows(tmp_path / 'run')[1:]))
+    )
+    assert dropped and all(site.startswith(name) and site in answer.err for site in dropped)
+    kept = files.load(tmp_path / 'run' / 'saved_policy').pins
+    assert kept and not any(site.startswith(name) for site in kept)
+
+
+def test_bad_use(project, small_corpus, tmp_path):
+    tune(tmp_path / 'a', project, flags=['--check=make test']).refuses('{}')
+    tune(tmp_path / 'a', project, flags=['--check="{}']).refuses('quote')
+    tune(tmp_path / 'a', project, flags=['--check=false {}']).refuses('without any policy')
+    tune(tmp_path / 'b', project, flags=[f'--data_path={small_corpus}']).refuses('one program')
+    flags = driving.train_flags(tmp_path / 'c', small_corpus, quick=())
+    driving.call('tune', *flags, '--check={}').refuses('--target')
+
+
+@driving.needs('qemu-system-arm')
+def test_tuned_firmware_runs_the_same_under_qemu(clang, tmp_path):
+    programs.write_project(tmp_path, 1)
+    (tmp_path / 'start.cc').write_text(FIRMWARE)
+    (tmp_path / 'board.ld').write_text(SCRIPT)
+    flags = [
+        '--target=thumbv7em-none-eabi',
+        '-mcpu=cortex-m4',
+        '-mfloat-abi=soft',
+        '-fno-exceptions',
+        '-flto',
+    ]
+    driving.linked_corpus(
+        tmp_path,
+        clang,
+        ['start.cc', 'unit0.cc'],
+        *flags,
+        link=['-nostdlib', f'-T{tmp_path}/board.ld'],
+    )
+    expected = driving.execute(*QEMU.split(), tmp_path / 'app', timeout=300).succeeded().err
+    assert len(expected) == 8
+    same = f'subprocess.run(sys.argv[1:], capture_output=True).stderr != b"{expected}"'
+    script = driving.script(tmp_path / 'check', f'import subprocess\nsys.exit({same})')
+    check = f'{script} {QEMU} {{}}'
+    policies.saved(policies.echo(), tmp_path / 'echo')
+    tune(tmp_path / 'run', tmp_path, flags=[f'--check={check}']).succeeded()
+    _, *rows = driving.rows(tmp_path / 'run')
+    assert rows[-1]['validation_reward'] > 0 and not any(row['failed_checks'] for row in rows)

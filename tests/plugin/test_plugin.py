@@ -1,0 +1,262 @@
+"""The plugin inside real clang. With PLUGIN_SANITIZERS set, under ASan and UBSan."""
+
+import dataclasses
+import os
+import re
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xxhash
+
+from compiler_opt.corpus import corpus as corpora
+from compiler_opt.errors import InputError
+from compiler_opt.llvm import plugin, toolchain
+from compiler_opt.policy import files, packed, pins
+from compiler_opt.policy.advisor import Heuristic, Sampling
+from compiler_opt.policy.encoder import Encoder
+from compiler_opt.policy.pins import Pin
+from compiler_opt.problems import PROBLEMS
+from compiler_opt.rollout.compiler import Compiler
+from tests import driving, programs
+from tests.plugin import policies
+
+SIZE = PROBLEMS['size']
+SITE = '_Z11crowded_100Pii - compile skip early_cse 1'
+
+
+@pytest.fixture(autouse=True)
+def _sanitizers(clang, once, monkeypatch):
+    if not os.environ.get('PLUGIN_SANITIZERS'):
+        return
+
+    def make(folder):
+        folder.mkdir()
+        # LLVM's own code is not instrumented, and would trip over its allocator's poison.
+        flags = ['-O0', '-fsanitize=address,undefined', '-fno-sanitize=vptr,function']
+        flags += ['-fno-sanitize-recover=all', '-shared-libsan', f'-Wl,-rpath,{runtime.parent}']
+        plugin.build(toolchain.find(clang), folder / 'plugin', flags)
+
+    name = f'libclang_rt.asan-{os.uname().machine}.so'
+    runtime = Path(driving.execute(clang, f'-print-file-name={name}').out.strip())
+    stem = once('sanitized', make) / 'plugin'
+    monkeypatch.setattr(plugin, 'built', lambda clang: stem)
+    monkeypatch.setenv('LD_PRELOAD', str(runtime))
+    options = 'detect_leaks=0 allow_user_poisoning=0 alloc_dealloc_mismatch=0 use_sigaltstack=0'
+    monkeypatch.setenv('ASAN_OPTIONS', options)
+
+
+@pytest.fixture
+def compiler(clang, small_corpus):
+    return Compiler(clang, SIZE, corpora.load(small_corpus).modules[0], 300)
+
+
+@pytest.fixture
+def build(clang, tmp_path):
+    """Runs clang on a small program, with a plugin that has these bytes for its policy."""
+    programs.write_project(tmp_path, 2)
+    programs.write_main(tmp_path)
+
+    def run(policy, *flags, compiler=clang):
+        own = []
+        if policy is not None:
+            for old in tmp_path.glob('p.*'):
+                old.unlink()
+            loaded = plugin.place(clang, tmp_path / 'p', policy)
+            own = [
+                f'-fpass-plugin={loaded}',
+                *[f'-Wl,--load-pass-plugin={loaded}'] * ('-c' not in flags),
+            ]
+        return driving.execute(compiler, '-Oz', '-fwrapv', *own, *flags, '-o', 'out', cwd=tmp_path)
+
+    return run
+
+
+def made(answer, folder):
+    answer.succeeded()
+    return (folder / 'out').read_bytes()
+
+
+def test_echoing_llvm_gives_plain_clangs_object(compiler):
+    episode = compiler.run(Heuristic(SIZE))
+    assert (
+        episode.object_file
+        == compiler.plain().object_file
+        == compiler.run(policies.echo()).object_file
+    )
+    assert {site.split()[3] for site in episode.advisor.contexts} == {'inline', 'skip'}
+    assert sum(episode.advisor.actions) > 0 and episode.advisor.differences() == 0
+
+
+@pytest.mark.parametrize('lto', ['thin', 'full'])
+def test_under_lto_it_echoes_steers_and_ignores_threads(build, tmp_path, lto):
+    line = [f'-flto={lto}', '-fuse-ld=lld', 'main.cc', 'unit0.cc', 'unit1.cc']
+    plain = made(build(None, *line), tmp_path)
+    output = driving.execute(tmp_path / 'out').succeeded().out
+    assert made(build(packed.pack(None), *line), tmp_path) == plain
+    random = packed.pack(policies.linear(), record=True, seed=5)
+    one, many = (made(build(random, *line, f'-Wl,--thinlto-jobs={n}'), tmp_path) for n in (1, 3))
+    assert one == many != plain and driving.execute(tmp_path / 'out').succeeded().out == output
+    sites = [site.split() for _, some, _ in plugin.records(tmp_path / 'p') for site in some]
+    assert {('link', 'inline'), ('link', 'skip'), ('compile', 'inline')} <= {
+        tuple(s[2:4]) for s in sites
+    }
+
+
+@pytest.mark.parametrize(('activation', 'by_quantile'), [('relu', False), ('tanh', True)])
+def test_its_network_is_numpys(compiler, activation, by_quantile):
+    seen, shipped = compiler.run(Heuristic(SIZE)).advisor, files.load(policies.SHIPPED)
+    inputs, random = shipped.encoder.inputs, np.random.default_rng(0)
+    encoder = Encoder.fit(inputs, seen.layout, seen.layout.parse(seen.records), by_quantile)
+    weights = tuple(random.normal(0, 0.2, each.shape).astype('f') for each in shipped.weights)
+    policy = dataclasses.replace(shipped, encoder=encoder, weights=weights, activation=activation)
+    advisor = compiler.run(policy).advisor
+    decisions = advisor.layout.parse(advisor.records)
+    logits = policy.logits(
+        encoder.encode(advisor.layout, decisions), advisor.layout.masks(decisions)
+    )
+    clear = abs(logits[:, 1] - logits[:, 0]) > 1e-3
+    assert (logits.argmax(axis=1) == advisor.actions)[clear].all() and clear.mean() > 0.99
+    assert set(advisor.actions) == {0, 1}
+
+
+def test_sampling_follows_the_odds_and_the_seed(compiler):
+    def actions(seed):
+        sampling = Sampling(policies.linear(-1.5), np.random.default_rng(seed))
+        return compiler.run(sampling).advisor.actions
+
+    assert actions(0) == actions(0) != actions(1)
+    assert np.mean(actions(0) + actions(1)) == pytest.approx(1 / (1 + np.exp(1.5)), abs=0.05)
+
+
+def test_it_sees_linkage_and_keeps_the_callers_size_up_to_date(compiler):
+    advisor = compiler.run(policies.inlining_all()).advisor
+    rows = dict(zip(advisor.contexts, advisor.layout.parse(advisor.records), strict=True))
+    calls = {
+        site: row
+        for site, row in rows.items()
+        if site.startswith('_Z11entry_100_0ii - compile inline')
+    }
+    source = programs.source(100)
+    for site, row in calls.items():
+        if helper := re.search(r'helper_100_\d_\d', site):
+            kind = re.search(rf'(\w*) int {helper[0]}', source)[1]
+            assert [row['callee_is_local'], row['callee_is_link_once']] == [
+                kind == 'static',
+                kind == 'inline',
+            ]
+    first, second, *_ = calls.values()
+    assert (
+        second['caller_instructions']
+        == first['caller_instructions'] + first['callee_instructions'] - 2
+    )
+
+
+def test_a_pin_wins_while_it_fits(compiler):
+    def action(*pin):
+        others = {f'{letter} - compile skip gvn 1': Pin(1) for letter in 'AZ_az'}
+        advisor = compiler.run(policies.echo().pinned(others | {SITE: Pin(*pin)})).advisor
+        assert sum(advisor.pinned) == advisor.differences()
+        row = advisor.layout.parse(advisor.records)[advisor.contexts.index(SITE)]
+        return advisor.differences(), int(row['caller_first_size'][0])
+
+    fired, size = action(1)
+    assert (
+        fired,
+        action(1, size * 5 // 4)[0],
+        action(1, size * 2)[0],
+        action(1, size // 2)[0],
+    ) == (1, 1, 0, 0)
+
+
+def test_pins_as_people_save_them(tmp_path):
+    wanted = {SITE: Pin(1, 30), 'f a.c link inline g 2': Pin(0)}
+    text = pins.text(wanted).replace(' 0\n', '\n\n').replace(' skip', '\t skip')
+    (tmp_path / pins.FILE).write_bytes(text.replace('\n', ' \r\n').encode('utf-8-sig'))
+    assert pins.read(tmp_path) == wanted
+    (tmp_path / pins.FILE).write_text('<<<<<<< HEAD\n')
+    with pytest.raises(InputError, match='line 1 of'):
+        pins.read(tmp_path)
+
+
+def test_every_listed_pass_is_asked_about_on_some_target(build, tmp_path):
+    asked = set()
+    for target in ('x86_64-linux-gnu', 'thumbv7em-none-eabi', 'aarch64-none-elf'):
+        build(packed.pack(None, record=True), f'--target={target}', '-c', 'unit0.cc').succeeded()
+        asked |= {site.split()[4] for _, some, _ in plugin.records(tmp_path / 'p') for site in some}
+    listed = re.findall(r'^PASS\((\w+)', (plugin.SOURCE / 'passes.def').read_text(), re.MULTILINE)
+    assert len(listed) > 20 and set(listed) - asked == set()
+
+
+def test_growth_is_limited(build, tmp_path):
+    """Inlining everything here would make 2 ** 30 copies."""
+    levels = (f'inline void f{n}(int x) {{ f{n - 1}(x); f{n - 1}(x + 1); }}' for n in range(1, 31))
+    (tmp_path / 'deep.cc').write_text(f'void f0(int); {" ".join(levels)} void g() {{ f30(1); }}')
+    assert (
+        len(made(build(packed.pack(policies.inlining_all()), '-c', 'deep.cc'), tmp_path)) < 500_000
+    )
+
+
+def test_what_is_not_for_size_or_not_free_is_left_to_llvm(build, tmp_path):
+    always = packed.pack(policies.linear(1))
+    for level in ('-O0', '-O2'):
+        line = [level, '-c', 'unit0.cc']
+        assert made(build(always, *line), tmp_path) == made(build(None, *line), tmp_path)
+    (tmp_path / 'a.c').write_text(
+        '__attribute__((noinline)) static int no(int x) { return x * 3; }\n'
+        '__attribute__((weak)) int weak(int x) { return x; }\n'
+        '__attribute__((always_inline)) static int yes(int x) { return x + 1; }\n'
+        'int f(int x) { return x ? f(x - 1) * no(x) + weak(x) + yes(x) : 1; }\n'
+    )
+    build(packed.pack(policies.linear(1), record=True), '-c', 'a.c').succeeded()
+    ((_, sites, _),) = plugin.records(tmp_path / 'p')
+    assert sites and not [site for site in sites if ' inline ' in site]
+
+
+def test_the_flag_may_be_given_twice(build, tmp_path):
+    policy, line = packed.pack(policies.inlining_all()), ['-c', 'unit0.cc']
+    twice = made(build(policy, f'-fpass-plugin={tmp_path}/p.so', *line), tmp_path)
+    assert twice == made(build(policy, *line), tmp_path)
+
+
+def resealed(change):
+    """Damage that the checksum does not show."""
+    head, _, rest = packed.pack(policies.echo()).partition(b'\n')
+    body = change(rest[8:])
+    return head + b'\n' + struct.pack('<Q', xxhash.xxh3_64_intdigest(body)) + body
+
+
+@pytest.mark.parametrize(
+    ('content', 'words'),
+    [
+        (lambda: b'', 'not a policy'),
+        (lambda: (policies.SHIPPED / 'policy.npz').read_bytes(), 'not a policy'),
+        (lambda: packed.pack(policies.echo())[:-9], 'damaged'),
+        (lambda: resealed(lambda body: body[: len(body) // 2]), 'damaged'),
+        (lambda: resealed(lambda body: body[:10] + b'\xff' * 40), 'damaged'),
+        (lambda: resealed(lambda body: body.replace(b'is_tail', b'is_head')), 'feature is_head'),
+    ],
+)
+def test_a_bad_policy_is_an_error_that_names_it(build, tmp_path, content, words):
+    answer = build(content(), '-c', 'unit0.cc')
+    assert answer.status == 1 and not (tmp_path / 'out').exists()
+    assert re.match(f'error: {tmp_path}/p.policy .*{words}.*bundle', answer.err)
+
+
+@driving.needs('clang-19', 'clang-22')
+def test_another_llvm_is_an_error_that_says_what_to_do(build, clang):
+    other = shutil.which('clang-22' if toolchain.find(clang).major == 19 else 'clang-19')
+    answer = build(packed.pack(None), '-c', 'unit0.cc', compiler=other)
+    assert answer.status == 1 and re.match(
+        r'error: .* is for LLVM .*bundle --clang_path', answer.err
+    )
+
+
+def test_missing_headers_are_named(clang, tmp_path):
+    bare = driving.faulty_clang(
+        tmp_path, clang, '"resource-dir" in line', 'sys.exit(print("/a/b/c/d"))'
+    )
+    with pytest.raises(InputError, match=r'apt install llvm-\d+-dev'):
+        plugin.headers(toolchain.find(str(bare)))

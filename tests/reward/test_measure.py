@@ -1,0 +1,105 @@
+"""`--measure`, with real programs."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+from compiler_opt.errors import InputError
+from compiler_opt.reward import measure
+from tests import driving, programs
+
+ALLOCATION = ['--gin_files=regalloc_priority.gin']
+
+
+def shell(text):
+    return f'#!/bin/sh\n{text}\n'.encode()
+
+
+@pytest.fixture(scope='module')
+def project(once, clang):
+    def make(folder):
+        programs.write_project(folder, 1)
+        programs.write_main(folder)
+        driving.linked_corpus(folder, clang, ['main.cc', 'unit0.cc'], '-O2', '-fwrapv')
+
+    return once('to-measure', make)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Programs are numbers of seconds, to which this adds noise."""
+    random = np.random.default_rng(0)
+
+    def run(self, name, program, unit):
+        return float(program) * random.normal(1, 0.02), 'output'
+
+    monkeypatch.setattr(measure.Measure, '_run', run)
+    return functools.partial(measure.Measure(command='{}', unit='seconds').compare, 'app')
+
+
+def test_noise_is_no_difference_and_a_real_one_is_found(clock):
+    assert sum(clock(b'1', b'1').saving != 0 for _ in range(500)) < 15
+    faster, slower = clock(b'1', b'0.9'), clock(b'1', b'1.1')
+    assert faster.low < 10 < faster.high and faster.saving > 5 and slower.saving < -5
+
+
+@driving.needs('valgrind')
+def test_instructions_are_counted_through_a_script(clang, tmp_path):
+    built = []
+    for turns in (20_000_000, 10_000_000):
+        (tmp_path / 'a.c').write_text(f'int main() {{ for (volatile int i = {turns}; i--;); }}')
+        driving.execute(clang, '-fuse-ld=lld', tmp_path / 'a.c', '-o', tmp_path / 'a').succeeded()
+        built.append((tmp_path / 'a').read_bytes())
+    found = measure.Measure(command='sh -c "{}; true"').compare('app', *built)
+    assert found.unit == 'instructions' and found.saving == pytest.approx(50, abs=3)
+
+
+@pytest.mark.parametrize(
+    ('text', 'words'),
+    [('echo b', 'another output'), ('echo a; exit 3', 'status 3'), ('sleep 600', 'timed out')],
+)
+def test_what_disqualifies(text, words):
+    workload = measure.Measure(command='{}', unit='seconds', timeout=3 if 'sleep' in text else 600)
+    with pytest.raises(measure.Disqualified, match=words):
+        workload.compare('app', shell('echo a'), shell(text))
+
+
+@pytest.mark.parametrize(('text', 'words'), [('echo $$', 'each time'), ('false', 'without any')])
+def test_a_workload_that_cannot_judge_is_refused(text, words):
+    with pytest.raises(InputError, match=words):
+        measure.Measure(command='{}').compare('app', shell(text), shell(text))
+
+
+def test_the_measure_picks_the_best_policy(project, tmp_path, monkeypatch, no_export):
+    results = iter([1.0, 3.0, None, 2.0])
+
+    def compare(self, name, plain, steered):
+        if (saving := next(results)) is None:
+            raise measure.Disqualified('it prints another output')
+        return measure.Measured('instructions', saving, saving - 0.1, saving + 0.1, 1e9)
+
+    monkeypatch.setattr(measure.Measure, 'compare', compare)
+    train = functools.partial(driving.train, tmp_path, project / 'c', 'Trainer.num_iterations=3')
+    answer = train(flags=[*ALLOCATION, '--measure={}']).succeeded()
+    assert 'Best: iteration 1, 3.00% of instructions saved' in answer.out
+    assert 'disqualifies iteration 2: it prints another output' in answer.err
+    assert 'has no profile' in answer.out
+    assert [row['validation_reward'] for row in driving.rows(tmp_path)] == [1, 3, None, 2]
+    train(flags=ALLOCATION).refuses('--root_dir')
+
+
+@driving.needs('valgrind')
+def test_evaluate_runs_the_program(project):
+    flags = ['--data_path', project / 'c', '--policy=pretrained', '--measure={}']
+    found = driving.call('evaluate', *flags, '--json').json['measured']
+    assert found['low'] <= found['high'] and found['baseline'] > 10_000
+    assert found['unit'] == 'instructions'
+
+
+def test_bad_use(project, small_corpus, tmp_path):
+    cases = [(project / 'c', 'make test', '{}'), (small_corpus, '{}', '--target')]
+    commands = [['evaluate', '--policy=pretrained'], ['train', f'--root_dir={tmp_path}']]
+    for (corpus, command, word), first in itertools.product(cases, commands):
+        driving.call(*first, f'--data_path={corpus}', f'--measure={command}').refuses(word)
