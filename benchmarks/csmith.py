@@ -17,16 +17,21 @@ _PROGRAMS = 500
 
 
 def _try(seed: int, clang: str, coin: bytes) -> tuple[bool, bool] | None:
-    """Whether the checksums agree, and whether the files differ. None if the plain one fails."""
+    """Whether the checksums agree, and whether the files differ. None if the program never ends.
+
+    The right checksum is that of -O0. Some programs loop for ever with no effect, which C leaves
+    undefined: plain -Oz may drop such a loop, and then prints anything or nothing.
+    """
     with process.scratch() as name:
         folder = Path(name)
         subprocess.run(['csmith', '--seed', str(seed), '-o', 'a.c'], check=True, cwd=folder)
         command = [clang, '-Oz', '-w', '-I/usr/include/csmith', '-fuse-ld=lld', 'a.c', '-o']
-        subprocess.run([*command, 'plain'], check=True, cwd=folder)
+        subprocess.run([*command, 'reference', '-O0'], check=True, cwd=folder)
         try:
-            expected = subprocess.check_output([folder / 'plain'], timeout=0.5)
+            expected = subprocess.check_output([folder / 'reference'], timeout=0.5)
         except subprocess.SubprocessError:
             return None
+        subprocess.run([*command, 'plain'], check=True, cwd=folder)
         flag = f'-fpass-plugin={plugin.place(clang, folder / "policy", coin)}'
         subprocess.run([*command, 'ours', flag], check=True, cwd=folder)
         output = None
