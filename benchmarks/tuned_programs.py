@@ -19,7 +19,9 @@ def _workload(name: str, program: Path) -> list[object]:
     if name == 'cmark':
         manual = sorted((RESULTS.parent.parent / 'docs').glob('*.md'))
         return [program, '--extension', 'table', '--smart', *manual * 100]
-    return [program, '--stdout', *sorted(projects.BY_NAME['lua'].fetch().glob('l[a-l]*.c'))]
+    sources = sorted(projects.BY_NAME['lua'].fetch().glob('l[a-l]*.c'))
+    storage.write(text := program.with_name('text'), b''.join(map(Path.read_bytes, sources)))
+    return [program, '--stdout', text]
 
 
 def _peak_stack(workload: Sequence[object], log: Path) -> int:

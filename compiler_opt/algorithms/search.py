@@ -44,6 +44,15 @@ class Move(NamedTuple):
     exposure: float  # How much there may be to gain, against other moves of its kind.
 
 
+def _local_names(build: Build) -> frozenset[str]:
+    """None under LTO, where a function's code is not in its own module's object."""
+    names: set[str] = set()
+    for part in () if build.linked.lto_objects else build.parts.values():
+        sites = (site.split(' ', 2) for site in (part.choices.sites if part.choices else ()))
+        names |= part.judged.costs.local | {function for function, file, _ in sites if file != '-'}
+    return frozenset(names)
+
+
 @dataclasses.dataclass
 class Outline:
     """A program's decisions by function, and the bytes that each function takes in it."""
@@ -52,38 +61,53 @@ class Outline:
     passes: dict[str, dict[str, Site]]
     units: dict[str, float]
     aliases: dict[str, str]
+    local: frozenset[str]  # Names that each module has for itself, as of C's `static` functions.
 
     @classmethod
-    def of(cls, build: Build, policy: Policy, trial: bool) -> 'Outline':
-        outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), {}, {})
-        choices = [part.choices for part in build.parts.values() if part.choices]
+    def of(cls, build: Build, policy: Policy, before: 'Outline | None' = None) -> 'Outline':
+        """A trial is given the outline from before it, so that both name functions alike."""
+        local = before.local if before else _local_names(build)
+        outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), {}, {}, local)
+        for module, part in build.parts.items():
+            if part.choices:
+                outline._note(module.name, part.choices)
         if build.linked.advisor:
-            choices.append(Choices.of(build.linked.advisor, policy, trial))
-        for each in choices:
-            doubts = each.doubts or [_UNKNOWN_DOUBT] * len(each.sites)
-            rows = zip(each.actions, each.sizes, doubts, strict=True)
-            for name, rest in zip(each.sites, rows, strict=True):
-                function, _, phase, verb, subject = name.split(' ', 4)
-                if verb == 'skip':
-                    outline.passes[function][name] = Site(f'{subject} {phase}', *rest)
-                else:
-                    outline.calls[function][name] = Site(subject.partition(' ')[0], *rest)
-        costs = [part.judged.costs for part in build.parts.values()]
-        costs += [policy.problem.costs(each, b'') for each in build.linked.lto_objects]
+            outline._note('', Choices.of(build.linked.advisor, policy, bool(before)))
+        costs = [(module.name, part.judged.costs) for module, part in build.parts.items()]
+        costs += [('', policy.problem.costs(each, b'')) for each in build.linked.lto_objects]
         outline._weigh(costs, build.program)
         return outline
 
-    def _weigh(self, objects: Sequence[sizes.Costs], program: sizes.Program) -> None:
-        """The linker keeps the first copy of a COMDAT. Local functions of one name are summed."""
+    def _qualified(self, function: str, module: str) -> str:
+        return f'{function} {module}' if function in self.local else function
+
+    def _note(self, module: str, choices: Choices) -> None:
+        doubts = choices.doubts or [_UNKNOWN_DOUBT] * len(choices.sites)
+        rows = zip(choices.actions, choices.sizes, doubts, strict=True)
+        for name, rest in zip(choices.sites, rows, strict=True):
+            function, _, phase, verb, subject = name.split(' ', 4)
+            function = self._qualified(function, module)
+            if verb == 'skip':
+                self.passes[function][name] = Site(f'{subject} {phase}', *rest)
+            else:
+                callee = self._qualified(subject.partition(' ')[0], module)
+                self.calls[function][name] = Site(callee, *rest)
+
+    def _weigh(self, objects: Sequence[tuple[str, sizes.Costs]], program: sizes.Program) -> None:
+        """The linker keeps the first copy of a COMDAT."""
         addresses: dict[str, int] = {}
-        for costs in objects:
-            self.aliases |= costs.aliases
+        kept = []
+        for module, costs in objects:
+            for name, unit in costs.aliases.items():
+                self.aliases[self._qualified(name, module)] = self._qualified(unit, module)
             for unit, at in shipping.unit_addresses(costs, program.addresses).items():
                 if unit in costs.units and not (unit in costs.shared and unit in addresses):
-                    self.units[unit] = self.units.get(unit, 0) + costs.units[unit]
+                    kept.append((module, unit, costs.units[unit]))
                     addresses[unit] = at
-        for unit, count in shipping.folds(addresses).items():
-            self.units[unit] /= count
+        copies = shipping.folds(addresses)
+        for module, unit, cost in kept:
+            name = self._qualified(unit, module)
+            self.units[name] = self.units.get(name, 0) + cost / copies[unit]
         self.aliases = {name: unit for name, unit in self.aliases.items() if unit in self.units}
 
     def trace(self) -> Trace:

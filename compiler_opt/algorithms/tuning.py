@@ -99,7 +99,7 @@ class Tuning(Settings, Algorithm):
         builds, name = environment.builds, _program(environment)
         before = builds.under(name, state.policy, counted=False)
         plain, size = builds.baselines[name].program.stored, float(before.program.stored)
-        outline = search.Outline.of(before, state.policy, trial=False)
+        outline = search.Outline.of(before, state.policy)
         kept: list[tuple[Move, float]] = []
         losses, tried = [], 0
         left = (
@@ -211,7 +211,7 @@ def _try(
         for move in moves:
             bandit.note(move, None)
         return []
-    after, paid = search.Outline.of(build, trial, trial=True), []
+    after, paid = search.Outline.of(build, trial, outline), []
     for move, result in zip(moves, outline.gains(after, moves), strict=True):
         bandit.note(move, result and result[0])
         if result and result[0] >= 1:
