@@ -7,7 +7,6 @@ import concurrent.futures
 import dataclasses
 import hashlib
 import json
-import os
 import sys
 import tarfile
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.errors import Error
+from compiler_opt.execution import local
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.system import process, storage
 
@@ -121,7 +121,7 @@ class Project:
             if (outcome := process.run(command, _FETCH_SECONDS, cwd=str(self.fetch()))).status:
                 raise Error(f'{self.name} does not build ({outcome.problem()}); try another clang')
 
-        with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with concurrent.futures.ThreadPoolExecutor(local.usable_cores()) as pool:
             list(pool.map(run, ([*clang, *each['arguments'][1:], *own] for each in entries)))
         link = [*clang, *_FLAGS, *self.flags.split(), f'--ld-path={tools.linker()}', *linking]
         link += [*(each['arguments'][-1] for each in entries), *(self.link_flags or '').split()]

@@ -57,10 +57,8 @@ def main(argv: Sequence[str]) -> int:
     parser.add_workers()
     flags = parser.parse_args(argv)
     toolchain.find(flags.clang_path).linker()
-    output, shared = (
-        Path(vars(flags).pop('output_dir')).expanduser(),
-        arguments.words(**vars(flags)),
-    )
+    output = Path(vars(flags).pop('output_dir')).expanduser()
+    shared = arguments.words(**vars(flags))
     for name in (*_TRAINED_ON, *_MEASURED_ON):
         extract.project(projects.BY_NAME[name], output / name, flags)
     data = [f'--data_path={output / name}' for name in _TRAINED_ON]

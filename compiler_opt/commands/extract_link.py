@@ -41,7 +41,7 @@ class Program:
 
     def describe(
         self, root: Path, names: Mapping[database.Compile, str], flags: argparse.Namespace
-    ) -> link_archive.Description:
+    ) -> None:
         """Completes the corpus of the compiles that were captured, under these names."""
         objects = {self.compiles[c]: name + corpus.PRE_LINK * c.lto for c, name in names.items()}
         link = link_archive.Description(self.link.output.name, built_bytes(self.link), objects)
@@ -56,7 +56,6 @@ class Program:
                     'that clang, or --exclude the sources that need another compiler'
                 ) from None
         corpus.describe(root, list(names.values()), link)
-        return link
 
 
 def capture(

@@ -202,6 +202,7 @@ def load(files: Sequence[str], bindings: Sequence[str]) -> Config:
     used = {m for each in found if each.name != 'import' for m in gin_text.macros(each.value)}
     if unset := sorted(used - {each.name for each in found}):
         raise InputError(f'the macro %{unset[0]} is used but not set; add {unset[0]} = VALUE')
+    values = [each.value for each in found]
     for statement in found:
-        config._apply(statement, used, [each.value for each in found])
+        config._apply(statement, used, values)
     return config

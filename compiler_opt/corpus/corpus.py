@@ -115,6 +115,10 @@ class Corpus:
     link_digest: str = ''  # See `pinned`.
 
     @property
+    def link_kind(self) -> str:
+        return 'real' if self.link else 'stand-in'
+
+    @property
     def link_inputs(self) -> list[Module]:
         """The modules whose outputs are linked."""
         early = {m.name.removesuffix(PRE_LINK): m for m in self.lto_modules if m.pre_link}

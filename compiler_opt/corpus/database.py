@@ -137,8 +137,7 @@ def _compile(
         for word in option
     ]
     lto_flags = tuple(option[0] for option in grouped if _LTO.fullmatch(option[0]))
-    modes = [flag for flag in lto_flags if re.fullmatch('-flto(=.*)?|-fno-lto', flag)]
-    lto = bool(modes) and modes[-1] != '-fno-lto'
+    lto = driver.lto_mode(lto_flags) not in (None, '-fno-lto')
     source, outputs = (named or sources)[0], [o[-1] for o in grouped if o[0] == '-o']
     try:
         flags = compilers.for_clang(compiler, kept, directory, not source.endswith('.c'), clang)

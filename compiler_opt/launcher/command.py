@@ -58,8 +58,8 @@ def code_of(arguments: Sequence[str]) -> Work | None:
     flags, sources = [option[0] for option in grouped], driver.sources(grouped, with_ir=True)
     if any(map(_MAKES_NO_CODE.fullmatch, flags)) or any(map(_CONFIGURE_CHECK.search, sources)):
         return None
-    lto = [flag for flag in flags if re.fullmatch(r'-flto(=.*)?|-fno-lto', flag)]
-    links = bool(lto) and lto[-1] != '-fno-lto' and not {'-c', '-S'} & set(flags)
+    lto = driver.lto_mode(flags)
+    links = lto not in (None, '-fno-lto') and not {'-c', '-S'} & set(flags)
     if not (sources or links):
         return None
     outputs = [option[-1] for option in grouped if option[0] == '-o']
@@ -70,7 +70,7 @@ def code_of(arguments: Sequence[str]) -> Work | None:
     return Work(
         sources,
         links,
-        links and lto[-1] != '-flto=thin',
+        links and lto != '-flto=thin',
         outputs[-1] if outputs else None,
         _cache(grouped),
         has(r'-f(no-)?(color-diagnostics|diagnostics-color).*'),

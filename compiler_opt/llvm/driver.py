@@ -122,6 +122,11 @@ def options(
     return [(word, *itertools.islice(remaining, arity(word))) for word in remaining]
 
 
+def lto_mode(flags: Sequence[str]) -> str | None:
+    """The last flag that turns LTO on or off, if there is one."""
+    return next((f for f in reversed(flags) if re.fullmatch('-flto(=.*)?|-fno-lto', f)), None)
+
+
 def sources(grouped: Sequence[tuple[str, ...]], with_ir: bool = False) -> list[str]:
     """The inputs that are C, C++ or Objective-C; `with_ir`, also bitcode and C++ modules."""
     suffixes = SOURCE_SUFFIXES | ({'.bc', '.ll', '.pcm'} if with_ir else set())

@@ -155,7 +155,7 @@ def measure(
         totals.add(Tally.of(steered.advisor))
     before, after = sizes.Program.read(plain.program), sizes.Program.read(steered.program)
     totals.linked[:], totals.ram[:] = (before.stored, after.stored), (before.ram, after.ram)
-    totals.links = ['real' if corpus.link else 'stand-in']
+    totals.links = [corpus.link_kind]
     totals.programs = [plain.program, steered.program]
     totals.functions = before.changes(after)
     return totals

@@ -100,7 +100,7 @@ def divide(
     else:
         programs = list(filter(is_whole, given))
         notes += [
-            f"The reward is of {each.name}'s {'real' if each.link else 'stand-in'} link, with all "
+            f"The reward is of {each.name}'s {each.link_kind} link, with all "
             'its modules: it holds for this program, not for others.'
             for each in programs
         ]

@@ -186,9 +186,8 @@ def validate(
         'validation_decisions': sum(each.decisions for each in judged),
         'validation_differences': sum(each.differences for each in judged),
     }
-    if links := [bool(each.link) for each in environment.builds.corpora.values()]:
-        links += [False] * bool(sets)
-        row['validation_link'] = ' and '.join(sorted({'real' if x else 'stand-in' for x in links}))
+    if links := {each.link_kind for each in environment.builds.corpora.values()}:
+        row['validation_link'] = ' and '.join(sorted(links | {'stand-in'} if sets else links))
     if measure and measure.command:
         row = _measured(row, environment, policy, measure)
     extremes = {
