@@ -34,6 +34,8 @@ NAMES = (
     'speed',
     'builds',
     'regalloc',
+    'allocation_cost',
+    'allocation_speed',
     'cluster',
     'scale',
     'hashing',

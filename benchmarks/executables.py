@@ -29,6 +29,22 @@ int main(int count, char **words) {
   trie.build(keys); agent.set_query("a");
   while (trie.predictive_search(agent)) printf("%zu\\n", agent.key().id());
 }""",
+    'copy_yaml.c': """
+#include "yaml.h"
+int main(int count, char **words) {
+  for (int i = 1; i < count; i++) {
+    yaml_parser_t parser; yaml_emitter_t emitter; yaml_event_t event;
+    FILE *file = fopen(words[i], "rb");
+    yaml_parser_initialize(&parser); yaml_parser_set_input_file(&parser, file);
+    yaml_emitter_initialize(&emitter); yaml_emitter_set_output_file(&emitter, stdout);
+    for (int more = 1; more;) {
+      if (!yaml_parser_parse(&parser, &event)) return 1;
+      more = event.type != YAML_STREAM_END_EVENT;
+      if (!yaml_emitter_emit(&emitter, &event)) return 1;
+    }
+    yaml_parser_delete(&parser); yaml_emitter_delete(&emitter); fclose(file);
+  }
+}""",
     # Firmware that reads YAML from one buffer, and writes it in canonical form to another.
     'libyaml.c': """
 #include "yaml.h"
@@ -57,7 +73,7 @@ SECTIONS {
 _NEWLIB = '/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp/libc_nano.a'
 
 
-def _with_main(workspace: Workspace, project: projects.Project, source: str) -> projects.Project:
+def with_main(workspace: Workspace, project: projects.Project, source: str) -> projects.Project:
     path = workspace.root / 'mains' / source
     storage.write(path, _MAINS[source])
     made = path.with_name(f'{project.name}.o')
@@ -71,7 +87,7 @@ def executable(workspace: Workspace, name: str, lto: str = 'none') -> projects.P
     if name == 'leveldb':  # A real link needs its locks, and only one `main`.
         sources = f'{project.patterns} port/*.cc'
         project = dataclasses.replace(project, patterns=sources, left_out=('leveldbutil',))
-    return _with_main(workspace, project, f'{name}.cc') if f'{name}.cc' in _MAINS else project
+    return with_main(workspace, project, f'{name}.cc') if f'{name}.cc' in _MAINS else project
 
 
 def firmware(workspace: Workspace) -> projects.Project:
@@ -79,4 +95,4 @@ def firmware(workspace: Workspace) -> projects.Project:
     storage.write(script := workspace.root / 'mains' / 'board.ld', _BOARD)
     project = projects.BY_NAME['libyaml'].for_target('m4').linked('full')
     flags = f'-nostdlib -Wl,--gc-sections,--icf=all -T{script} {_NEWLIB}'
-    return _with_main(workspace, dataclasses.replace(project, link_flags=flags), 'libyaml.c')
+    return with_main(workspace, dataclasses.replace(project, link_flags=flags), 'libyaml.c')

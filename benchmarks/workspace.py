@@ -60,10 +60,12 @@ class Workspace:
         flags = parser.parse_args(arguments.words(clang_path=clang))
         return extract.project(project, self.root / (clang or 'Oz') / project.name, flags)
 
-    def fit(self, command: str, run: str, corpus: Path, *bindings: str) -> Path:
+    def fit(
+        self, command: str, run: str, corpus: Path, *bindings: str, flags: Sequence[str] = ()
+    ) -> Path:
         """`train` or `tune`, on one corpus."""
         root = self.root / 'runs' / run
-        flags = run_flags([corpus], bindings)
+        flags = [*flags, *run_flags([corpus], bindings)]
         subprocess.run([*COMMAND, command, f'--root_dir={root}', *flags], check=True)
         return root
 
@@ -79,13 +81,13 @@ class Workspace:
         run: str,
         names: Sequence[str],
         bindings: Sequence[str],
-        config: str = 'inlining.gin',
+        configs: str = 'inlining.gin',
         level: str = 'Oz',
     ) -> Path:
         root = self.root / 'runs' / run
         flags = run_flags((self.corpus(name, level) for name in names), bindings)
-        command = [*COMMAND, 'train', f'--root_dir={root}', f'--gin_files={config}', *flags]
-        subprocess.run(command, check=True)
+        flags += [f'--gin_files={each}' for each in configs.split()]
+        subprocess.run([*COMMAND, 'train', f'--root_dir={root}', *flags], check=True)
         return root
 
 

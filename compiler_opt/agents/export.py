@@ -12,16 +12,19 @@ from compiler_opt.agents.runtime import quiet, tf, tf_agents
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.layout import LARGEST_FEATURE, Layout
 from compiler_opt.policy.network import Policy
-from compiler_opt.problems.base import LAST_ROW
 from compiler_opt.system import storage
 
-# What `Encoder` needs of NumPy, in operations that TFLite has.
+# What `Encoder` and `Layout` need of NumPy, in operations that TFLite has.
 _OPS = types.SimpleNamespace(
     asarray=lambda array: tf.constant(array, tf.float32),
     minimum=tf.minimum,
     maximum=tf.maximum,
     arcsinh=lambda x: tf.sign(x) * tf.math.log(tf.abs(x) + tf.sqrt(x * x + 1)),
     mean=lambda x, axis: tf.reduce_mean(tf.cast(x, tf.float32), axis),
+    where=tf.where,
+    equal=tf.equal,
+    min=tf.reduce_min,
+    argmax=lambda x, axis: tf.argmax(tf.cast(x, tf.float32), axis),
 )
 
 
@@ -65,8 +68,9 @@ class EmbeddedPolicy(tf_agents.policies.TFPolicy):  # type: ignore[misc]
 
 def _encode(policy: Policy, layout: Layout, observation: Any) -> Any:
     """`Layout.table` for one decision, encoded."""
-    encoder, observation = policy.encoder, {**observation, LAST_ROW: layout.last_row}
-    columns = [tf.reshape(tf.cast(observation[n], tf.float32), [-1]) for n in encoder.features]
+    encoder = policy.encoder
+    columns = [layout.column(observation, name, _OPS) for name in encoder.features]
+    columns = [tf.reshape(tf.cast(column, tf.float32), [-1]) for column in columns]
     columns = [c if c.shape[0] == layout.rows else tf.tile(c, [layout.rows]) for c in columns]
     table = tf.stack(columns, axis=1)
     table = tf.where(tf.equal(table, table), table, 0.0)

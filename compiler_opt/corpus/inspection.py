@@ -32,9 +32,11 @@ def check_commands(corpora: Sequence[Corpus], problem: Problem) -> str | None:
 
 
 def profile_notes(corpora: Sequence[Corpus], problem: Problem) -> list[str]:
+    if problem.measures_size:
+        return []
+    names = [each.name for each in corpora if not any(m.has_profile for m in each.modules)]
+    subject = f'{names[0]} has' if len(names) == 1 else f'{", ".join(names)} have'
     return [
-        f'{corpus.name} has no profile, so how often its code runs is a guess; '
+        f'{subject} no profile, so how often the code runs is a guess; '
         'extract a build that has -fprofile-use or -fprofile-sample-use.'
-        for corpus in corpora
-        if not (problem.measures_size or any(module.has_profile for module in corpus.modules))
-    ]
+    ] * bool(names)

@@ -1,11 +1,25 @@
 """Reads LLVM's optimisation remarks. A YAML parser would take longer than the compile."""
 
 import re
+from typing import NamedTuple
 
 _INLINING = re.compile(rb'\nFunction: +([^\n]+)\n(?:Hotness:[^\n]*\n)?Args:\n  - Callee: +([^\n]+)')
 _FEATURE = re.compile(rb"^  - [a-z_]+: +'(-?\d+)'$", re.MULTILINE)
 _INLINED = re.compile(rb"- ShouldInline: +'true'")
 _FIELD = re.compile(rb'^(?:  - )?(Name|Function|Hotness|Total\w+Cost): +(.+)$', re.MULTILINE)
+_BLOCK = re.compile(
+    rb'\nName: +InstructionMix\n(?:.*\n)*?Function: +(.+)\n(?:Hotness: +(\d+))?',
+)
+_OPCODE_COUNT = re.compile(rb"^  - '?INST_.*: +'(\d+)'$", re.MULTILINE)
+# On x86, AArch64, and Arm and RISC-V.
+_INDIRECT_JUMP = re.compile(rb'- INST_(?:JMP(?:32|64)[rm]\w*|BR|\w*BRIND\w*):')
+
+
+class Executed(NamedTuple):
+    """What a function's final code comes to under the profile."""
+
+    instructions: float = 0
+    indirect_jumps: int = 0  # In its code, however often they run.
 
 
 def flags(path: str, passes: str) -> list[str]:
@@ -54,3 +68,17 @@ def allocation_totals(remarks: bytes) -> list[tuple[str, dict[str, float]]]:
             function = _name(fields.pop(b'Function'))
             totals.append((function, {k.decode(): float(v.strip(b"'")) for k, v in fields.items()}))
     return totals
+
+
+def executed(remarks: bytes) -> dict[str, Executed]:
+    """From `asm-printer`, which lists each block's opcodes and its count in the profile."""
+    functions: dict[str, Executed] = {}
+    for remark in remarks.split(b'\n--- '):
+        if block := _BLOCK.search(remark):
+            function, runs = _name(block[1]), int(block[2] or 0)
+            instructions, jumps = functions.get(function, Executed())
+            functions[function] = Executed(
+                instructions + runs * sum(map(int, _OPCODE_COUNT.findall(remark))),
+                jumps + bool(_INDIRECT_JUMP.search(remark)),
+            )
+    return functions

@@ -1,11 +1,12 @@
 """Turns the channel's raw records into arrays of features."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from compiler_opt.llvm.channel import Header
-from compiler_opt.problems.base import LAST_ROW, Array, Problem
+from compiler_opt.problems.base import LAST_ROW, RULE_ROW, Array, Problem
 
 # Stands in for infinity, which eviction features can be. NaN becomes 0.
 LARGEST_FEATURE = 1e9
@@ -29,11 +30,18 @@ class Layout:
     def features(self, record: bytes) -> Mapping[str, Array]:
         return np.frombuffer(record, self._dtype)[0]  # type: ignore[no-any-return]
 
+    def column(self, decisions: Any, name: str, ops: Any = np) -> Any:
+        """A feature that the compiler sent, or one that follows from those."""
+        if name == RULE_ROW:
+            chosen = self._problem.rule_rows(decisions, ops)
+            return ops.equal(chosen[:, None], np.arange(self.rows))
+        return self.last_row if name == LAST_ROW else decisions[name]
+
     def table(self, decisions: Array, names: Sequence[str]) -> Array:
         """[decisions, rows, names], all finite. A scalar feature is repeated in each row."""
         table = np.empty((len(decisions), self.rows, len(names)))
         for column, name in enumerate(names):
-            table[:, :, column] = self.last_row if name == LAST_ROW else decisions[name]
+            table[:, :, column] = self.column(decisions, name)
         table[np.isnan(table)] = 0
         return table.clip(-LARGEST_FEATURE, LARGEST_FEATURE, out=table)
 

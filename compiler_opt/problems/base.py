@@ -13,8 +13,9 @@ from compiler_opt.llvm.sizes import Costs
 
 Array = npt.NDArray[Any]
 
-# A feature that the compiler does not send: 1 in a decision's last row, and 0 in the others.
+# Features that the compiler does not send. Each is 1 in one row of a decision, and 0 in the others.
 LAST_ROW = 'is_last_row'
+RULE_ROW = 'is_rule_row'  # The one of `Problem.rule_rows`.
 
 
 class Input(NamedTuple):
@@ -57,6 +58,7 @@ class Problem(abc.ABC):
     decision: str  # The advice's name on the channel.
     levels: tuple[str, ...]  # The optimisation levels that it is meant for, the best first.
     remark_pass: str
+    profile_remark_pass: str | None = None  # In its place, for a module with a profile.
     measures_size: bool
     uses_plugin = False  # In place of the channel.
     actions_per_row = 1
@@ -77,6 +79,10 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def rule(self, features: Mapping[str, Array]) -> int:
         """A hand-written choice from the features alone. It stands in for LLVM's, if not sent."""
+
+    def rule_rows(self, features: Any, ops: Any) -> Any:
+        """`rule` for many decisions, if `inputs` has `RULE_ROW`. `ops` is NumPy or its like."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def costs(self, object_file: bytes, remarks: bytes) -> Costs: ...

@@ -1,13 +1,14 @@
 """The greedy register allocator's two choices: what to evict, and what to allocate first."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from compiler_opt.llvm import remarks as llvm_remarks
 from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.sizes import Costs
-from compiler_opt.problems.base import LAST_ROW, Array, Input, Problem
+from compiler_opt.problems.base import LAST_ROW, RULE_ROW, Array, Input, Problem
 
 # These track LLVM's own allocation score. They estimate run time; they do not measure it.
 _WEIGHTS = {
@@ -17,24 +18,40 @@ _WEIGHTS = {
     'TotalFoldedSpillsCost': 1.0,
     'TotalCopiesCost': 0.2,
 }
+_INSTRUCTIONS = dict.fromkeys(('TotalReloadsCost', 'TotalSpillsCost', 'TotalCopiesCost'), 1.0)
+_MOST_JUMPS = 8
 _STAGE_SPLIT = 2
-_EVICTION_MARGIN = 3
+_OVER_ANY_SHARE = 2.0
+
+
+def _spill_code(remarks: bytes, weights: Mapping[str, float]) -> dict[str, float]:
+    """Each function's cost for a call, times its number of calls where a profile gives that."""
+    return {
+        function: totals.get('Hotness', 1.0)
+        * sum(weight * totals.get(name, 0.0) for name, weight in weights.items())
+        for function, totals in llvm_remarks.allocation_totals(remarks)
+    }
 
 
 class _Allocation(Problem):
-    """A problem whose cost is LLVM's estimate of spills, reloads and copies."""
+    """A problem whose cost is an estimate of run time, from LLVM's remarks."""
 
     levels = ('-O2', '-O3')
     remark_pass = 'regalloc'
+    profile_remark_pass = 'regalloc|asm-printer'
     measures_size = False
 
     def costs(self, object_file: bytes, remarks: bytes) -> Costs:
-        """Cost per call, times the number of calls where a profile gives it."""
+        """With a profile, executed instructions. Else LLVM's score of one call's spill code."""
+        if not (executed := llvm_remarks.executed(remarks)):
+            return Costs(_spill_code(remarks, _WEIGHTS))
+        # LLVM copies an interpreter's dispatch into each of its cases, and its block counts are
+        # then far off. Those that the allocator saw still hold, so only its instructions count.
+        added = _spill_code(remarks, _INSTRUCTIONS)
         return Costs(
             {
-                function: totals.get('Hotness', 1.0)
-                * sum(weight * totals.get(name, 0.0) for name, weight in _WEIGHTS.items())
-                for function, totals in llvm_remarks.allocation_totals(remarks)
+                function: instructions if jumps <= _MOST_JUMPS else added.get(function, 0.0)
+                for function, (instructions, jumps) in executed.items()
             }
         )
 
@@ -53,17 +70,29 @@ class Eviction(_Allocation):
         ]
 
     def rule(self, features: Mapping[str, Array]) -> int:
-        """Evicts the lightest range, but only for a newcomer that is several times as heavy.
+        return int(self.rule_rows(features, np))
 
-        LLVM evicts for any heavier one. Near that edge a small error of a clone is ruinous.
+    def rule_rows(self, features: Any, ops: Any) -> Any:
+        """LLVM's choice. Of the ranges lighter than the newcomer, it evicts one that holds a hint,
+        or else the lightest of those that break the fewest cascades and hints.
+
+        Weights come as shares of the largest. An unspillable range has NaN, and makes the others 0,
+        so LLVM's choice is then unknown. The rule evicts only if it must.
         """
-        weight = np.nan_to_num(features['use_def_density'], nan=1.0, posinf=1.0)
-        weight[-1] /= _EVICTION_MARGIN
-        return int(np.where(features['mask'] > 0, weight, np.inf).argmin())
+        legal, weight = features['mask'] > 0, features['use_def_density']
+        weight = ops.where(ops.equal(weight, weight), weight, _OVER_ANY_SHARE)
+        rows = np.arange(weight.shape[-1], dtype=np.float32)
+        last = rows == rows[-1]
+        left = legal & ~last & ((weight < weight[..., -1:]) | ~legal[..., -1:])
+        hints = ops.where(features['is_hint'] > 0, rows / len(rows), _OVER_ANY_SHARE)
+        for key in (hints, features['nr_urgent'], features['nr_broken_hints'], weight):
+            left &= key <= ops.min(ops.where(left, key, _OVER_ANY_SHARE), axis=-1, keepdims=True)
+        return ops.argmax(left | last, axis=-1)
 
     def inputs(self, header: Header) -> list[Input]:
         # Weights are shares of the largest. Scaled up, they are compressed to their logarithm.
-        return [*super().inputs(header), Input({'use_def_density': 1e5}), Input({LAST_ROW: 1})]
+        own = ({'use_def_density': 1e5}, {LAST_ROW: 1.0}, {RULE_ROW: 1.0})
+        return [*super().inputs(header), *map(Input, own)]
 
 
 class Priority(_Allocation):

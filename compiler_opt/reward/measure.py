@@ -89,7 +89,7 @@ class Measure(Settings):
         expected = self.expected(name, plain)
         for turn in range(turns):
             for program, costs in [(plain, theirs), (steered, ours)][:: -1 if turn % 2 else 1]:
-                cost, output = self._run(name, program, unit)
+                cost, output = self.once(name, program, unit)
                 if output != expected:
                     raise Disqualified('it prints another output')
                 costs.append(cost)
@@ -102,7 +102,7 @@ class Measure(Settings):
     def expected(self, name: str, plain: bytes) -> str:
         """The digest of what the plain program prints."""
         try:
-            first, second = (self._run(name, plain, 'seconds')[1] for _ in range(2))
+            first, second = (self.once(name, plain, 'seconds')[1] for _ in range(2))
         except Disqualified as why:
             raise InputError(f'--measure fails without any policy ({why}); mend it') from None
         if first != second:
@@ -111,7 +111,7 @@ class Measure(Settings):
             )
         return first
 
-    def _run(self, name: str, program: bytes, unit: str) -> tuple[float, str]:
+    def once(self, name: str, program: bytes, unit: str) -> tuple[float, str]:
         """Its cost, and the digest of its standard output."""
         assert self.command is not None
         try:

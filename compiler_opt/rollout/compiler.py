@@ -68,7 +68,8 @@ class Compiler:
             output, record = Path(folder, 'module.o'), Path(folder, 'remarks.yaml')
             own = []
             if (sites and not problem.uses_plugin) or not problem.measures_size:
-                own += remarks.flags(str(record), problem.remark_pass)
+                by_profile = problem.profile_remark_pass if self.module.has_profile else None
+                own += remarks.flags(str(record), by_profile or problem.remark_pass)
                 own += [] if problem.measures_size else ['-fdiagnostics-show-hotness']
             if arguments[0] != '-cc1':  # A corpus's override may be a command for the driver.
                 own = [word for flag in own for word in ('-Xclang', flag)]

@@ -27,6 +27,7 @@ class Dataset:
     validation: dict[str, list[Module]]
     notes: list[str]
     programs: list[Corpus] = dataclasses.field(default_factory=list)  # Validated whole, and linked.
+    profiled: frozenset[Module] = frozenset()  # The training modules that are drawn by their heat.
 
     @property
     def training_modules(self) -> list[Module]:
@@ -38,11 +39,12 @@ class Dataset:
         return [module for modules in (*self.validation.values(), *whole) for module in modules]
 
     def baseline_modules(self) -> list[Module]:
-        """The validation modules, and a stable sample of the others."""
+        """The validation modules, the profiled ones, and a stable sample of the others."""
         chosen = [module for modules in self.validation.values() for module in modules]
         room = max(_BASELINE_MODULES - len(chosen), _BASELINE_MODULES // 2)
         sample = heapq.nsmallest(room, self.training_modules, lambda m: seeds.stable_hash(m.name))
-        return list(dict.fromkeys([*chosen, *sample]))
+        profiled = filter(self.profiled.__contains__, self.training_modules)
+        return list(dict.fromkeys([*chosen, *sample, *profiled]))
 
     def without(self, broken: Collection[Module]) -> 'Dataset':
         def kept(sets: dict[str, list[Module]]) -> dict[str, list[Module]]:
@@ -122,4 +124,6 @@ def divide(
     notes += inspection.profile_notes(given, problem)
     require_known(sampling.weights or (), training, 'Sampling.weights')
     require_known(settings.weights or (), settings.corpora or training, 'Validation.weights')
-    return Dataset(given, training, sets, notes, programs).without(())
+    for_speed = () if problem.measures_size else training.values()
+    profiled = frozenset(module for each in for_speed for module in each if module.has_profile)
+    return Dataset(given, training, sets, notes, programs, profiled).without(())

@@ -1,6 +1,7 @@
 """Which modules are trained on, and in what order."""
 
 import functools
+import math
 import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Annotated
@@ -51,6 +52,18 @@ class Sampling(Settings):
             return modules
         limit = max(self.max_module_bytes, statistics.median_high(m.size for m in modules))
         return [module for module in modules if module.size <= limit or module.merged]
+
+
+def by_heat(modules: Sequence[Module], heat: Mapping[Module, float]) -> list[Module]:
+    """About as many modules, each repeated by the root of its heat. One with none known stays.
+
+    A result counts by its size too, so the root spends compiles in proportion to what they show.
+    """
+    roots = {module: math.sqrt(heat[module]) for module in modules if module in heat}
+    if not any(roots.values()):
+        return list(modules)
+    mean = statistics.fmean(roots.values())
+    return [module for module in modules for _ in range(round(roots.get(module, mean) / mean))]
 
 
 class Sampler:

@@ -36,7 +36,7 @@ from compiler_opt.training.callbacks import (
     as_callback,
 )
 from compiler_opt.training.run import Run, is_settled
-from compiler_opt.training.sampling import Sampler, Sampling
+from compiler_opt.training.sampling import Sampler, Sampling, by_heat
 from compiler_opt.training.validation import Validation, validate
 
 _ALWAYS_PRESENT = ('loss', 'train_reward', 'validation_reward', 'learning_rate')
@@ -73,7 +73,7 @@ class Trainer(Settings):
 
     def train(self, run: Run) -> Stop:
         """Goes on from wherever the run's history ends: improve, validate, save, stop?"""
-        sampler = Sampler(self.sampling, run.dataset.training, self.seed)
+        sampler = self._sampler(run)
         self._resume(run)
         if not run.history.rows:
             first = self.algorithm.begin(run.state.policy, run.environment)
@@ -100,6 +100,12 @@ class Trainer(Settings):
             rules += [self.annealing, *self.callbacks]
             stops += [rule.should_stop(history) for rule in rules]
         return next(filter(None, stops), None)
+
+    def _sampler(self, run: Run) -> Sampler:
+        dataset, baselines = run.dataset, run.environment.baselines
+        heat = {module: baselines[module].total for module in dataset.profiled & baselines.keys()}
+        drawn = {name: by_heat(modules, heat) for name, modules in dataset.training.items()}
+        return Sampler(self.sampling, drawn, self.seed)
 
     def _resume(self, run: Run) -> None:
         if run.history.rows:

@@ -35,7 +35,7 @@ def clock(monkeypatch):
     def run(self, name, program, unit):
         return float(program) * random.normal(1, 0.02), 'output'
 
-    monkeypatch.setattr(measure.Measure, '_run', run)
+    monkeypatch.setattr(measure.Measure, 'once', run)
     return functools.partial(measure.Measure(command='{}', unit='seconds').compare, 'app')
 
 
