@@ -13,7 +13,7 @@ from compiler_opt.reward import evaluation
 from compiler_opt.reward.measure import Measure
 from compiler_opt.run_dir import run_files
 
-_BINDINGS = ('Trainer.num_iterations=12', 'Validation.every_iterations=1')
+_BINDINGS = ('Trainer.num_iterations=8', 'Validation.every_iterations=1')
 _CONTROLS = 20
 
 

@@ -177,9 +177,9 @@ def link_bitcode(*command):
     answer.succeeded()
 
 
-def launched(clang, corpus, policies, flags, scratch):
-    """The launcher's object for the corpus's first source."""
-    source = corpora.load(corpus).modules[0].name.removesuffix('.o')
+def launched(clang, corpus, policies, flags, scratch, index=0):
+    """The launcher's object for one of the corpus's sources."""
+    source = corpora.load(corpus).modules[index].name.removesuffix('.o')
     command = [clang, '--driver-mode=g++', *flags, '-c', source, '-o', scratch / 'launched.o']
     chosen = [f'--policy={policy}' for policy in policies]
     assert spawn('launch', *chosen, *command, cwd=f'{corpus}-sources') == Answer(0, '', '')

@@ -69,9 +69,13 @@ def test_both_models_give_the_launchers_object(
     policy, inlining = files.load(saved), problem == 'inlining'
     corpus = small_corpus if inlining else fast_corpus
     flags = ['-ffunction-sections', *(['-Oz'] if inlining else ['-O2', '-fwrapv'])]
-    expected = driving.launched(clang, corpus, [saved], flags, tmp_path)
-    compiler = Compiler(clang, Verbatim(policy.problem), corpora.load(corpus).modules[0], 300)
-    assert expected != compiler.plain().object_file
+    for index, module in enumerate(corpora.load(corpus).modules):
+        expected = driving.launched(clang, corpus, [saved], flags, tmp_path, index)
+        compiler = Compiler(clang, Verbatim(policy.problem), module, 300)
+        if expected != compiler.plain().object_file:
+            break
+    else:
+        pytest.fail('the policy changes no module')
     for model in (TFLite(saved), factory.saved_model(saved)):
         assert compiler.run(model).object_file == expected
 

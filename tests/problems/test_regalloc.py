@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from compiler_opt.algorithms.evolution import EvolutionStrategies
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.llvm.channel import Header, TensorSpec
 from compiler_opt.policy import files
 from compiler_opt.policy.layout import Layout
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.training import sampling
 from tests import driving, programs
 
 NAMES = ['regalloc_eviction', 'regalloc_priority']
@@ -69,7 +71,58 @@ def test_cost_weighs_reloads_spills_and_copies_but_not_loops_twice():
     assert PROBLEMS['regalloc_eviction'].costs(b'', text.encode()).units == {'f': 13}
 
 
-def test_a_profile_weighs_each_function_by_its_calls(clang, tmp_path):
+@pytest.mark.parametrize(
+    ('weights', 'others', 'chosen'),
+    [
+        ([0.5, 0.2, 0.2, 1], {}, 1),  # The lightest, and the first of equals.
+        ([0.5, 1, 0.7, 0.5], {}, 3),  # None is lighter than the newcomer.
+        ([0.5, 0.2, 0.3, 1], {'mask': [1, 0, 1, 1]}, 2),
+        ([0.5, 0.2, 1, 0.6], {'nr_broken_hints': [0.5, 1, 0, 0]}, 0),
+        ([0.5, 0.4, 0.1, 1], {'is_hint': [1, 1, 0, 0], 'nr_broken_hints': [1, 0, 0, 0]}, 0),
+        ([1, 0.4, 0.1, 0.5], {'is_hint': [1, 0, 0, 0]}, 2),  # A hint is no right to evict.
+        ([0.5, 1, 0.7, 0], {'mask': [1, 1, 1, 0], 'nr_urgent': [1, 0, 0, 0]}, 2),
+        ([0, np.nan, 0, 0], {}, 3),
+        ([np.nan, 0, 0, 0], {'mask': [1, 0, 1, 0]}, 2),
+    ],
+)
+def test_the_eviction_rule(weights, others, chosen):
+    features = dict.fromkeys(('is_hint', 'nr_urgent', 'nr_broken_hints'), [0] * 4)
+    features |= {'mask': [1] * 4, 'use_def_density': weights} | others
+    features = {name: np.array(values, np.float32) for name, values in features.items()}
+    assert PROBLEMS['regalloc_eviction'].rule(features) == chosen
+
+
+def test_eviction_starts_as_llvms_own_allocator(clang, fast_corpus, tmp_path, no_export):
+    flags = ['--gin_files=regalloc_eviction.gin']
+    driving.train(tmp_path, fast_corpus, 'Trainer.num_iterations=0', flags=flags).succeeded()
+    policy, evictions = files.load(tmp_path / 'saved_policy'), 0
+    for module in corpora.load(fast_corpus).modules:
+        compiler = Compiler(clang, policy.problem, module, 300)
+        episode = compiler.run(policy)
+        layout, records = episode.advisor.layout, episode.advisor.records
+        if not np.isnan(layout.parse(records)['use_def_density']).any():  # That hides the weights.
+            assert episode.object_file == compiler.plain().object_file
+            evictions += sum(action < layout.rows - 1 for action in episode.advisor.actions)
+    assert evictions > 10
+
+
+def test_a_profile_counts_instructions_but_not_by_an_interpreters_final_blocks():
+    def block(function, runs, **opcodes):
+        lines = ['--- !Analysis', 'Name:  InstructionMix', f'Function:  {function}']
+        lines += [f'Hotness:  {runs}'] * (runs is not None)
+        return [*lines, *(f"  - INST_{name}:  '{n}'" for name, n in opcodes.items()), '...']
+
+    lines = block('f', 10, MOV32ri=2, RET64=1) + block('f', 1000, ADD32rr=4, JMP64r=1)
+    lines += block('never', None, RET64=1) + block('vm', 77, JMP64m=1) * 9
+    lines += ['--- !Missed', 'Name:  SpillReloadCopies', 'Function:  vm', 'Hotness:  2']
+    lines += [f"  - Total{kind}Cost: '3'" for kind in ('Reloads', 'FoldedReloads', 'Copies')]
+    costs = PROBLEMS['regalloc_priority'].costs(b'', '\n'.join(lines).encode())
+    assert costs.units == {'f': 5030, 'never': 0, 'vm': 12}
+
+
+@pytest.fixture
+def profiled(clang, tmp_path):
+    """Makes a corpus of three modules, whose profile has run one function of the first."""
     tools = [Path(clang).resolve().with_name('llvm-profdata'), 'llvm-profdata']
     if not (profdata := next(filter(None, map(shutil.which, tools)), None)):
         pytest.skip('needs llvm-profdata')
@@ -79,13 +132,51 @@ def test_a_profile_weighs_each_function_by_its_calls(clang, tmp_path):
     code = driving.execute(clang, *instrument, cwd=sources).succeeded().out
     counters = int(re.search(r'@__profc__Z9crowded_0Pii = .*?\[(\d+) x i64', code)[1])
     checksum = re.search(r'@__profd__Z9crowded_0Pii = .*? i64 -?\d+, i64 (\d+)', code)[1]
-    profile, costs = sources / 'profile.txt', []
-    for calls in (10, 1000):
+
+    def make(calls):
         lines = [':ir', '_Z9crowded_0Pii', checksum, counters, *[calls] * counters]
-        profile.write_text(''.join(f'{line}\n' for line in lines))
+        (profile := sources / 'profile.txt').write_text(''.join(f'{line}\n' for line in lines))
         driving.execute(profdata, 'merge', profile, '-o', sources / 'p').succeeded()
-        corpus = driving.make_corpus(tmp_path / 'c', 1, '-O2', '-fprofile-use=p')
+        corpus = driving.make_corpus(tmp_path / 'c', 3, '-O2', '-fprofile-use=p')
         (sources / 'p').unlink()
-        compiler = Compiler(clang, PROBLEMS[NAMES[0]], corpora.load(corpus).modules[0], 300)
+        return corpus
+
+    return make
+
+
+def test_a_profile_weighs_each_function_by_its_calls(clang, profiled):
+    costs = []
+    for calls in (10, 1000):
+        compiler = Compiler(
+            clang, PROBLEMS[NAMES[0]], corpora.load(profiled(calls)).modules[0], 300
+        )
         costs.append(compiler.plain().costs.units['_Z9crowded_0Pii'])
     assert costs[1] == pytest.approx(100 * costs[0], rel=0.01)
+    assert costs[0] > 10 * 14  # It loads at least so many values.
+
+
+def test_no_compile_is_spent_on_code_that_never_runs(profiled, tmp_path, monkeypatch, no_export):
+    drawn, collect = [], EvolutionStrategies.collect
+
+    def watched(self, state, iteration):
+        drawn.extend(module.name for module in iteration.modules)
+        return collect(self, state, iteration)
+
+    monkeypatch.setattr(EvolutionStrategies, 'collect', watched)
+    flags = ['--gin_files=regalloc_priority.gin', '--gin_files=es.gin']
+    answer = driving.train(tmp_path / 'run', profiled(999), 'Trainer.num_iterations=2', flags=flags)
+    assert 'no profile' not in answer.succeeded().out
+    assert len(drawn) == 6 and all('unit0' in name for name in drawn)
+
+
+@pytest.mark.parametrize(
+    ('heat', 'drawn'),
+    [
+        ({}, 'abcd'),
+        ({'a': 0, 'b': 0}, 'abcd'),
+        ({'a': 900, 'b': 100, 'c': 1, 'd': 0}, 'aaab'),
+        ({'a': 5, 'b': 0}, 'aacd'),
+    ],
+)
+def test_modules_are_drawn_by_the_root_of_their_heat(heat, drawn):
+    assert ''.join(sampling.by_heat('abcd', heat)) == drawn
