@@ -63,9 +63,12 @@ class Shipping:
             kept &= {costs.aliases.get(name, name) for name in names} | {sizes.REST}
             # Any function that is not held from outside goes away with its last call.
             local = frozenset(kept - set(map(sizes.plain_name, self.roots)))
+        # To the inliner, an exported function that goes away looks like one that stays. So it
+        # counts as a COMDAT with one holder, whose removal is discounted.
+        shared = dict.fromkeys(sorted(local - costs.local - {sizes.REST}), 0) | costs.shared
         return sizes.Costs(
             {unit: costs.units[unit] / self.copies.get(unit, 1) for unit in sorted(kept)},
-            {unit: uses for unit, uses in costs.shared.items() if unit in kept and not self.sole},
+            {unit: uses for unit, uses in shared.items() if unit in kept and not self.sole},
             {name: unit for name, unit in costs.aliases.items() if unit in kept},
             local,
         )

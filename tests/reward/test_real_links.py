@@ -5,6 +5,7 @@ import pytest
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.policy import files
 from compiler_opt.problems import PROBLEMS
+from compiler_opt.reward.link import Change, LinkModel
 from compiler_opt.rollout.compiler import Compiler
 from tests import driving, programs
 
@@ -41,6 +42,10 @@ def test_credit_knows_what_is_dropped_and_what_is_folded(clang, tmp_path):
     # It is global, so the object keeps it. The link drops it with its last call.
     inlined = compiler.run(files.load(driving.constant_policy(tmp_path / 'p', 1)))
     assert b'.text.helper' in inlined.object_file and 'helper' not in inlined.costs.units
+    # The policy cannot see that, so the removal is discounted as a template's is.
+    link, removal = LinkModel({used: costs}), Change.between(costs, inlined.costs, ['helper'])
+    assert link.gain(used, removal, discount=0.25) == 0.75 * whole['helper']
+    assert link.savings({used: (costs, inlined.costs)})[used]['helper'] == whole['helper']
 
 
 @pytest.mark.parametrize(
