@@ -23,6 +23,7 @@ NAMES = (
     'own_program',
     'patience',
     'real_link',
+    'real_link_thin',
     'size',
     'echo',
     'bundles',

@@ -3,16 +3,18 @@
 from benchmarks import executables
 from benchmarks.workspace import Figures, Workspace, saving, within
 
+NAMES = ('marisa', 'leveldb', 'ninja')
 
-def _project(workspace: Workspace, name: str) -> Figures:
-    bindings, figures = [within(3000)], {}
-    stand_in = workspace.fit('train', f'link-{name}', workspace.corpus(name), *bindings)
-    for lto in ('none', 'thin'):
-        program = workspace.captured(executables.executable(workspace, name, lto))
-        own = workspace.fit('train', f'link-{program.name}', program, *bindings)
-        figures[lto] = {'stand_in': saving(program, stand_in), 'own_link': saving(program, own)}
-    return figures
+
+def compare(workspace: Workspace, name: str, lto: str) -> Figures:
+    program = workspace.captured(executables.executable(workspace, name, lto))
+    policies = {
+        'pretrained': 'pretrained',
+        'stand_in': workspace.fit('train', f'link-{name}', workspace.corpus(name), within(3000)),
+        'own_link': workspace.fit('train', f'link-{program.name}', program, within(3000)),
+    }
+    return {kind: saving(program, policy) for kind, policy in policies.items()}
 
 
 def run(workspace: Workspace) -> Figures:
-    return {name: _project(workspace, name) for name in ('marisa', 'leveldb', 'ninja')}
+    return {name: compare(workspace, name, 'none') for name in NAMES}
