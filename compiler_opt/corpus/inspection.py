@@ -32,11 +32,12 @@ def check_commands(corpora: Sequence[Corpus], problem: Problem) -> str | None:
 
 
 def profile_notes(corpora: Sequence[Corpus], problem: Problem) -> list[str]:
-    if problem.measures_size:
+    for_speed = () if problem.measures_size else corpora
+    names = [each.name for each in for_speed if not any(m.has_profile for m in each.modules)]
+    if not names:
         return []
-    names = [each.name for each in corpora if not any(m.has_profile for m in each.modules)]
     subject = f'{names[0]} has' if len(names) == 1 else f'{", ".join(names)} have'
     return [
         f'{subject} no profile, so how often the code runs is a guess; '
         'extract a build that has -fprofile-use or -fprofile-sample-use.'
-    ] * bool(names)
+    ]

@@ -11,8 +11,8 @@ _BLOCK = re.compile(
     rb'\nName: +InstructionMix\n(?:.*\n)*?Function: +(.+)\n(?:Hotness: +(\d+))?',
 )
 _OPCODE_COUNT = re.compile(rb"^  - '?INST_.*: +'(\d+)'$", re.MULTILINE)
-# On x86, AArch64, and Arm and RISC-V.
-_INDIRECT_JUMP = re.compile(rb'- INST_(?:JMP(?:32|64)[rm]\w*|BR|\w*BRIND\w*):')
+# On x86, Arm and RISC-V. Clang 19 names no opcodes.
+_INDIRECT_JUMP = re.compile(rb'- INST_(?:JMP(?:32|64)[rm]\w*|B[RX]|\w*BRIND\w*):')
 
 
 class Executed(NamedTuple):
