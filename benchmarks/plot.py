@@ -18,6 +18,8 @@ def _learning() -> None:
     for colour, (rate, figures) in enumerate(recorded('baseline').items(), 2):
         label = f"MLGO's recipe, rate {rate}"
         axes.plot(*zip(*figures['curve'], strict=True), '.--', color=f'C{colour}', label=label)
+    evolution = recorded('evolution')['curve']
+    axes.plot(*zip(*evolution, strict=True), '.-', color='C5', label='evolution strategies')
     hand_rule = recorded('pretrained')['hand_rule']['fasttext']
     axes.axhline(hand_rule, color='grey', linestyle=':', label='hand rule')
     axes.set(xlabel='compiles', ylabel="percent of fasttext's linked bytes saved", xlim=0)
