@@ -57,7 +57,7 @@ class _Coefficient:
 
 
 class _Compiled:
-    """A function of arrays that never change shape. `tf.function` checks that at twice the cost."""
+    """A function of arrays that never change shape. A usual call checks that, at twice the cost."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = tf.function(function, jit_compile=True, autograph=False)
@@ -66,7 +66,7 @@ class _Compiled:
     def __call__(self, *arrays: Array) -> Any:
         tensors = [tf.constant(array) for array in arrays]
         self._traced = self._traced or self._function.get_concrete_function(*tensors)
-        return self._traced(*tensors).numpy()
+        return self._traced._call_flat(tensors, self._traced.captured_inputs).numpy()
 
 
 def _optimizer(settings: Optimizer) -> Any:

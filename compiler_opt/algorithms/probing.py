@@ -7,7 +7,9 @@ of nearly exact answers to "what if this call had gone the other way?".
 import bisect
 import collections
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Choose, Policy, probabilities
 from compiler_opt.policy.pins import Pin
 from compiler_opt.policy.samples import Samples
-from compiler_opt.problems.base import Array, Probe
+from compiler_opt.problems.base import Array, Probe, Trace
 from compiler_opt.reward.link import Change
 from compiler_opt.rollout.compiler import Compiler, Episode
 
@@ -32,6 +34,29 @@ class Alternatives:
     changes: list[list[Change]]
     decisions: int
     failures: list[str]
+
+
+class _Greedy(NamedTuple):
+    """The compile that probes start from."""
+
+    policy: Policy
+    trace: Trace
+    records: Sequence[bytes]  # By which the channel's decisions are recognised.
+    names: Sequence[str]  # By which the plugin's are.
+
+    @classmethod
+    def of(cls, policy: Policy, episode: Episode) -> '_Greedy':
+        if policy.problem.uses_plugin:
+            return cls(policy, episode.trace, (), episode.advisor.contexts)
+        return cls(policy, episode.trace, episode.advisor.records, ())
+
+
+class _Trial(NamedTuple):
+    """What one compile of probes showed."""
+
+    found: list[tuple[int, list[Change]]]
+    decisions: int
+    failure: str | None = None
 
 
 class _Deviation:
@@ -92,36 +117,42 @@ def explore(
     priorities = np.array([uncertainty[p.decisions[0]] * p.weight / len(p.region) for p in queue])
     queue = [queue[index] for index in np.argsort(random.exponential(size=len(queue)) / priorities)]
 
-    found: list[tuple[int, list[Change]]] = []
-    count, failures = len(actions), []
-    for _ in range(rounds):
+    before, tasks = _Greedy.of(policy, greedy), []
+    while queue and len(tasks) < rounds:
         chosen, queue = _disjoint(queue)
-        if not chosen:
-            break
         forced = {
             i: int(alternatives[probe.decisions[0]]) for probe in chosen for i in probe.decisions
         }
-        try:
-            episode, fired = _deviate(compiler, policy, greedy, forced)
-        except CompileError as error:
-            failures.append(str(error))
-            continue
-        count += len(episode.sites)
-        found += _read_off(compiler, greedy, episode, chosen, fired)
+        tasks.append(functools.partial(_try, before=before, chosen=chosen, forced=forced))
+    trials = compiler.each(tasks)
+    found = [each for trial in trials for each in trial.found]
+    count = len(actions) + sum(trial.decisions for trial in trials)
+    failures = [trial.failure for trial in trials if trial.failure]
     which = np.array([index for index, _ in found], int)
     advantages = np.zeros(len(found), np.float32)
     samples = Samples(inputs[which], masks[which], alternatives[which], actions[which], advantages)
     return Alternatives(samples, [changes for _, changes in found], count, failures)
 
 
+def _try(
+    compiler: Compiler, before: _Greedy, chosen: Sequence[Probe], forced: Mapping[int, int]
+) -> _Trial:
+    try:
+        episode, fired = _deviate(compiler, before, forced)
+    except CompileError as error:
+        return _Trial([], 0, str(error))
+    found = _read_off(compiler, before.trace, episode.trace, chosen, fired)
+    return _Trial(found, len(episode.sites))
+
+
 def _deviate(
-    compiler: Compiler, policy: Policy, greedy: Episode, forced: Mapping[int, int]
+    compiler: Compiler, before: _Greedy, forced: Mapping[int, int]
 ) -> tuple[Episode, dict[int, int]]:
     """Returns a compile with these actions, and the index that each forced decision has in it."""
+    policy, names = before.policy, before.names
     if not policy.problem.uses_plugin:
-        deviation = _Deviation(policy, greedy.advisor.records, forced)
+        deviation = _Deviation(policy, before.records, forced)
         return compiler.run(deviation, sites=True), deviation.fired
-    names = greedy.advisor.contexts
     pins = {names[index]: Pin(action) for index, action in forced.items()}
     episode = compiler.run(policy.pinned(pins), sites=True)
     where = {name: index for index, name in enumerate(episode.advisor.contexts)}
@@ -155,8 +186,8 @@ def _disjoint(queue: Sequence[Probe]) -> tuple[list[Probe], list[Probe]]:
 
 def _read_off(
     compiler: Compiler,
-    before: Episode,
-    after: Episode,
+    before: Trace,
+    after: Trace,
     chosen: Sequence[Probe],
     fired: Mapping[int, int],
 ) -> list[tuple[int, list[Change]]]:
@@ -165,7 +196,7 @@ def _read_off(
         after.sites[new][0] for old, new in fired.items() if after.sites[new] != before.sites[old]
     }
     tried = [probe for probe in chosen if not fired.keys().isdisjoint(probe.decisions)]
-    regions = compiler.problem.reach(before.trace, after.trace, tried)
+    regions = compiler.problem.reach(before, after, tried)
     aliases = before.costs.aliases | after.costs.aliases
     changes = [
         Change.between(before.costs, after.costs, sorted({aliases.get(f, f) for f in region}))

@@ -8,7 +8,7 @@ from typing import Generic, Protocol, TypeVar
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import CompileError
 from compiler_opt.problems.base import Problem
-from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.rollout.compiler import Compiler, Share
 
 T = TypeVar('T')
 
@@ -22,6 +22,7 @@ class Result(Generic[T]):
     error: str | None
     compiles: int
     seconds: float
+    shared_parts: int = 0  # Those that other workers could take.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +34,13 @@ class Job(Generic[T]):
     task: Callable[[Compiler], T]
 
     def run(
-        self, clang: str, timeout: float, cancelled: Callable[[], bool] | None = None
+        self,
+        clang: str,
+        timeout: float,
+        cancelled: Callable[[], bool] | None = None,
+        share: Share | None = None,
     ) -> Result[T]:
-        compiler = Compiler(clang, self.problem, self.module, timeout, cancelled)
+        compiler = Compiler(clang, self.problem, self.module, timeout, cancelled, share=share)
         start = time.monotonic()
         try:
             value, error = self.task(compiler), None

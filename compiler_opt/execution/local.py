@@ -6,6 +6,7 @@ and its workers outlive a parent that is killed.
 
 import collections
 import contextlib
+import dataclasses
 import os
 import subprocess
 import sys
@@ -15,10 +16,12 @@ from pathlib import Path
 from typing import Any
 
 import compiler_opt
+from compiler_opt.execution import sharing
 from compiler_opt.execution.jobs import Job, Result, T, longest_first
 from compiler_opt.system import interrupts
 
 _ATTEMPTS = 3
+_DIED = 'its worker died'
 
 
 def usable_cores() -> int:
@@ -47,11 +50,23 @@ class _Worker:
         if core is not None:
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(self._process.pid, [core])
+                # Neither it nor its clang then interrupts the other, who is about to wait anyway.
+                os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
 
     def end(self) -> None:
         self._process.kill()
         self._process.communicate()
         self.channel.close()
+
+
+@dataclasses.dataclass
+class _Assignment:
+    """What a busy worker does: a job, or a part that it has borrowed from one."""
+
+    worker: _Worker
+    index: int  # Of the job.
+    borrowed: tuple[sharing.Shared, int] | None = None
+    offered: sharing.Shared | None = None
 
 
 class LocalExecutor:
@@ -66,7 +81,7 @@ class LocalExecutor:
         if sys.platform == 'linux' and workers == usable_cores():
             self._unstarted = list(os.sched_getaffinity(0))
         self._idle: list[_Worker] = []
-        self._busy: dict[Any, tuple[_Worker, int]] = {}
+        self._busy: dict[Any, _Assignment] = {}
 
     def map(
         self, jobs: Sequence[Job[T]], on_result: Callable[[], None] | None = None
@@ -79,36 +94,60 @@ class LocalExecutor:
                 interrupts.check()
                 self._hand_out(jobs, waiting)
                 for channel in connection.wait(list(self._busy), timeout=0.2):
-                    worker, index = self._busy[channel]
-                    try:
-                        answer = worker.channel.recv()
-                        self._idle.append(self._busy.pop(channel)[0])
-                    except (EOFError, OSError):
-                        self._retire(self._busy.pop(channel)[0])
-                        deaths[index] += 1
-                        if deaths[index] < _ATTEMPTS:
-                            waiting.appendleft(index)
-                            continue
-                        answer = Result(jobs[index].module, None, 'its worker died', 0, 0.0)
-                    if isinstance(answer, Exception):
-                        raise answer
-                    results[index] = answer
+                    index = (work := self._busy[channel]).index
+                    if (result := self._receive(work, jobs[index])) is None:
+                        continue
+                    if work.borrowed:
+                        work.borrowed[0].take_back(work.borrowed[1], result)
+                        continue
+                    deaths[index] += result.error == _DIED
+                    if result.error == _DIED and deaths[index] < _ATTEMPTS:
+                        waiting.appendleft(index)
+                        continue
+                    results[index] = result
                     self._hand_out(jobs, waiting)
                     if on_result:
                         on_result()
         finally:
             while self._busy:
-                self._retire(self._busy.popitem()[1][0])
+                self._retire(self._busy.popitem()[1].worker)
         return [results[index] for index in range(len(jobs))]
+
+    def _receive(self, work: _Assignment, job: Job[T]) -> Result[T] | None:
+        """Reads one message of a busy worker. Returns the result, if its work has ended."""
+        channel = work.worker.channel
+        try:
+            message = channel.recv()
+        except (EOFError, OSError):
+            self._retire(self._busy.pop(channel).worker)
+            return Result(job.module, None, _DIED, 0, 0.0)
+        if isinstance(message, Exception):
+            raise message
+        if isinstance(message, Result):
+            self._idle.append(self._busy.pop(channel).worker)
+            return message
+        if isinstance(message, sharing.Offer):
+            work.offered = sharing.Shared(job, message, channel)
+        assert work.offered is not None
+        work.offered.ask()
+        return None
 
     def _hand_out(self, jobs: Sequence[Job[T]], waiting: collections.deque[int]) -> None:
         while self._unstarted and len(self._idle) < len(waiting):
             self._idle.append(_Worker(self._clang, self._timeout, self._unstarted.pop()))
         while waiting and self._idle:
-            worker, index = self._idle.pop(), waiting.popleft()
-            self._busy[worker.channel] = (worker, index)
-            with contextlib.suppress(OSError):  # A dead worker is noticed when we read from it.
-                worker.channel.send(jobs[index])
+            index = waiting.popleft()
+            self._assign(_Assignment(self._idle.pop(), index), jobs[index])
+        for work in list(self._busy.values()):
+            while self._idle and work.offered and work.offered.can_lend:
+                number, part = work.offered.lend()
+                borrowed = (work.offered, number)
+                self._assign(_Assignment(self._idle.pop(), work.index, borrowed), part)
+
+    def _assign(self, work: _Assignment, job: Job[T]) -> None:
+        self._busy[work.worker.channel] = work
+        with contextlib.suppress(OSError):  # A dead worker is noticed when we read from it.
+            work.worker.channel.send(job)
 
     def _retire(self, worker: _Worker) -> None:
         worker.end()

@@ -85,7 +85,7 @@ class Policy:
         self.require_features(layout.header)
         activation, weights = ACTIVATIONS[self.activation], [w.astype(float) for w in self.weights]
         *hidden, (last_kernel, last_bias) = zip(weights[::2], weights[1::2], strict=True)
-        scalars = all(f.dtype == '=i8' and f.count == 1 for f in layout.header.features)
+        scalars = _is_one_row(layout)
         names = layout.header.names if scalars else self.encoder.features
         encode = self.encoder.function(names)
 
@@ -108,8 +108,41 @@ class Policy:
         return score_legal_rows
 
     def chooser(self, layout: Layout) -> Choose:
+        is_plain = self.activation == 'relu' and self.encoder.quantiles is None
+        if is_plain and _is_one_row(layout) and layout.actions == 2 and self.weights[2:]:
+            return self._yes_or_no(layout)
         score = self.scorer(layout)
         return lambda record: int(score(record).argmax())
+
+    def _yes_or_no(self, layout: Layout) -> Choose:
+        """`scorer` in half the calls of NumPy, which are what clang waits for when it inlines.
+
+        Standardising goes into the first layer, and each bias into a unit that is always 1.
+        """
+        self.require_features(layout.header)
+        encoder, (first, *later) = self.encoder, (w.astype(float) for w in self.weights[::2])
+        first /= encoder.scale[:, None]
+        biases = [self.weights[1] - encoder.mean @ first, *self.weights[3::2]]
+        *hidden, last = (
+            np.block([[kernel, np.zeros((len(kernel), 1))], [bias, 1]])
+            for kernel, bias in zip([first, *later], biases, strict=True)
+        )
+        odds, zero = last[:, 1] - last[:, 0], np.zeros(())
+        matrix = np.pad(encoder.matrix(layout.header.names), ((0, 0), (0, 1)))
+        low, high = (np.append(bound, np.sinh(1)) for bound in encoder.bounds)
+
+        def choose(record: bytes) -> int:
+            values = np.frombuffer(record, np.int64).dot(matrix)
+            np.arcsinh(np.fmin(np.fmax(values, low, values), high, values), values)
+            for kernel in hidden:
+                values = np.fmax(values.dot(kernel), zero)
+            return 1 if values.dot(odds) > 0 else 0
+
+        return choose
+
+
+def _is_one_row(layout: Layout) -> bool:
+    return all(f.dtype == '=i8' and f.count == 1 for f in layout.header.features)
 
 
 def probabilities(logits: Array) -> Array:

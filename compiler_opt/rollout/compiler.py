@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import CompileError, InputError
@@ -14,6 +16,23 @@ from compiler_opt.policy.network import Decider
 from compiler_opt.problems.base import Problem, Trace
 from compiler_opt.rollout import routes
 from compiler_opt.system import process
+
+T = TypeVar('T')
+Share = Callable[['Compiler', Sequence[Callable[['Compiler'], Any]]], list[Any]]
+
+# A compile is short, so glibc may take its heap in huge pages and never give it back.
+_MALLOC = {
+    'GLIBC_TUNABLES': ':'.join(
+        f'glibc.malloc.{each}'
+        for each in (
+            'hugetlb=1',
+            'tcache_count=500',
+            f'top_pad={8 << 20}',
+            f'mmap_threshold={32 << 20}',
+            f'trim_threshold={256 << 20}',
+        )
+    )
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +66,11 @@ class Compiler:
     cancelled: Callable[[], bool] | None = None
     compiles: int = 0
     as_linked: bool = True  # Costs are without what the corpus's link is known to drop or fold.
+    share: Share | None = None
+
+    def each(self, tasks: Sequence[Callable[['Compiler'], T]]) -> list[T]:
+        """Runs independent tasks on this module. Idle workers may take some: they must pickle."""
+        return self.share(self, tasks) if self.share and tasks[1:] else [t(self) for t in tasks]
 
     def plain(self) -> Compiled:
         return self._compile(None, False, False)[0]
@@ -84,6 +108,7 @@ class Compiler:
                     cwd=folder,
                     readers=route.readers,
                     cancelled=self.cancelled,
+                    environment=_MALLOC | os.environ,
                 )
                 if outcome.status:
                     raise CompileError(outcome.problem())

@@ -127,6 +127,7 @@ def run(
     keep_output: int = _CHUNK,
     cancelled: Callable[[], bool] | None = None,
     pass_fds: Sequence[int] = (),
+    environment: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Runs a command, calling `readers[descriptor]` whenever that descriptor has data.
 
@@ -144,6 +145,7 @@ def run(
             stdout=stdout or theirs,
             stderr=theirs,
             pass_fds=pass_fds,
+            env=environment,
             **_in_group(guard.process.pid),
         )
     except (OSError, ValueError) as error:

@@ -36,6 +36,9 @@ class Model:
     def __init__(self, calls, later=None):
         self._calls, self._later, self.compiles = calls, later or calls, 0
 
+    def each(self, tasks):
+        return [task(self) for task in tasks]
+
     def run(self, decider, sites):
         calls, self.compiles = self._later if self.compiles else self._calls, self.compiles + 1
         if calls == 'crash':
