@@ -24,6 +24,7 @@ from compiler_opt.rollout.compiler import Compiler, Episode
 
 _FURTHEST_MATCH = 100  # Decisions.
 _LEAST_UNCERTAINTY = 0.01  # So that even a sure decision is checked now and then.
+_SURE = 0.35  # An uncertainty.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,12 +44,15 @@ class _Greedy(NamedTuple):
     trace: Trace
     records: Sequence[bytes]  # By which the channel's decisions are recognised.
     names: Sequence[str]  # By which the plugin's are.
+    sure: Sequence[bool] = ()
 
     @classmethod
-    def of(cls, policy: Policy, episode: Episode) -> '_Greedy':
+    def of(cls, policy: Policy, episode: Episode, uncertainty: Array) -> '_Greedy':
         if policy.problem.uses_plugin:
             return cls(policy, episode.trace, (), episode.advisor.contexts)
-        return cls(policy, episode.trace, episode.advisor.records, ())
+        return cls(
+            policy, episode.trace, episode.advisor.records, (), (uncertainty < _SURE).tolist()
+        )
 
 
 class _Trial(NamedTuple):
@@ -63,31 +67,30 @@ class _Deviation:
     """The greedy policy, but for chosen decisions of an earlier compile.
 
     Clang does not say who is asking, so each decision is matched to the nearest one of the earlier
-    compile that looks the same. The remarks show afterwards whether the match was right.
+    compile that looks the same. The remarks show afterwards whether the match was right. A sure
+    answer is given again, unless more than the module's size has changed: that spares the network.
     """
 
-    def __init__(self, policy: Policy, records: Sequence[bytes], forced: Mapping[int, int]) -> None:
-        self._policy = policy
-        self._records = records
+    def __init__(self, before: _Greedy, forced: Mapping[int, int]) -> None:
+        self._before = before
         self._forced = forced
         self.fired: dict[int, int] = {}  # Index in the earlier compile: index in this one.
 
     def chooser(self, layout: Layout) -> Choose:
-        greedy = self._policy.chooser(layout)
-        landmarks = self._policy.problem.landmarks(layout.header)
-        bits = int.from_bytes(
-            b''.join(bytes([255 * (f.name in landmarks)]) * f.size for f in layout.header.features),
-            'little',
-        )
+        policy, trace, records, _, sure = self._before
+        greedy, names = policy.chooser(layout), layout.header.names
+        landmarks = _bits(layout, policy.problem.landmarks(layout.header))
+        own = _bits(layout, [name for name in names if name not in policy.problem.module_wide])
+        numbers = [int.from_bytes(record, 'little') for record in records]
         unmatched = collections.defaultdict(list)
-        for index, record in enumerate(self._records):
-            unmatched[int.from_bytes(record, 'little') & bits].append(index)
+        for index, number in enumerate(numbers):
+            unmatched[number & landmarks].append(index)
         expected, asked = 0, -1
 
         def choose(record: bytes) -> int:
             nonlocal expected, asked
-            asked += 1
-            if alike := unmatched.get(int.from_bytes(record, 'little') & bits):
+            asked, number = asked + 1, int.from_bytes(record, 'little')
+            if alike := unmatched.get(number & landmarks):
                 at = bisect.bisect_left(alike, expected)
                 if at == len(alike) or (at and expected - alike[at - 1] < alike[at] - expected):
                     at -= 1
@@ -97,9 +100,17 @@ class _Deviation:
                     if match in self._forced:
                         self.fired[match] = asked
                         return self._forced[match]
+                    if sure[match] and not (number ^ numbers[match]) & own:
+                        return trace.actions[match]
             return greedy(record)
 
         return choose
+
+
+def _bits(layout: Layout, names: Sequence[str]) -> int:
+    """A mask for these features in a record that is read as one number."""
+    mask = b''.join(bytes([255 * (f.name in names)]) * f.size for f in layout.header.features)
+    return int.from_bytes(mask, 'little')
 
 
 def explore(
@@ -117,7 +128,7 @@ def explore(
     priorities = np.array([uncertainty[p.decisions[0]] * p.weight / len(p.region) for p in queue])
     queue = [queue[index] for index in np.argsort(random.exponential(size=len(queue)) / priorities)]
 
-    before, tasks = _Greedy.of(policy, greedy), []
+    before, tasks = _Greedy.of(policy, greedy, uncertainty), []
     while queue and len(tasks) < rounds:
         chosen, queue = _disjoint(queue)
         forced = {
@@ -151,7 +162,7 @@ def _deviate(
     """Returns a compile with these actions, and the index that each forced decision has in it."""
     policy, names = before.policy, before.names
     if not policy.problem.uses_plugin:
-        deviation = _Deviation(policy, before.records, forced)
+        deviation = _Deviation(before, forced)
         return compiler.run(deviation, sites=True), deviation.fired
     pins = {names[index]: Pin(action) for index, action in forced.items()}
     episode = compiler.run(policy.pinned(pins), sites=True)

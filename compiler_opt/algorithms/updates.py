@@ -105,8 +105,9 @@ class Update(Settings):
                 f'{_MOST_DRAWS:,}; lower Update.steps_per_iteration or Update.max_passes'
             )
         order = np.concatenate([random.permutation(len(samples)) for _ in range(passes)])
+        blur = self._blur(policy)
         for chosen in order[: steps * size].reshape(steps, size):
-            drawn = self._blurred(samples[chosen], policy, random)
+            drawn = _blurred(samples[chosen], blur, random)
             if self.centre_advantages:
                 centred = drawn.advantages - drawn.advantages.mean()
                 drawn = drawn.with_advantages(centred / (centred.std() + 1e-8))
@@ -134,9 +135,15 @@ class Update(Settings):
                 iteration.count_step(**metrics, perplexity=math.exp(metrics['entropy']))
         return {'discarded_batches': discarded}
 
-    def _blurred(self, samples: Samples, policy: Policy, random: np.random.Generator) -> Samples:
-        inputs, deviations = samples.inputs.copy(), dict(policy.problem.blurred)
-        for column, each in enumerate(policy.encoder.inputs):
-            if deviation := self.blur * max(deviations.get(name, 0) for name in each.terms):
-                inputs[..., column] += random.normal(0, deviation, inputs.shape[:-1])
-        return dataclasses.replace(samples, inputs=inputs)
+    def _blur(self, policy: Policy) -> list[float]:
+        """The deviation of the noise on each input."""
+        deviations, inputs = dict(policy.problem.blurred), policy.encoder.inputs
+        return [self.blur * max(deviations.get(name, 0) for name in each.terms) for each in inputs]
+
+
+def _blurred(samples: Samples, blur: list[float], random: np.random.Generator) -> Samples:
+    inputs = samples.inputs.copy()
+    for column, deviation in enumerate(blur):
+        if deviation:
+            inputs[..., column] += random.normal(0, deviation, inputs.shape[:-1])
+    return dataclasses.replace(samples, inputs=inputs)

@@ -135,11 +135,17 @@ class LocalExecutor:
     def _hand_out(self, jobs: Sequence[Job[T]], waiting: collections.deque[int]) -> None:
         while self._unstarted and len(self._idle) < len(waiting):
             self._idle.append(_Worker(self._clang, self._timeout, self._unstarted.pop()))
+        # Small jobs are kept to fill the end with. Until then an owner keeps a part for itself,
+        # so that it does not wait for the borrower.
+        self._lend(kept=1)
         while waiting and self._idle:
             index = waiting.popleft()
             self._assign(_Assignment(self._idle.pop(), index), jobs[index])
+        self._lend(kept=0)
+
+    def _lend(self, kept: int) -> None:
         for work in list(self._busy.values()):
-            while self._idle and work.offered and work.offered.can_lend:
+            while self._idle and work.offered and work.offered.spare > kept:
                 number, part = work.offered.lend()
                 borrowed = (work.offered, number)
                 self._assign(_Assignment(self._idle.pop(), work.index, borrowed), part)

@@ -68,8 +68,8 @@ class Shared:
         self._lent, self._asked, self._troubled = 0, False, False
 
     @property
-    def can_lend(self) -> bool:
-        return bool(self._left) and not self._troubled
+    def spare(self) -> int:
+        return 0 if self._troubled else len(self._left)
 
     def lend(self) -> tuple[int, Job[Any]]:
         self._lent += 1

@@ -1,5 +1,6 @@
 """LLVM's interactive channel: clang asks for each decision over two named pipes."""
 
+import functools
 import json
 import math
 import os
@@ -71,6 +72,13 @@ class Advisor(Protocol):
         """Returns the raw advice for the raw feature tensors."""
 
 
+@functools.lru_cache(4)
+def _announced(line: bytes) -> Header | str:
+    """A header, which is the same in every compile, or a context."""
+    message = json.loads(line)
+    return str(message['context']) if 'context' in message else Header.from_json(message)
+
+
 class Reader:
     """Parses the compiler's bytes, however they are split, and collects the advisor's replies."""
 
@@ -109,13 +117,12 @@ class Reader:
 
     def _announce(self, line: bytes) -> None:
         try:
-            message = json.loads(line)
-            if 'context' in message:
-                self._context = str(message['context'])
-                return
-            header = Header.from_json(message)
+            header = _announced(line)
         except (ValueError, KeyError, TypeError, RecursionError):
             raise CompileError(f'the compiler sent {line[:60]!r} on the channel') from None
+        if isinstance(header, str):
+            self._context = header
+            return
         self._record_size = sum(feature.size for feature in header.features)
         if not 0 <= self._record_size <= MAX_RECORD_BYTES:
             raise CompileError('the compiler announced records of over 16 MB')

@@ -1,5 +1,6 @@
 """Reads the tables of an ELF file. It runs after every compile, where pyelftools is too slow."""
 
+import functools
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -49,6 +50,7 @@ class Elf:
         if data[:4] != b'\x7fELF':
             raise InputError('not an ELF file; sizes can be measured for ELF targets only')
         self._data = data
+        self._symbols: dict[int, list[Symbol]] = {}
         self._wide = data[4] == 2
         self._order = '<' if data[5] == 1 else '>'
         (self._machine,) = struct.unpack_from(f'{self._order}18xH', data)
@@ -85,6 +87,11 @@ class Elf:
         return int(struct.unpack_from(self._order + 'I', self._data, section.offset + offset)[0])
 
     def symbols(self, kind: int = SHT_SYMTAB) -> list[Symbol]:
+        if kind not in self._symbols:
+            self._symbols[kind] = self._read_symbols(kind)
+        return self._symbols[kind].copy()
+
+    def _read_symbols(self, kind: int) -> list[Symbol]:
         tables = {section.type: section for section in self.sections}
         if kind not in tables:
             return []
@@ -117,6 +124,12 @@ class Elf:
         if section.type == SHT_REL:
             return [(at, info >> shift, None) for at, info in self._rows(section, layout[:-1])]
         return [(at, info >> shift, add) for at, info, add in self._rows(section, layout)]
+
+
+@functools.lru_cache(1)
+def read(data: bytes) -> Elf:
+    """Several steps look at each compile's object, one after the other."""
+    return Elf(data)
 
 
 def _compact_relocations(content: bytes) -> Iterator[tuple[int, int, int | None]]:

@@ -12,7 +12,7 @@ class _References:
     """Which symbols each section of an object refers to."""
 
     def __init__(self, content: bytes) -> None:
-        file = elf.Elf(content)
+        file = elf.read(content)
         self.symbols = file.symbols()
         self._uses: dict[int, set[int]] = collections.defaultdict(set)
         for section in file.sections:

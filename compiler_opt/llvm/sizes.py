@@ -36,7 +36,7 @@ def plain_name(symbol: str) -> str:
 
 def object_costs(data: bytes) -> Costs:
     """Splits an object's stored bytes. A function's unwind and exception tables count as its."""
-    file = elf.Elf(data)
+    file = elf.read(data)
     # The linker merges most of Arm's unwind index away.
     sections = [
         s._replace(flags=0) if s.name.startswith('.ARM.exidx') else s for s in file.sections
@@ -88,7 +88,7 @@ def without_outlined(data: bytes, costs: Costs) -> Costs:
     """Shares each function that the machine outliner made among those that call it."""
     if _OUTLINED.encode() not in data:
         return costs
-    file, units = elf.Elf(data), dict(costs.units)
+    file, units = elf.read(data), dict(costs.units)
     symbols, callers = file.symbols(), collections.defaultdict(list)
     owners = {s.section: plain_name(s.name) for s in symbols if s.is_function and s.section}
     for section in file.sections:

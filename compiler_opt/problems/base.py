@@ -70,6 +70,7 @@ class Problem(abc.ABC):
     # Features by which a network could tell the training modules apart, and the noise that each
     # gets in training, in standard deviations.
     blurred: tuple[tuple[str, float], ...] = ()
+    module_wide: tuple[str, ...] = ()  # Features that any decision in the module moves a little.
     full_lto_options: tuple[str, ...] = ()  # What a full LTO link needs beside `options`.
 
     @abc.abstractmethod

@@ -30,6 +30,7 @@ class Inlining(Problem):
         ('edge_count', 0.7),
         ('callsite_height', 0.3),
     )
+    module_wide = ('node_count', 'edge_count')
     # Its usual inliner never asks the channel.
     full_lto_options: tuple[str, ...] = ('-enable-module-inliner',)
 
