@@ -2,9 +2,8 @@
 
 import collections
 import dataclasses
-import functools
 import math
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from compiler_opt.llvm import shipping, sizes
@@ -13,25 +12,29 @@ from compiler_opt.policy.pins import Pin
 from compiler_opt.problems import call_graph, size
 from compiler_opt.problems.base import Probe, Trace
 from compiler_opt.reward.builds import Build, Choices
-from compiler_opt.system import storage
 
 _LARGEST_GROUP = 40
-_UNKNOWN_DOUBT, _LEAST_DOUBT = 0.2, 0.02
+_UNKNOWN_DOUBT, _LEAST_DOUBT, _LEAST_SKIP_DOUBT = 0.2, 0.02, 0.2
+_OUTLINER_NOISE = 3
 _TYPICAL_SIZE = 100  # Instructions.
-# Each kind of move starts as if this much exposure had gained this many bytes for each unit.
-_PRIOR_EXPOSURE, _PRIOR_GAIN = 4.0, 5.0
-_AGAIN = 0.1  # On a move's priority, for each time that it has failed.
-_MOST_FAILURES = 3
-_JITTER = 0.5  # On priorities, so that one build tries many kinds of move, and learns of each.
 
 
 class Site(NamedTuple):
-    """A decision as a build made it."""
+    """A call's decision as a build made it."""
 
-    subject: str  # The callee, or the pass and its run.
+    subject: str  # The callee.
     action: int
     size: int  # Of its function, for a pin.
     doubt: float
+
+
+class Skip(NamedTuple):
+    """A pass's decision, as the move that would change it."""
+
+    name: str
+    kind: str
+    pin: Pin
+    exposure: float
 
 
 class Move(NamedTuple):
@@ -42,6 +45,7 @@ class Move(NamedTuple):
     calls: tuple[tuple[str, str], ...]  # Each decision's function and subject.
     region: frozenset[str]
     exposure: float  # How much there may be to gain, against other moves of its kind.
+    stamp: int  # Its region's bytes. While they are the same, so would its result be.
 
 
 def _local_names(build: Build) -> frozenset[str]:
@@ -58,16 +62,18 @@ class Outline:
     """A program's decisions by function, and the bytes that each function takes in it."""
 
     calls: dict[str, dict[str, Site]]
-    passes: dict[str, dict[str, Site]]
+    passes: dict[str, dict[str, Skip]]
     units: dict[str, float]
     aliases: dict[str, str]
     local: frozenset[str]  # Names that each module has for itself, as of C's `static` functions.
+    noise: float = 0  # The bytes by which a function may change through moves in others.
 
     @classmethod
     def of(cls, build: Build, policy: Policy, before: 'Outline | None' = None) -> 'Outline':
         """A trial is given the outline from before it, so that both name functions alike."""
         local = before.local if before else _local_names(build)
         outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), {}, {}, local)
+        outline.noise = _OUTLINER_NOISE * build.program.is_outlined
         for module, part in build.parts.items():
             if part.choices:
                 outline._note(module.name, part.choices)
@@ -84,14 +90,18 @@ class Outline:
     def _note(self, module: str, choices: Choices) -> None:
         doubts = choices.doubts or [_UNKNOWN_DOUBT] * len(choices.sites)
         rows = zip(choices.actions, choices.sizes, doubts, strict=True)
-        for name, rest in zip(choices.sites, rows, strict=True):
+        for name, (action, first_size, doubt) in zip(choices.sites, rows, strict=True):
             function, _, phase, verb, subject = name.split(' ', 4)
             function = self._qualified(function, module)
             if verb == 'skip':
-                self.passes[function][name] = Site(f'{subject} {phase}', *rest)
+                kind = f'{"run" if action else "skip"} {subject} {phase}'
+                exposure = (doubt + _LEAST_SKIP_DOUBT) ** 0.5 * first_size / _TYPICAL_SIZE
+                exposure *= size.promise(subject)
+                pin = Pin(1 - action, first_size)
+                self.passes[function][name] = Skip(name, kind, pin, exposure)
             else:
                 callee = self._qualified(subject.partition(' ')[0], module)
-                self.calls[function][name] = Site(callee, *rest)
+                self.calls[function][name] = Site(callee, action, first_size, doubt)
 
     def _weigh(self, objects: Sequence[tuple[str, sizes.Costs]], program: sizes.Program) -> None:
         """The linker keeps the first copy of a COMDAT."""
@@ -118,15 +128,16 @@ class Outline:
             sizes.Costs(self.units, aliases=self.aliases),
         )
 
-    def moves(self) -> Iterator[Move]:
+    def _stamp(self, region: frozenset[str]) -> int:
+        return round(math.fsum(self.units.get(self.aliases.get(f, f), 0) for f in region))
+
+    def moves(self, best: Callable[[Sequence[Skip], int], Skip]) -> Iterator[Move]:
+        """A build has room for one of a function's skips, and `best` picks that."""
         copies, by_callee = call_graph.copies_in(self.trace()), collections.defaultdict(list)
-        for function, sites in self.passes.items():
-            for name, site in sites.items() if (region := copies(function)) else ():
-                kind = f'{"run" if site.action else "skip"} {site.subject}'
-                exposure = math.sqrt((site.doubt + _LEAST_DOUBT) * site.size / _TYPICAL_SIZE)
-                exposure *= math.sqrt(size.stake(site.subject.split()[0]))
-                pins = {name: Pin(1 - site.action, site.size)}
-                yield Move(kind, pins, ((function, name),), region, exposure)
+        for function, skips in self.passes.items():
+            if skips and (region := copies(function)):
+                name, kind, pin, exposure = best(list(skips.values()), stamp := self._stamp(region))
+                yield Move(kind, {name: pin}, ((function, name),), region, exposure, stamp)
         for function, sites in self.calls.items():
             for name, site in sites.items() if copies(function) else ():
                 by_callee[site.subject, site.action].append((function, name, site))
@@ -135,12 +146,14 @@ class Outline:
             for group in groups:
                 # The callee goes with the last call that is kept, and comes with the first.
                 decides = not copies(callee) >= {callee} if action else group is calls
+                region = frozenset([callee] * decides).union(*(copies(f) for f, _, _ in group))
                 yield Move(
                     f'{"keep" if action else "inline"} {"all" if group is calls else "one"}',
                     {name: Pin(1 - action, site.size) for _, name, site in group},
                     tuple((function, callee) for function, _, _ in group),
-                    frozenset([callee] * decides).union(*(copies(f) for f, _, _ in group)),
+                    region,
                     math.sqrt(sum(site.doubt + _LEAST_DOUBT for _, _, site in group)),
+                    self._stamp(region),
                 )
 
     def gains(self, after: 'Outline', moves: Sequence[Move]) -> list[tuple[float, set[str]] | None]:
@@ -177,46 +190,3 @@ class Outline:
                 self.units.pop(function, None)
         self.aliases = {a: u for a, u in (self.aliases | after.aliases).items() if u in self.units}
         self.passes[move.calls[0][0]].pop(move.calls[0][1], None)
-
-
-@functools.lru_cache(1 << 18)
-def _key(*sites: str) -> str:
-    return storage.digest_of(ascii(sites).encode())[:12]
-
-
-@dataclasses.dataclass(frozen=True)
-class Bandit:
-    """What each kind of move has gained in this program, and which moves have failed."""
-
-    memory: MutableMapping[str, float]
-
-    def priority(self, move: Move) -> float:
-        if (failures := self.memory.get(key := _key(*move.pins), 0)) >= _MOST_FAILURES:
-            return 0.0
-        gained = self.memory.get(f'gained {move.kind}', 0) + _PRIOR_EXPOSURE * _PRIOR_GAIN
-        exposed = self.memory.get(f'exposed {move.kind}', 0) + _PRIOR_EXPOSURE
-        expected = gained / exposed * move.exposure * _AGAIN**failures / len(move.region)
-        return float(expected * (1 + _JITTER * int(key[:4], 16) / 0xFFFF))
-
-    def note(self, move: Move, gain: float | None) -> None:
-        """A move that was kept counts as failed once, so that it is not undone at once."""
-        self._add(_key(*move.pins), 0.5 if gain is None else 1 if gain else 1.5)
-        if gain is not None:
-            self._add(f'gained {move.kind}', max(gain, 0))
-            self._add(f'exposed {move.kind}', move.exposure)
-
-    def forbid(self, move: Move) -> None:
-        self._add(_key(*move.pins), _MOST_FAILURES)
-
-    def _add(self, key: str, amount: float) -> None:
-        self.memory[key] = self.memory.get(key, 0) + amount
-
-    def choose(self, moves: Iterator[Move]) -> list[Move]:
-        """The most promising ones that share no function."""
-        ranked = sorted(((self.priority(move), move) for move in moves), key=lambda each: -each[0])
-        taken, chosen = set[str](), []
-        for priority, move in ranked:
-            if priority and taken.isdisjoint(move.region):
-                taken |= move.region
-                chosen.append(move)
-        return chosen

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from compiler_opt.algorithms import search
+from compiler_opt.algorithms.bandit import Bandit
 from compiler_opt.algorithms.base import Algorithm, Experience, Improvement, Iteration
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.algorithms.search import Move
@@ -95,7 +96,7 @@ class Tuning(Settings, Algorithm):
         return best
 
     def collect(self, state: State, iteration: Iteration) -> Experience:
-        environment, bandit = iteration.environment, search.Bandit(dict(state.credit_memory))
+        environment, bandit = iteration.environment, Bandit(dict(state.credit_memory))
         builds, name = environment.builds, _program(environment)
         before = builds.under(name, state.policy, counted=False)
         plain, size = builds.baselines[name].program.stored, float(before.program.stored)
@@ -107,7 +108,7 @@ class Tuning(Settings, Algorithm):
         )
         for _ in range(self.trials)[:left]:
             interrupts.check()
-            if moves := bandit.choose(outline.moves()):
+            if moves := bandit.choose(outline):
                 tried += len(moves)
                 trial = _with(state.policy, [*(move for move, _ in kept), *moves])
                 kept += _try(environment, trial, outline, moves, bandit)
@@ -141,16 +142,20 @@ class Tuning(Settings, Algorithm):
         start: Policy,
         before: Build,
         kept: list[tuple[Move, float]],
-        bandit: search.Bandit,
+        bandit: Bandit,
     ) -> tuple[Policy, list[tuple[Move, float]], list[str]]:
         """Returns the policy to go on with, its new moves, and the sites that failed the check."""
         builds, name, dropped = environment.builds, _program(environment), list[str]()
+        may_retry = True
         while moves := [move for move, _ in kept]:
             policy = _with(start, moves)
             try:
                 build = builds.under(name, policy)
                 if build.program.stored >= before.program.stored:
-                    break
+                    # Small gains are the likeliest to be misread. Once, try without them.
+                    kept = sorted(kept, key=lambda each: -each[1])[: len(kept) // 3 * may_retry]
+                    may_retry = False
+                    continue
                 if not (fault := self._fault(environment, build)):
                     policy = dataclasses.replace(policy, pins=_applied(policy, build))
                     builds.remember(name, policy, build)
@@ -202,7 +207,7 @@ def _try(
     trial: Policy,
     outline: search.Outline,
     moves: list[Move],
-    bandit: search.Bandit,
+    bandit: Bandit,
 ) -> list[tuple[Move, float]]:
     """Builds once. Returns the moves that paid, which `outline` then holds."""
     try:
@@ -213,8 +218,8 @@ def _try(
         return []
     after, paid = search.Outline.of(build, trial, outline), []
     for move, result in zip(moves, outline.gains(after, moves), strict=True):
-        bandit.note(move, result and result[0])
-        if result and result[0] >= 1:
+        bandit.note(move, result and result[0], outline.noise)
+        if result and result[0] >= 1 + outline.noise:
             outline.adopt(after, move, result[1])
             paid.append((move, result[0]))
     return paid

@@ -156,6 +156,11 @@ class Program:
         addresses = {plain_name(symbol.name): symbol.value for symbol in defined}
         return cls(file.stored_bytes, ram, dict(functions), addresses)
 
+    @property
+    def is_outlined(self) -> bool:
+        """Whether the machine outliner has moved code between its functions."""
+        return any(name.startswith(_OUTLINED) for name in self.functions)
+
     def changes(self, other: 'Program') -> list[tuple[str, int, int]]:
         """The functions whose size is another there, with both sizes."""
         return [

@@ -43,10 +43,12 @@ public:
     return Policy.Fault.empty() && F.hasOptSize() && !F.hasOptNone();
   }
 
+  bool knows(Feature Which) const { return Policy.Known[Which]; }
+
   // The site is "FUNCTION FILE PHASE VERB OBJECT N". FILE is "-" unless the function is local to
   // one, and OBJECT is a callee or a pass. N is `Nth`, or else counts the sites that are so named.
-  bool decide(const Function &F, StringRef Verb, StringRef Object, Features &Row,
-              unsigned Nth = 0) {
+  bool decide(const Function &F, StringRef Verb, StringRef Object, Features &Row, unsigned Nth = 0,
+              bool IsKnown = true) {
     Row[at_link] = AtLink;
     Row[min_size] = F.hasMinSize();
     Row[is_x86] = Target.isX86();
@@ -56,9 +58,9 @@ public:
     const bool NeedsName = Policy.Records || Policy.Seed || !Policy.Pins.empty();
     const StringRef Site = NeedsName ? name(F, Verb, Object, Nth) : "";
     const std::optional<bool> Pinned = findPin(Policy.Pins, Site, Row[caller_first_size]);
-    const bool Action = Pinned       ? *Pinned
-                        : Policy.Net ? Policy.Net->logOdds(Row) > threshold(Site)
-                                     : Row[llvm_choice] != 0;
+    const bool Action = Pinned                  ? *Pinned
+                        : Policy.Net && IsKnown ? Policy.Net->logOdds(Row) > threshold(Site)
+                                                : Row[llvm_choice] != 0;
     Log.add(Site, Row, Action, Pinned.has_value());
     return Action;
   }

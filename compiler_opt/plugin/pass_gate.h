@@ -9,6 +9,7 @@
 #include "llvm/IR/PassInstrumentation.h"
 
 #include <memory>
+#include <utility>
 
 namespace compiler_opt {
 
@@ -28,7 +29,7 @@ inline constexpr SkippablePass SkippablePasses[] = {
 class PassGate : public OptPassGate {
 public:
   explicit PassGate(Decider &Decide) : Decide(Decide) {
-    for (const SkippablePass &Pass : SkippablePasses)
+    for (const SkippablePass &Pass : reverse(SkippablePasses))
       ByName[Pass.LLVMName] = ByName[Pass.OlderName] = &Pass;
     ByName.erase("");
   }
@@ -46,11 +47,16 @@ public:
         return runsOnLoop(Pass, *(*L)->getHeader()->getParent());
       LoopAnswers.clear();
       const auto *const *F = any_cast<const Function *>(&Unit);
-      return !F || runs(Pass, **F);
+      const size_t Before = Decide.Log.size();
+      const bool Runs = !F || runs(Pass, **F);
+      JustAsked = Runs && Decide.Log.size() != Before;
+      return Runs;
     });
     Callbacks.registerAfterPassCallback(
         [this](StringRef, const Any &, const PreservedAnalyses &PA) {
           Counted = PA.areAllPreserved() ? Counted : nullptr;
+          if (std::exchange(JustAsked, false) && PA.areAllPreserved())
+            Decide.Log.markIdle();
         });
   }
 
@@ -105,9 +111,11 @@ private:
     const SkippablePass *Pass = ByName.lookup(Name);
     if (!Pass || !Watched || !Decide.steers(F))
       return true;
-    uint8_t &Earlier = Runs[F.getName()].Runs[Pass - SkippablePasses];
-    if (Earlier == Pass->Runs)
-      return true;
+    auto &Counts = Runs[F.getName()].Runs;
+    while (Counts[Pass - SkippablePasses] == Pass->Runs)
+      if (++Pass == std::end(SkippablePasses) || Pass->LLVMName != Name)
+        return true;
+    uint8_t &Earlier = Counts[Pass - SkippablePasses];
     Features Row{};
     Row[earlier_runs] = Earlier++;
     if (Counted != &F)
@@ -117,7 +125,7 @@ private:
       return true;
     Row[is_pass] = Row[Pass->Flag] = 1;
     describeCaller(Row, Body, Traits(F));
-    return !Decide.decide(F, "skip", Pass->Name, Row, Earlier);
+    return !Decide.decide(F, "skip", Pass->Name, Row, Earlier, Decide.knows(Pass->Flag));
   }
 
   Decider &Decide;
@@ -127,6 +135,7 @@ private:
   StringMap<Asked> Runs;
   SmallDenseMap<std::pair<const Function *, StringRef>, bool, 8> LoopAnswers;
   const Function *Counted = nullptr;
+  bool JustAsked = false; // About the IR pass that is running.
   Summary Body;
 };
 

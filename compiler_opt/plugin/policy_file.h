@@ -9,6 +9,7 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/xxhash.h"
 
+#include <bitset>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,8 +21,9 @@ class PolicyFile {
 public:
   std::string Fault; // Empty if it was read.
   bool Records = false;
-  uint64_t Seed = 0;          // Not 0 if actions are sampled.
-  std::optional<Network> Net; // With none, LLVM's choice stands.
+  uint64_t Seed = 0;               // Not 0 if actions are sampled.
+  std::optional<Network> Net;      // With none, LLVM's choice stands.
+  std::bitset<FeatureCount> Known; // The features that the network reads.
   StringRef Pins;
 
   explicit PolicyFile(const std::string &Path) {
@@ -79,6 +81,7 @@ private:
         return false;
       }
       Which = static_cast<Feature>(Found - FeatureNames);
+      Known.set(Which);
       Weight = number();
     }
     for (float *Field : {&Each.Low, &Each.High, &Each.Mean, &Each.Scale})

@@ -1,7 +1,7 @@
 // Writes one module's decisions beside the policy, for training. llvm/plugin.py reads them.
 //
 // STEM.X.sites has a line of the features' names, then a line for each decision's site.
-// STEM.X.rows has each decision's features, its action, and whether a pin gave that, as int32.
+// STEM.X.rows has each decision's features, its action, and its marks, as int32.
 #pragma once
 
 #include "feature_list.h"
@@ -35,14 +35,23 @@ public:
   void add(StringRef Site, const Features &Row, bool Action, bool Pinned) {
     if (!Sites || !Rows)
       return;
-    const int32_t Outcome[] = {Action, Pinned};
+    writeLast();
     *Sites << Site << '\n';
-    Rows->write(reinterpret_cast<const char *>(Row.data()), sizeof Row);
-    Rows->write(reinterpret_cast<const char *>(Outcome), sizeof Outcome);
+    Last = {Row, Action, Pinned ? PinnedMark : 0};
+    ++Count;
+  }
+
+  size_t size() const { return Count; }
+
+  // The pass of the last decision ran and changed nothing, so there is no use in skipping it.
+  void markIdle() {
+    if (Last)
+      Last->Marks |= IdleMark;
   }
 
   // lld exits without running destructors.
   void flush() {
+    writeLast();
     if (Sites && Rows) {
       Sites->flush();
       Rows->flush();
@@ -50,7 +59,22 @@ public:
   }
 
 private:
+  static constexpr int32_t PinnedMark = 1, IdleMark = 2;
+
+  struct Decision {
+    Features Row;
+    int32_t Action, Marks;
+  };
+
+  void writeLast() {
+    if (Rows && Last)
+      Rows->write(reinterpret_cast<const char *>(&*Last), sizeof *Last);
+    Last.reset();
+  }
+
   std::optional<raw_fd_ostream> Sites, Rows;
+  std::optional<Decision> Last;
+  size_t Count = 0;
 };
 
 } // namespace compiler_opt

@@ -52,6 +52,7 @@ class Advisor:
         self.contexts: list[str] = []
         self.actions: list[int] = []
         self.pinned: list[int] = []  # From the plugin: 1 where a pin gave the action.
+        self.idle: list[int] = []  # And 1 where a pass ran and is known to have changed nothing.
 
     def begin(self, header: Header) -> None:
         if self.layout is not None and self.layout.header == header:
@@ -81,7 +82,8 @@ class Advisor:
         self.records += [table[:, :-2].tobytes()] if sites else []
         self.contexts += sites
         self.actions += table[:, -2].tolist()
-        self.pinned += table[:, -1].tolist()
+        self.pinned += (table[:, -1] & 1).tolist()
+        self.idle += (table[:, -1] >> 1).tolist()
 
     def llvm_actions(self) -> Array:
         """What `Heuristic` would have chosen at each decision."""

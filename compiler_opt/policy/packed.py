@@ -8,11 +8,13 @@ list begins with its length.
 import os
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from compiler_opt.policy.network import Policy
+from compiler_opt.policy.layout import Layout
+from compiler_opt.policy.network import Choose, Policy
 from compiler_opt.problems.base import Array
 
 _FIRST_LINE = b'compiler-opt policy 1\n'
@@ -41,3 +43,16 @@ def pack(policy: Policy | None, record: bool = False, seed: int = 0) -> bytes:
     pins = policy.pins.items() if policy else ()
     body += b'\n'.join(sorted(os.fsencode(f'{site}\t{p.action}\t{p.size}') for site, p in pins))
     return _FIRST_LINE + struct.pack('<Q', xxhash.xxh3_64_intdigest(body)) + body
+
+
+class Packed(NamedTuple):
+    """A `Decider` for the plugin alone: a policy that is ready for it, and that records."""
+
+    content: bytes
+
+    @classmethod
+    def of(cls, policy: Policy) -> 'Packed':
+        return cls(pack(policy, True))
+
+    def chooser(self, layout: Layout) -> Choose:
+        raise TypeError('only the plugin reads a packed policy')

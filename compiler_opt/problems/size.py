@@ -21,11 +21,29 @@ _STAKES = {
     **dict.fromkeys('instcombine reassociate machine_scheduler'.split(), 0.1),
 }
 _LEAST_STAKE = 0.05
+# The same for the bytes that changing `pretrained-size`'s answer gained, on x86-64 or Cortex-M4, in
+# libyaml, hiredis and Lua. A number is the pass's run, where they differ.
+_PROMISES = {
+    **dict.fromkeys(('codegenprepare', 'gvn'), 1.0),
+    **dict.fromkeys(('early_cse 2', 'machine_cse', 'early_machinelicm'), 0.6),
+    **dict.fromkeys('post_ra_scheduler machine_sink block_placement jump_threading'.split(), 0.4),
+    **dict.fromkeys(('early_cse', 'late_simplifycfg', 'dse', 'slp_vectorizer'), 0.25),
+    **dict.fromkeys(('simplifycfg 1', 'simplifycfg 2', 'simplifycfg 6'), 0.2),
+    **dict.fromkeys(('licm', 'instcombine 1', 'branch_folder', 'sroa', 'indvars'), 0.12),
+    **dict.fromkeys('arm_prera_ldst type_promotion x86_fixup_leas post_ra_sink'.split(), 0.06),
+    **dict.fromkeys('correlated_propagation late_instcombine if_converter'.split(), 0.06),
+}
+_LEAST_PROMISE = 0.02
 
 
 def stake(name: str) -> float:
     """How much a skip of this pass is worth trying. It orders experiments, and decides nothing."""
     return _STAKES.get(name, _LEAST_STAKE)
+
+
+def promise(run: str) -> float:
+    """`stake` for tuning, which looks for gains alone. `run` is a pass and a number."""
+    return _PROMISES.get(run) or _PROMISES.get(run.partition(' ')[0], _LEAST_PROMISE)
 
 
 class Size(Inlining):

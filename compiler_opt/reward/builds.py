@@ -15,8 +15,9 @@ from compiler_opt.execution.jobs import Result
 from compiler_opt.execution.runner import Runner
 from compiler_opt.llvm import sizes
 from compiler_opt.llvm.toolchain import Toolchain
+from compiler_opt.policy import packed
 from compiler_opt.policy.advisor import Advisor
-from compiler_opt.policy.network import Policy
+from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward import evaluation, programs
 from compiler_opt.rollout.compiler import Compiler
@@ -50,7 +51,9 @@ class Choices(NamedTuple):
             doubts = (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()
         first_sizes = decisions['caller_first_size'][:, 0].tolist()
         columns = (advisor.contexts, advisor.actions, advisor.pinned, first_sizes, doubts)
-        wanted = (decisions['is_pass'][:, 0] * trial == 0).tolist()  # A trial needs only calls.
+        # A trial needs only calls. And a pass that changed nothing need not be skipped.
+        unwanted = decisions['is_pass'][:, 0] if trial else np.array(advisor.idle) > advisor.pinned
+        wanted = (unwanted == 0).tolist()
         return cls._make(list(itertools.compress(column, wanted)) for column in columns)
 
 
@@ -71,13 +74,18 @@ class Build:
 
 
 def _compile(
-    compiler: Compiler, policy: Policy | None, with_default: bool, kept_rows: int, trial: bool
+    compiler: Compiler,
+    policy: Policy | None,
+    decider: Decider | None,
+    with_default: bool,
+    kept_rows: int,
+    trial: bool,
 ) -> tuple[bytes, Part]:
     compiler.as_linked = False
-    if policy is None:
+    if policy is None or decider is None:
         plain = compiler.plain()
         return plain.object_file, Part(evaluation.Judged(plain.costs, 0, 0, {}), None)
-    episode = compiler.run(policy, with_default=with_default)
+    episode = compiler.run(decider, with_default=with_default)
     judged = evaluation.judged(episode, policy, 0 if trial else kept_rows)
     return episode.object_file, Part(judged, Choices.of(episode.advisor, policy, trial))
 
@@ -139,9 +147,14 @@ class Builds:
         counted: bool = True,
         trial: bool = False,
     ) -> Build:
+        network: Policy | None = policy
+        decider: Decider | None = policy
+        if policy and policy.pins:  # There may be thousands, and each job would pack them again.
+            network, decider = dataclasses.replace(policy, pins={}), packed.Packed.of(policy)
         task = functools.partial(
             _compile,
-            policy=policy,
+            policy=network,
+            decider=decider,
             with_default=self._sends_default,
             kept_rows=evaluation.KEPT_ROWS // len(modules),
             trial=trial,

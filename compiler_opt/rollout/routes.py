@@ -54,6 +54,8 @@ def opened(
 
 
 def _packed(decider: Decider) -> bytes:
+    if isinstance(decider, packed.Packed):
+        return decider.content
     if isinstance(decider, Sampling):
         return packed.pack(decider.policy, True, int(decider.random.integers(1, 1 << 63)))
     if isinstance(decider, Policy | Heuristic):
