@@ -27,7 +27,7 @@ def _curve(workspace: Workspace, project: projects.Project) -> Figures:
 def _next_version(workspace: Workspace) -> Figures:
     new = projects.BY_NAME['lua']
     old = dataclasses.replace(new, name='lua53', folder='third-party/lua53')
-    root = tuned(workspace, old, 'Trainer.num_iterations=8')
+    root = tuned(workspace, old, 'Trainer.num_iterations=5')
     moved = ask('evaluate', f'--data_path={workspace.captured(new)}', f'--policy={root}')
     return {
         'network': [saving(workspace.captured(each), 'pretrained-size') for each in (old, new)],

@@ -34,7 +34,7 @@ def _peak_stack(workload: Sequence[object], log: Path) -> int:
 def _compare(workspace: Workspace, name: str) -> Figures:
     """Each figure is a pair: plain, then built with a bundle of the tuned run."""
     project = projects.BY_NAME[name]
-    root = tune.tuned(workspace, project, *['Trainer.num_iterations=4'] * (name == 'brotli'))
+    root = tune.tuned(workspace, project, *['Trainer.num_iterations=2'] * (name == 'brotli'))
     files = [workspace.root / side / 'program' for side in ('plain', 'tuned')]
     for file, flags in zip(files, ((), workspace.bundle(root)), strict=True):
         storage.remove(file.parent)

@@ -58,7 +58,7 @@ def _echo(policy: Policy) -> Policy:
 class Tuning(Settings, Algorithm):
     """`compiler-opt tune`. Each iteration builds the program `trials + 1` times."""
 
-    trials: Count = 6
+    trials: Count = 11
     check_command: Text | None = None  # `{}` stands for the linked program.
     check_seconds: Positive = 600
 
@@ -165,7 +165,8 @@ class Tuning(Settings, Algorithm):
             culprit, _ = kept.pop(self._first_to_fail(environment, start, moves))
             bandit.forbid(culprit)
             dropped += culprit.pins
-            environment.terminal.warn(f'dropped the decision `{dropped[-1]}`, with which: {fault}')
+            sites = ' and '.join(f'`{site}`' for site in culprit.pins)
+            environment.terminal.warn(f'dropped the decision {sites}, with which: {fault}')
         builds.remember(name, start, before)
         return start, [], dropped
 

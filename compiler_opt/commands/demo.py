@@ -15,7 +15,7 @@ _TRAINED_ON = ('leveldb', 'protobuf-lite', 'lua')
 _MEASURED_ON = ('cmark', 'fasttext')
 # The pretrained policy is not the start: the demo is to show learning.
 _BINDINGS = ('Trainer.start=clone', 'Budget.max_compiles=1200')
-_TUNING = ('Trainer.num_iterations=4',)
+_TUNING = ('Trainer.num_iterations=2',)
 _SCRIPT = ('-e', 'assert(("abc"):rep(2):gsub("b", "-") == "a-ca-c"); print(_VERSION, "runs")')
 
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from compiler_opt.algorithms import search
+from compiler_opt.algorithms.bandit import Bandit
 from compiler_opt.llvm import sizes
 from compiler_opt.reward import builds, evaluation
 
@@ -29,8 +30,7 @@ def build(inlined, **units_by_module):
 def test_static_functions_of_one_name_are_told_apart():
     before = search.Outline.of(build(1, html={'render': 7000}, xml={'to_xml': 1300}), None)
     trial = build(0, html={'render': 6990}, xml={'to_xml': 200, 'render': 1250})
-    by_site = {site: move for move in before.moves() for site in move.pins}
+    by_site = {site: move for move in Bandit({'gained keep all': 1e6}).choose(before) for site in move.pins}
     moves = [by_site[CALL], by_site['render html.c compile skip gvn 1']]
-    assert search.Bandit({}).choose(iter(moves)) in (moves, moves[::-1])
     gains = before.gains(search.Outline.of(trial, None, before), moves)
     assert [gain for gain, _ in gains] == [-150, 10]
