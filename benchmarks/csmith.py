@@ -2,15 +2,20 @@
 
 import concurrent.futures
 import contextlib
-import dataclasses
 import itertools
 import subprocess
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.workspace import Figures, Workspace
 from compiler_opt.execution import local
 from compiler_opt.llvm import plugin, toolchain
-from compiler_opt.policy import files, folders, packed
+from compiler_opt.policy import packed
+from compiler_opt.policy.encoder import Encoder
+from compiler_opt.policy.network import Policy
+from compiler_opt.problems import PROBLEMS
+from compiler_opt.rollout import capabilities
 from compiler_opt.system import process
 
 _PROGRAMS = 500
@@ -40,9 +45,18 @@ def _try(seed: int, clang: str, coin: bytes) -> tuple[bool, bool] | None:
         return output == expected, (folder / 'ours').read_bytes() != (folder / 'plain').read_bytes()
 
 
+def _even_odds(clang: str) -> Policy:
+    """It has an input for every listed pass, or it would not be asked about them all."""
+    problem = PROBLEMS['size']
+    header = capabilities.detect(clang, problem).header
+    count = len(inputs := tuple(problem.inputs(header)))
+    encoder = Encoder(inputs, np.zeros(count), np.ones(count))
+    return Policy(problem, header, encoder, (np.zeros((count, 2)), np.zeros(2)), 'relu')
+
+
 def run(workspace: Workspace) -> Figures:
-    shipped, clang = files.load(folders.locate('pretrained-size')), toolchain.find().clang
-    even_odds = dataclasses.replace(shipped, weights=tuple(0 * each for each in shipped.weights))
+    clang = toolchain.find().clang
+    even_odds = _even_odds(clang)
     seeds, results = itertools.count(1), dict[int, tuple[bool, bool]]()
     with concurrent.futures.ThreadPoolExecutor(local.usable_cores()) as pool:
         while batch := list(itertools.islice(seeds, _PROGRAMS - len(results))):

@@ -8,7 +8,7 @@ import bisect
 import collections
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -124,11 +124,12 @@ def explore(
     inputs, masks = policy.encoder.encode(layout, decisions), layout.masks(decisions)
     actions = np.array(trace.actions)
     uncertainty, alternatives = _alternatives(policy.logits(inputs, masks), masks, actions, random)
+    uncertainty *= policy.problem.is_asked(decisions, policy.encoder.features)
     queue = [probe for probe in policy.problem.probes(trace) if uncertainty[probe.decisions[0]]]
     priorities = np.array([uncertainty[p.decisions[0]] * p.weight / len(p.region) for p in queue])
     queue = [queue[index] for index in np.argsort(random.exponential(size=len(queue)) / priorities)]
 
-    before, tasks = _Greedy.of(policy, greedy, uncertainty), []
+    before, tasks = _Greedy.of(policy, greedy, uncertainty), list[Callable[[Compiler], _Trial]]()
     while queue and len(tasks) < rounds:
         chosen, queue = _disjoint(queue)
         forced = {

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
+import numpy as np
 import numpy.typing as npt
 
 from compiler_opt.llvm.channel import Header
@@ -95,6 +96,10 @@ class Problem(abc.ABC):
     def landmarks(self, header: Header) -> list[str]:
         """The features by which a decision is recognised after distant ones have changed."""
         return header.names
+
+    def is_asked(self, decisions: Array, features: Sequence[str]) -> Array:
+        """Which decisions are left to a network that reads these features."""
+        return np.ones(len(decisions), bool)
 
     def sites(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
         return [(function, function) for function in contexts]

@@ -1,6 +1,6 @@
 """The plugin's problem: what to inline, and which passes to skip, for the smallest program."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from compiler_opt.llvm import sizes
 from compiler_opt.llvm.channel import Header
@@ -74,6 +74,14 @@ class Size(Inlining):
         calls = [Input({'callee_direct_calls': 1}, count, count + 1) for count in (1, 2, 3)]
         calls.append(Input({'callee_direct_calls': 1, 'calls_from_caller': -1}, 0, 1))
         return [*(Input({name: 1}) for name in header.names), *calls]
+
+    def is_asked(self, decisions: Array, features: Sequence[str]) -> Array:
+        """A pass that the network has no input for is run."""
+        asked = super().is_asked(decisions, features)
+        for name in set(decisions.dtype.names or ()).difference(features):
+            if name.startswith('pass_'):
+                asked &= decisions[name][:, 0] == 0
+        return asked
 
     def sites(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
         words = ((site, site.split(' ')) for site in contexts)

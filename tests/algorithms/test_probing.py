@@ -82,6 +82,34 @@ def test_a_crash_costs_only_its_own_probes():
     assert found.failures == ['crashed'] * 2 and not len(found.samples)
 
 
+@pytest.mark.parametrize(
+    ('moved', 'odds', 'expected'),
+    [('node_count', 5, 0), ('node_count', 0.1, 1), ('callee_users', 5, 1)],
+)
+def test_a_sure_answer_is_repeated_if_only_the_modules_size_has_moved(moved, odds, expected):
+    class Shifted(Model):
+        def run(self, decider, sites):
+            self.compiles += 1
+            advisor, names = Advisor(self.problem, decider), SHIPPED.header.names
+            advisor.begin(SHIPPED.header)
+            shift = (np.array(names) == moved) * (self.compiles > 1)
+            for mark in (1, 2):
+                advisor.advise((np.frombuffer(record(mark), np.int64) + shift).tobytes(), 'a')
+            self.inlined = sum(advisor.actions)
+            return Episode(b'', Costs({'a': 9}), advisor, [('a', 'one'), ('a', 'two')])
+
+    def chooser(layout):
+        return lambda each: int(layout.features(each)[moved][0])
+
+    def logits(inputs, masks):
+        return np.array([[odds, 0.0]] * 2)
+
+    policy = types.SimpleNamespace(**vars(NEVER), chooser=chooser, logits=logits)
+    model = Shifted([])
+    probing.explore(model, policy, model.run(policy, True), 1, np.random.default_rng(0))
+    assert model.inlined == 1 + expected  # One of the two is the probe.
+
+
 def test_no_decisions():
     assert explore(Model([]), 3) is None
 

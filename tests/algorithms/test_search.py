@@ -30,7 +30,9 @@ def build(inlined, **units_by_module):
 def test_static_functions_of_one_name_are_told_apart():
     before = search.Outline.of(build(1, html={'render': 7000}, xml={'to_xml': 1300}), None)
     trial = build(0, html={'render': 6990}, xml={'to_xml': 200, 'render': 1250})
-    by_site = {site: move for move in Bandit({'gained keep all': 1e6}).choose(before) for site in move.pins}
+    by_site = {
+        site: move for move in Bandit({'gained keep all': 1e6}).choose(before) for site in move.pins
+    }
     moves = [by_site[CALL], by_site['render html.c compile skip gvn 1']]
     gains = before.gains(search.Outline.of(trial, None, before), moves)
     assert [gain for gain, _ in gains] == [-150, 10]

@@ -108,9 +108,10 @@ def test_under_lto_it_echoes_steers_and_ignores_threads(build, tmp_path, lto):
 @pytest.mark.parametrize(('activation', 'by_quantile'), [('relu', False), ('tanh', True)])
 def test_its_network_is_numpys(compiler, activation, by_quantile):
     seen, shipped = compiler.run(Heuristic(SIZE)).advisor, files.load(policies.SHIPPED)
-    inputs, random = shipped.encoder.inputs, np.random.default_rng(0)
+    inputs, random = SIZE.inputs(seen.layout.header), np.random.default_rng(0)
     encoder = Encoder.fit(inputs, seen.layout, seen.layout.parse(seen.records), by_quantile)
-    weights = tuple(random.normal(0, 0.2, each.shape).astype('f') for each in shipped.weights)
+    shapes = [(len(inputs), 64), *(each.shape for each in shipped.weights[1:])]
+    weights = tuple(random.normal(0, 0.2, shape).astype('f') for shape in shapes)
     policy = dataclasses.replace(shipped, encoder=encoder, weights=weights, activation=activation)
     advisor = compiler.run(policy).advisor
     decisions = advisor.layout.parse(advisor.records)
@@ -125,7 +126,11 @@ def test_its_network_is_numpys(compiler, activation, by_quantile):
 def test_sampling_follows_the_odds_and_the_seed(compiler):
     def actions(seed):
         sampling = Sampling(policies.linear(-1.5), np.random.default_rng(seed))
-        return compiler.run(sampling).advisor.actions
+        advisor = compiler.run(sampling).advisor
+        asked = SIZE.is_asked(
+            advisor.layout.parse(advisor.records), sampling.policy.encoder.features
+        )
+        return np.array(advisor.actions)[asked].tolist()
 
     assert actions(0) == actions(0) != actions(1)
     assert np.mean(actions(0) + actions(1)) == pytest.approx(1 / (1 + np.exp(1.5)), abs=0.05)
@@ -169,6 +174,24 @@ def test_a_pin_wins_while_it_fits(compiler):
         action(1, size * 2)[0],
         action(1, size // 2)[0],
     ) == (1, 1, 0, 0)
+
+
+def test_a_pass_that_the_network_has_no_input_for_runs_unless_it_is_pinned(compiler):
+    always, site = policies.linear(1), SITE.replace('early_cse', 'branch_folder')
+    advisor = compiler.run(always).advisor
+    asked = SIZE.is_asked(advisor.layout.parse(advisor.records), always.encoder.features)
+    assert advisor.actions == asked.tolist() and not asked[advisor.contexts.index(site)]
+    advisor = compiler.run(always.pinned({site: Pin(1)})).advisor
+    assert advisor.actions[advisor.contexts.index(site)] == 1
+
+
+def test_skipping_the_passes_that_were_idle_changes_nothing(compiler):
+    plain = compiler.run(policies.echo())
+    marks = dict(zip(plain.advisor.contexts, plain.advisor.idle, strict=True))
+    idle = {site: Pin(1) for site, mark in marks.items() if mark}
+    assert len(idle) > 20 and all(' skip ' in site for site in idle)
+    assert not marks[SITE.replace('early_cse', 'sroa')]
+    assert compiler.run(policies.echo().pinned(idle)).object_file == plain.object_file
 
 
 def test_pins_as_people_save_them(tmp_path):

@@ -1,0 +1,57 @@
+"""Which moves tuning tries next."""
+
+import pytest
+
+from compiler_opt.algorithms import search
+from compiler_opt.algorithms.bandit import Bandit
+from compiler_opt.policy.pins import Pin
+
+
+def outline(**exposures):
+    skips = {name: search.Skip(name, f'skip {name}', Pin(1), e) for name, e in exposures.items()}
+    return search.Outline({}, {'f': skips}, {'f': 1000}, {}, frozenset())
+
+
+def tried(bandit, program, results):
+    """Goes on until nothing is left. Each trial has what `results` gives, or no effect."""
+    order = []
+    while moves := bandit.choose(program):
+        (move,) = moves
+        order.append(''.join(move.pins))
+        bandit.note(move, results.get(order[-1], 0), program.noise)
+        assert len(order) < 20
+    return order
+
+
+@pytest.mark.parametrize(
+    ('results', 'order'),
+    [
+        pytest.param({}, ['a', 'b', 'c'], id='no effect'),
+        pytest.param({'a': -2}, ['a', 'b', 'c'], id='one loses'),
+        pytest.param({'a': -2, 'c': -4}, ['a', 'b', 'c', 'ac'], id='two lose'),
+    ],
+)
+def test_nothing_is_tried_twice_on_the_same_code(results, order):
+    assert tried(Bandit({}), outline(a=9, b=3, c=1), results) == order
+
+
+def test_a_near_miss_is_tried_first_once_its_function_has_changed():
+    bandit, program = Bandit({}), outline(a=0.01, b=0.01, c=0.01)
+    tried(bandit, program, {'a': -500, 'c': -1})
+    program.units['f'] = 990
+    assert tried(Bandit(dict(bandit.memory)), program, {})[0] == 'c'
+
+
+def test_what_failed_the_check_is_never_tried_again():
+    bandit, program = Bandit({}), outline(a=9, b=3)
+    (move,) = bandit.choose(program)
+    bandit.note(move, 8)
+    bandit.forbid(move)
+    assert tried(bandit, program, {'b': -2}) == ['b']
+
+
+def test_a_gain_within_the_noise_is_measured_again():
+    bandit, program = Bandit({}), outline(a=9)
+    (move,) = bandit.choose(program)
+    bandit.note(move, 2, noise=3)
+    assert bandit.choose(program) == [move]
