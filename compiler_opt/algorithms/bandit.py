@@ -1,21 +1,18 @@
 """Orders the moves of `search` by what their kind has gained, and by how they fared before."""
 
 import functools
-import heapq
-import itertools
 import math
 from collections.abc import Iterable, MutableMapping, Sequence
 
-from compiler_opt.algorithms.search import PAIR, Move, Outline, Skip
+from compiler_opt.algorithms.search import Move, Outline, Skip
 from compiler_opt.system import storage
 
 # Each kind of move starts as if this much exposure had gained this many bytes for each unit.
 _PRIOR_EXPOSURE, _PRIOR_GAIN = 4.0, 5.0
 _AGAIN = 0.1  # On a move's priority, for each unit of its penalty.
 _UNREAD, _KEPT, _NO_CHANGE, _FORBIDDEN = 0.5, 1.0, 1.5, 100.0  # Penalties.
-_PAIRED = 8  # Of a function's skips.
-_PAIR_PRIOR = 0.1
-_SLIGHT_EXPOSURE = 0.05
+# From this penalty on, a move only fills room. Else it would crowd out those of many functions.
+_SPENT, _FILLER = 3.0, 1e-6
 _SMALL_LOSS = 4  # Bytes. Such a move may well pay once its function has changed.
 _JITTER = 0.5  # On priorities, so that one build tries many kinds of move, and learns of each.
 
@@ -35,40 +32,27 @@ class Bandit:
         self._rate = functools.cache(self._gain_per_exposure)
 
     def _gain_per_exposure(self, kind: str) -> float:
-        prior = _PRIOR_GAIN * (_PAIR_PRIOR if kind == PAIR else 1)
-        gained = self.memory.get(f'gained {kind}', 0) + _PRIOR_EXPOSURE * prior
+        gained = self.memory.get(f'gained {kind}', 0) + _PRIOR_EXPOSURE * _PRIOR_GAIN
         return gained / (self.memory.get(f'exposed {kind}', 0) + _PRIOR_EXPOSURE)
 
-    def _expected(self, kind: str, exposure: float, stamp: int | None, *sites: str) -> float:
+    def _expected(self, kind: str, exposure: float, stamp: int, *sites: str) -> float:
         key, jitter = _identity(*sites)
         expected = self._rate(kind) * exposure * jitter
         if not (penalty := self.memory.get(key)):
             return expected
-        if penalty >= _FORBIDDEN or self.memory.get(f'{key} at', -1) == stamp:
+        if penalty >= _FORBIDDEN or self.memory.get(f'{key} at') == stamp:
             return 0.0
-        return float(expected * _AGAIN**penalty)
+        return float(expected * _AGAIN**penalty * (_FILLER if penalty >= _SPENT else 1))
 
-    def _pick(self, skips: Sequence[Skip], stamp: int) -> list[list[Skip]]:
-        """The best skip. Where that has been tried, two that each lose may gain together."""
-        best = max(skips, key=lambda s: self._expected(s.kind, s.exposure, stamp, s.name))
-        if _identity(best.name)[0] not in self.memory and best.exposure > _SLIGHT_EXPOSURE:
-            return [[best]]
-        tried = [s for s in skips if self.memory.get(f'{_identity(s.name)[0]} moves')]
-        likely = heapq.nlargest(
-            _PAIRED, tried, key=lambda s: self._expected(s.kind, s.exposure, None, s.name)
-        )
-        likely = [s for s in likely if self.memory[_identity(s.name)[0]] < _FORBIDDEN]
-        pairs = ([a, b] for n, b in enumerate(likely) for a in likely[:n])
-        pairs = (sorted(pair) for pair in pairs)
-        fresh = (p for p in pairs if _identity(p[0].name, p[1].name)[0] not in self.memory)
-        return [[best], *itertools.islice(fresh, 1)]
+    def _best_skip(self, skips: Sequence[Skip], stamp: int) -> Skip:
+        return max(skips, key=lambda s: self._expected(s.kind, s.exposure, stamp, s.name))
 
     def choose(self, outline: Outline) -> list[Move]:
         """The most promising moves that share no function."""
         self._rate.cache_clear()
         ranked = [
             (self._expected(m.kind, m.exposure, m.stamp, *m.pins) / len(m.region), m)
-            for m in outline.moves(self._pick)
+            for m in outline.moves(self._best_skip)
         ]
         return _disjoint(move for worth, move in sorted(ranked, key=lambda e: -e[0]) if worth)
 
@@ -81,8 +65,6 @@ class Bandit:
         lost = _UNREAD + math.log10(1 - min(gain, 0) / _SMALL_LOSS)
         self._add(key, _KEPT if gain > 0 else min(lost, _NO_CHANGE) if gain else _NO_CHANGE)
         self.memory[f'{key} at'] = move.stamp - round(max(gain, 0))
-        if gain:
-            self.memory[f'{key} moves'] = 1
         self._add(f'gained {move.kind}', max(gain, 0))
         self._add(f'exposed {move.kind}', move.exposure)
 

@@ -13,7 +13,6 @@ from compiler_opt.problems import call_graph, size
 from compiler_opt.problems.base import Probe, Trace
 from compiler_opt.reward.builds import Build, Choices
 
-PAIR = 'skip two_passes'
 _LARGEST_GROUP = 40
 _UNKNOWN_DOUBT, _LEAST_DOUBT, _LEAST_SKIP_DOUBT = 0.2, 0.02, 0.2
 _OUTLINER_NOISE = 3
@@ -41,7 +40,7 @@ class Skip(NamedTuple):
 class Move(NamedTuple):
     """Decisions that are changed together."""
 
-    kind: str  # 'skip PASS N', 'run PASS N', `PAIR`, or one of four for calls.
+    kind: str  # 'skip PASS N', 'run PASS N', or one of four for calls.
     pins: dict[str, Pin]
     calls: tuple[tuple[str, str], ...]  # Each decision's function and subject.
     region: frozenset[str]
@@ -132,35 +131,28 @@ class Outline:
     def _stamp(self, region: frozenset[str]) -> int:
         return round(math.fsum(self.units.get(self.aliases.get(f, f), 0) for f in region))
 
-    def moves(self, pick: Callable[[Sequence[Skip], int], list[list[Skip]]]) -> Iterator[Move]:
-        """A build has room for few of a function's skips, so `pick` gives the groups to offer."""
+    def moves(self, best: Callable[[Sequence[Skip], int], Skip]) -> Iterator[Move]:
+        """A build has room for one of a function's skips, and `best` picks that."""
         copies, by_callee = call_graph.copies_in(self.trace()), collections.defaultdict(list)
         for function, skips in self.passes.items():
             if skips and (region := copies(function)):
-                for group in pick(list(skips.values()), stamp := self._stamp(region)):
-                    yield Move(
-                        PAIR if group[1:] else group[0].kind,
-                        {skip.name: skip.pin for skip in group},
-                        tuple((function, skip.name) for skip in group),
-                        region,
-                        min(skip.exposure for skip in group),
-                        stamp,
-                    )
+                name, kind, pin, exposure = best(list(skips.values()), stamp := self._stamp(region))
+                yield Move(kind, {name: pin}, ((function, name),), region, exposure, stamp)
         for function, sites in self.calls.items():
             for name, site in sites.items() if copies(function) else ():
                 by_callee[site.subject, site.action].append((function, name, site))
         for (callee, action), calls in by_callee.items():
             groups = [calls] * (len(calls) <= _LARGEST_GROUP) + [[c] for c in calls if calls[1:]]
-            for some in groups:
+            for group in groups:
                 # The callee goes with the last call that is kept, and comes with the first.
-                decides = not copies(callee) >= {callee} if action else some is calls
-                region = frozenset([callee] * decides).union(*(copies(f) for f, _, _ in some))
+                decides = not copies(callee) >= {callee} if action else group is calls
+                region = frozenset([callee] * decides).union(*(copies(f) for f, _, _ in group))
                 yield Move(
-                    f'{"keep" if action else "inline"} {"all" if some is calls else "one"}',
-                    {name: Pin(1 - action, site.size) for _, name, site in some},
-                    tuple((function, callee) for function, _, _ in some),
+                    f'{"keep" if action else "inline"} {"all" if group is calls else "one"}',
+                    {name: Pin(1 - action, site.size) for _, name, site in group},
+                    tuple((function, callee) for function, _, _ in group),
                     region,
-                    math.sqrt(sum(site.doubt + _LEAST_DOUBT for _, _, site in some)),
+                    math.sqrt(sum(site.doubt + _LEAST_DOUBT for _, _, site in group)),
                     self._stamp(region),
                 )
 
@@ -197,5 +189,4 @@ class Outline:
             else:
                 self.units.pop(function, None)
         self.aliases = {a: u for a, u in (self.aliases | after.aliases).items() if u in self.units}
-        for function, name in move.calls:
-            self.passes[function].pop(name, None)
+        self.passes[move.calls[0][0]].pop(move.calls[0][1], None)

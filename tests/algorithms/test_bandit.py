@@ -23,16 +23,9 @@ def tried(bandit, program, results):
     return order
 
 
-@pytest.mark.parametrize(
-    ('results', 'order'),
-    [
-        pytest.param({}, ['a', 'b', 'c'], id='no effect'),
-        pytest.param({'a': -2}, ['a', 'b', 'c'], id='one loses'),
-        pytest.param({'a': -2, 'c': -4}, ['a', 'b', 'c', 'ac'], id='two lose'),
-    ],
-)
-def test_nothing_is_tried_twice_on_the_same_code(results, order):
-    assert tried(Bandit({}), outline(a=9, b=3, c=1), results) == order
+@pytest.mark.parametrize('results', [{}, {'a': -2, 'c': -4}])
+def test_nothing_is_tried_twice_on_the_same_code(results):
+    assert tried(Bandit({}), outline(a=9, b=3, c=1), results) == ['a', 'b', 'c']
 
 
 def test_a_near_miss_is_tried_first_once_its_function_has_changed():
