@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import MutableMapping, Sequence
 
 from compiler_opt.algorithms.search import Move, Outline, Skip
 from compiler_opt.system import storage
@@ -54,7 +54,15 @@ class Bandit:
             (self._expected(m.kind, m.exposure, m.stamp, *m.pins) / len(m.region), m)
             for m in outline.moves(self._best_skip)
         ]
-        return _disjoint(move for worth, move in sorted(ranked, key=lambda e: -e[0]) if worth)
+        taken, copied, chosen = set[str](), set[str](), []
+        for worth, move in sorted(ranked, key=lambda each: -each[0]):
+            if not (worth and taken.isdisjoint(move.region) and taken.isdisjoint(move.copies)):
+                continue
+            if taken.isdisjoint(room := outline.room(move)) and copied.isdisjoint(room):
+                taken |= room
+                copied.update(move.copies)
+                chosen.append(move)
+        return chosen
 
     def note(self, move: Move, gain: float | None, noise: float = 0) -> None:
         """A move that was kept has a penalty too, so that it is not undone at once."""
@@ -73,12 +81,3 @@ class Bandit:
 
     def _add(self, key: str, amount: float) -> None:
         self.memory[key] = self.memory.get(key, 0) + amount
-
-
-def _disjoint(moves: Iterable[Move]) -> list[Move]:
-    taken, chosen = set[str](), []
-    for move in moves:
-        if taken.isdisjoint(move.region):
-            taken |= move.region
-            chosen.append(move)
-    return chosen

@@ -13,7 +13,7 @@ from compiler_opt.problems import call_graph, size
 from compiler_opt.problems.base import Probe, Trace
 from compiler_opt.reward.builds import Build, Choices
 
-_LARGEST_GROUP = 40
+_FEW_CALLS, _LARGEST_GROUP = 5, 40
 _UNKNOWN_DOUBT, _LEAST_DOUBT, _LEAST_SKIP_DOUBT = 0.2, 0.02, 0.2
 _OUTLINER_NOISE = 3
 _TYPICAL_SIZE = 100  # Instructions.
@@ -46,6 +46,17 @@ class Move(NamedTuple):
     region: frozenset[str]
     exposure: float  # How much there may be to gain, against other moves of its kind.
     stamp: int  # Its region's bytes. While they are the same, so would its result be.
+    # A callee that it inlines or keeps. No move may change one that it copies, and none may touch
+    # one that it holds: with few calls left, a change to one sways the network at the others.
+    copies: tuple[str, ...] = ()
+    holds: tuple[str, ...] = ()
+
+
+class Reading(NamedTuple):
+    """What a trial shows of one move."""
+
+    gain: float | None  # In bytes. None if it ran together with another move.
+    region: set[str]  # The functions that it touched.
 
 
 def _local_names(build: Build) -> frozenset[str]:
@@ -67,6 +78,8 @@ class Outline:
     aliases: dict[str, str]
     local: frozenset[str]  # Names that each module has for itself, as of C's `static` functions.
     noise: float = 0  # The bytes by which a function may change through moves in others.
+    # By a move's sites: the functions whose decisions the network was seen to change in its wake.
+    wakes: dict[tuple[str, ...], frozenset[str]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, build: Build, policy: Policy, before: 'Outline | None' = None) -> 'Outline':
@@ -154,10 +167,16 @@ class Outline:
                     region,
                     math.sqrt(sum(site.doubt + _LEAST_DOUBT for _, _, site in group)),
                     self._stamp(region),
+                    () if action else (callee,),
+                    (callee,) * (len(calls) <= _FEW_CALLS),
                 )
 
-    def gains(self, after: 'Outline', moves: Sequence[Move]) -> list[tuple[float, set[str]] | None]:
-        """Each move's bytes saved and functions touched. None where two moves ran together."""
+    def room(self, move: Move) -> frozenset[str]:
+        """What no other move of the same build may touch."""
+        return move.region.union(self.wakes.get(tuple(move.pins), ()), move.holds)
+
+    def read(self, after: 'Outline', moves: Sequence[Move]) -> list[Reading]:
+        """Also notes the wake of a move that ran into another, so that it gets more room."""
         before, probes = self.trace(), []
         for move in moves:  # As calls that are not inlined, they add no edge.
             first = len(before.sites)
@@ -171,12 +190,14 @@ class Outline:
             for region in regions
         ]
         claims = collections.Counter(unit for units in changed for unit in units)
-        return [
-            (sum(old.get(unit, 0) - new.get(unit, 0) for unit in sorted(units)), region | units)
-            if all(claims[unit] == 1 for unit in units)
-            else None
-            for region, units in zip(regions, changed, strict=True)
-        ]
+        readings = []
+        for move, region, units in zip(moves, regions, changed, strict=True):
+            shared = {unit for unit in units if claims[unit] > 1}
+            if shared - {aliases.get(f, f) for f in self.room(move)}:
+                self.wakes[tuple(move.pins)] = frozenset(region | units)
+            gain = sum(old.get(unit, 0) - new.get(unit, 0) for unit in sorted(units))
+            readings.append(Reading(None if shared else gain, region | units))
+        return readings
 
     def adopt(self, after: 'Outline', move: Move, region: set[str]) -> None:
         """Takes these functions from a trial, which predicts the build that keeps the move."""

@@ -218,11 +218,11 @@ def _try(
             bandit.note(move, None)
         return []
     after, paid = search.Outline.of(build, trial, outline), []
-    for move, result in zip(moves, outline.gains(after, moves), strict=True):
-        bandit.note(move, result and result[0], outline.noise)
-        if result and result[0] >= 1 + outline.noise:
-            outline.adopt(after, move, result[1])
-            paid.append((move, result[0]))
+    for move, (gain, region) in zip(moves, outline.read(after, moves), strict=True):
+        bandit.note(move, gain, outline.noise)
+        if gain and gain >= 1 + outline.noise:
+            outline.adopt(after, move, region)
+            paid.append((move, gain))
     return paid
 
 

@@ -3,9 +3,12 @@
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
+
 from compiler_opt.algorithms import search
 from compiler_opt.algorithms.bandit import Bandit
 from compiler_opt.llvm import sizes
+from compiler_opt.policy.pins import Pin
 from compiler_opt.reward import builds, evaluation
 
 CALL = 'to_xml - compile inline render 1'
@@ -34,5 +37,37 @@ def test_static_functions_of_one_name_are_told_apart():
         site: move for move in Bandit({'gained keep all': 1e6}).choose(before) for site in move.pins
     }
     moves = [by_site[CALL], by_site['render html.c compile skip gvn 1']]
-    gains = before.gains(search.Outline.of(trial, None, before), moves)
-    assert [gain for gain, _ in gains] == [-150, 10]
+    gains = before.read(search.Outline.of(trial, None, before), moves)
+    assert [each.gain for each in gains] == [-150, 10]
+
+
+def calling(callers):
+    """Each caller has one call to `g`, which is kept, and `g` has a pass to skip."""
+    calls = {f: {f'{f} g': search.Site('g', 0, 100, 0.1)} for f in callers}
+    passes = {'g': {'gvn': search.Skip('gvn', 'skip gvn', Pin(1), 1.0)}}
+    return search.Outline(calls, passes, dict.fromkeys([*callers, 'g'], 100), {}, frozenset())
+
+
+@pytest.mark.parametrize(
+    ('callers', 'favoured', 'expected'),
+    [
+        pytest.param('abcdef', 'skip gvn', ['skip gvn'], id='a changed callee is not copied'),
+        pytest.param('abcdef', 'inline one', ['inline one'] * 6, id='nor a copied one changed'),
+        pytest.param('abc', 'inline one', ['inline one'], id='few calls sway each other'),
+    ],
+)
+def test_moves_that_would_run_together_get_builds_of_their_own(callers, favoured, expected):
+    chosen = Bandit({f'gained {favoured}': 1e6}).choose(calling(callers))
+    assert [move.kind for move in chosen] == expected
+
+
+def test_a_move_that_ran_into_another_gets_more_room():
+    before, after = calling('abcdef'), calling('abcdef')
+    before.passes['b'] = {'cse': search.Skip('cse', 'skip cse', Pin(1), 1.0)}
+    by_site = {tuple(move.pins): move for move in before.moves(lambda skips, _: skips[0])}
+    moves = [by_site['a g',], by_site['cse',]]
+    for caller in 'ab':  # The network follows suit in b.
+        after.calls[caller] = {f'{caller} g': search.Site('g', 1, 100, 0.1)}
+        after.units[caller] = 90
+    assert [each.gain for each in before.read(after, moves)] == [None, None]
+    assert 'b' in before.room(moves[0]) and 'a' not in before.room(moves[1])
