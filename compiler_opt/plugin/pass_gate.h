@@ -112,9 +112,11 @@ private:
     if (!Pass || !Watched || !Decide.steers(F))
       return true;
     auto &Counts = Runs[F.getName()].Runs;
-    while (Counts[Pass - SkippablePasses] == Pass->Runs)
-      if (++Pass == std::end(SkippablePasses) || Pass->LLVMName != Name)
+    while (Counts[Pass - SkippablePasses] == Pass->Runs) {
+      ++Pass;
+      if (Pass == std::end(SkippablePasses) || Pass->LLVMName != Name)
         return true;
+    }
     uint8_t &Earlier = Counts[Pass - SkippablePasses];
     Features Row{};
     Row[earlier_runs] = Earlier++;

@@ -35,8 +35,8 @@ public:
   void add(StringRef Site, const Features &Row, bool Action, bool Pinned) {
     if (!Sites || !Rows)
       return;
-    writeLast();
     *Sites << Site << '\n';
+    writeLast();
     Last = {Row, Action, Pinned ? PinnedMark : 0};
     ++Count;
   }
