@@ -70,8 +70,10 @@ class Bandit:
         if gain is None or 0 < gain < 1 + noise:
             self._add(key, _UNREAD)
             return
-        lost = _UNREAD + math.log10(1 - min(gain, 0) / _SMALL_LOSS)
-        self._add(key, _KEPT if gain > 0 else min(lost, _NO_CHANGE) if gain else _NO_CHANGE)
+        if gain < 0:
+            self._add(key, min(_UNREAD + math.log10(1 - gain / _SMALL_LOSS), _NO_CHANGE))
+        else:
+            self._add(key, _KEPT if gain else _NO_CHANGE)
         self.memory[f'{key} at'] = move.stamp - round(max(gain, 0))
         self._add(f'gained {move.kind}', max(gain, 0))
         self._add(f'exposed {move.kind}', move.exposure)

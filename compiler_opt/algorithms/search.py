@@ -86,7 +86,7 @@ class Outline:
         """A trial is given the outline from before it, so that both name functions alike."""
         local = before.local if before else _local_names(build)
         outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), {}, {}, local)
-        outline.noise = _OUTLINER_NOISE * build.program.is_outlined
+        outline.noise = before.noise if before else _OUTLINER_NOISE * build.program.is_outlined
         for module, part in build.parts.items():
             if part.choices:
                 outline._note(module.name, part.choices)

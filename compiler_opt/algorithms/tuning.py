@@ -152,8 +152,10 @@ class Tuning(Settings, Algorithm):
             try:
                 build = builds.under(name, policy)
                 if build.program.stored >= before.program.stored:
-                    # Small gains are the likeliest to be misread. Once, try without them.
-                    kept = sorted(kept, key=lambda each: -each[1])[: len(kept) // 3 * may_retry]
+                    if not may_retry:
+                        break
+                    # Small gains are the likeliest to be misread, so try without them.
+                    kept = sorted(kept, key=lambda each: -each[1])[: len(kept) // 3]
                     may_retry = False
                     continue
                 if not (fault := self._fault(environment, build)):
