@@ -6,9 +6,10 @@ of nearly exact answers to "what if this call had gone the other way?".
 
 import bisect
 import collections
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,13 @@ class _Greedy(NamedTuple):
         return cls(
             policy, episode.trace, episode.advisor.records, (), (uncertainty < _SURE).tolist()
         )
+
+
+class _Plan(NamedTuple):
+    """One compile of probes, and the actions that they force."""
+
+    chosen: Sequence[Probe]
+    forced: Mapping[int, int]
 
 
 class _Trial(NamedTuple):
@@ -129,14 +137,14 @@ def explore(
     priorities = np.array([uncertainty[p.decisions[0]] * p.weight / len(p.region) for p in queue])
     queue = [queue[index] for index in np.argsort(random.exponential(size=len(queue)) / priorities)]
 
-    before, tasks = _Greedy.of(policy, greedy, uncertainty), list[Callable[[Compiler], _Trial]]()
-    while queue and len(tasks) < rounds:
+    plans: list[_Plan] = []
+    while queue and len(plans) < rounds:
         chosen, queue = _disjoint(queue)
         forced = {
             i: int(alternatives[probe.decisions[0]]) for probe in chosen for i in probe.decisions
         }
-        tasks.append(functools.partial(_try, before=before, chosen=chosen, forced=forced))
-    trials = compiler.each(tasks)
+        plans.append(_Plan(chosen, forced))
+    trials = _try_all(compiler, _Greedy.of(policy, greedy, uncertainty), plans)
     found = [each for trial in trials for each in trial.found]
     count = len(actions) + sum(trial.decisions for trial in trials)
     failures = [trial.failure for trial in trials if trial.failure]
@@ -146,15 +154,24 @@ def explore(
     return Alternatives(samples, [changes for _, changes in found], count, failures)
 
 
-def _try(
-    compiler: Compiler, before: _Greedy, chosen: Sequence[Probe], forced: Mapping[int, int]
-) -> _Trial:
+def _try_all(compiler: Compiler, before: _Greedy, plans: Sequence[_Plan]) -> list[_Trial]:
+    if plans[1:] and compiler.runs_in_turn:
+        with contextlib.suppress(CompileError):  # One by one, only the plan at fault is lost.
+            deviations = [_Deviation(before, plan.forced) for plan in plans]
+            episodes = compiler.run_in_turn(deviations)
+            return [
+                _read_off(compiler, before.trace, episode.trace, plan.chosen, deviation.fired)
+                for plan, deviation, episode in zip(plans, deviations, episodes, strict=True)
+            ]
+    return compiler.each([functools.partial(_try, before=before, plan=plan) for plan in plans])
+
+
+def _try(compiler: Compiler, before: _Greedy, plan: _Plan) -> _Trial:
     try:
-        episode, fired = _deviate(compiler, before, forced)
+        episode, fired = _deviate(compiler, before, plan.forced)
     except CompileError as error:
         return _Trial([], 0, str(error))
-    found = _read_off(compiler, before.trace, episode.trace, chosen, fired)
-    return _Trial(found, len(episode.sites))
+    return _read_off(compiler, before.trace, episode.trace, plan.chosen, fired)
 
 
 def _deviate(
@@ -202,7 +219,7 @@ def _read_off(
     after: Trace,
     chosen: Sequence[Probe],
     fired: Mapping[int, int],
-) -> list[tuple[int, list[Change]]]:
+) -> _Trial:
     """The changes that each probe made, leaving out those whose results ran together."""
     strays = {
         after.sites[new][0] for old, new in fired.items() if after.sites[new] != before.sites[old]
@@ -215,7 +232,7 @@ def _read_off(
         for region in regions
     ]
     claims = collections.Counter(change.unit for each in changes for change in each)
-    return [
+    found = [
         (first, each)
         for probe, region, each in zip(tried, regions, changes, strict=True)
         if (first := probe.decisions[0]) in fired
@@ -223,3 +240,4 @@ def _read_off(
         and strays.isdisjoint(region)
         and all(claims[change.unit] == 1 for change in each)
     ]
+    return _Trial(found, len(after.sites))

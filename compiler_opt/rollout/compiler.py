@@ -15,10 +15,14 @@ from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider
 from compiler_opt.problems.base import Problem, Trace
 from compiler_opt.rollout import routes
+from compiler_opt.rollout.turns import Turns
 from compiler_opt.system import process
 
 T = TypeVar('T')
 Share = Callable[['Compiler', Sequence[Callable[['Compiler'], Any]]], list[Any]]
+
+_OBJECT, _REMARKS = 'module.o', 'remarks.yaml'
+_SMALL_MODULE_BYTES = 100_000
 
 # A compile is short, so glibc may take its heap in huge pages and never give it back.
 _MALLOC = {
@@ -82,41 +86,68 @@ class Compiler:
         found = self.problem.sites(advisor.contexts, written) if sites else []
         return Episode(compiled.object_file, compiled.costs, advisor, found)
 
+    @property
+    def runs_in_turn(self) -> bool:
+        """Whether `run_in_turn` works and pays. A large module's compiles are better shared."""
+        module = self.module
+        plain = not (module.thinlto or module.merged or module.override or self.problem.uses_plugin)
+        return plain and module.size <= _SMALL_MODULE_BYTES and not _is_script(self.clang)
+
+    def run_in_turn(self, deciders: Sequence[Decider]) -> list[Episode]:
+        """`run` with sites for each, in one process. The module must ask at least one question.
+
+        Loading clang is a quarter of a small compile. A failure here is not counted.
+        """
+        advisors = [Advisor(self.problem, decider) for decider in deciders]
+        with process.scratch() as folder:
+            turns = Turns(advisors, Path(folder, _OBJECT), Path(folder, _REMARKS))
+            with routes.through_channel(self.problem, turns, folder) as route:
+                self._call(route, folder, sites=True, times=len(advisors))
+            outputs = turns.outputs()
+        episodes = [
+            Episode(made, self._costs(made, said), each, self.problem.sites(each.contexts, said))
+            for each, (made, said) in zip(advisors, outputs, strict=True)
+        ]
+        self.compiles += len(episodes)
+        return episodes
+
     def _compile(
         self, decider: Decider | None, sites: bool, with_default: bool
     ) -> tuple[Compiled, Advisor | None, bytes]:
-        problem, arguments = self.problem, self.module.replay_arguments()
-        cc1.require_elf(cc1.triple(arguments))
+        cc1.require_elf(cc1.triple(self.module.arguments()))
         self.compiles += 1
         with process.scratch() as folder:
-            output, record = Path(folder, 'module.o'), Path(folder, 'remarks.yaml')
-            own = []
-            if (sites and not problem.uses_plugin) or not problem.measures_size:
-                by_profile = problem.profile_remark_pass if self.module.has_profile else None
-                own += remarks.flags(str(record), by_profile or problem.remark_pass)
-                own += [] if problem.measures_size else ['-fdiagnostics-show-hotness']
-            if arguments[0] != '-cc1':  # A corpus's override may be a command for the driver.
-                own = [word for flag in own for word in ('-Xclang', flag)]
-                own += ['-c', '-fno-crash-diagnostics']
-            with routes.opened(self.clang, problem, decider, folder, with_default) as route:
-                command = [self.clang, *arguments, *own, *route.compile_flags]
-                if self.module.merged:  # Only a linker has the pipeline of full LTO.
-                    command = [_linker(self.clang), '-r', arguments[-1], *route.link_flags]
-                outcome = process.run(
-                    [*command, '-o', str(output)],
-                    self.timeout,
-                    cwd=folder,
-                    readers=route.readers,
-                    cancelled=self.cancelled,
-                    environment=_MALLOC | os.environ,
-                )
-                if outcome.status:
-                    raise CompileError(outcome.problem())
-            if not output.exists():
-                raise CompileError('its command writes no object; extract the corpus again')
-            object_file = output.read_bytes()
+            with routes.opened(self.clang, self.problem, decider, folder, with_default) as route:
+                self._call(route, folder, sites)
+            object_file, record = Path(folder, _OBJECT).read_bytes(), Path(folder, _REMARKS)
             written = record.read_bytes() if record.exists() else b''
         return Compiled(object_file, self._costs(object_file, written)), route.advisor, written
+
+    def _call(self, route: routes.Route, folder: str, sites: bool, times: int = 1) -> None:
+        problem, arguments, own = self.problem, self.module.replay_arguments(), []
+        if (sites and not problem.uses_plugin) or not problem.measures_size:
+            by_profile = problem.profile_remark_pass if self.module.has_profile else None
+            own += remarks.flags(f'{folder}/{_REMARKS}', by_profile or problem.remark_pass)
+            own += [] if problem.measures_size else ['-fdiagnostics-show-hotness']
+        if arguments[0] != '-cc1':  # A corpus's override may be a command for the driver.
+            own = [word for flag in own for word in ('-Xclang', flag)]
+            own += ['-c', '-fno-crash-diagnostics']
+        bitcode = arguments[-1]
+        command = [self.clang, *arguments, *[bitcode] * (times - 1), *own, *route.compile_flags]
+        if self.module.merged:  # Only a linker has the pipeline of full LTO.
+            command = [_linker(self.clang), '-r', bitcode, *route.link_flags]
+        outcome = process.run(
+            [*command, '-o', f'{folder}/{_OBJECT}'],
+            self.timeout,
+            cwd=folder,
+            readers=route.readers,
+            cancelled=self.cancelled,
+            environment=_MALLOC | os.environ,
+        )
+        if outcome.status:
+            raise CompileError(outcome.problem())
+        if not Path(folder, _OBJECT).exists():
+            raise CompileError('its command writes no object; extract the corpus again')
 
     def _costs(self, object_file: bytes, written: bytes) -> Costs:
         if self.module.pre_link:  # Bitcode has no size until it is linked.
@@ -134,3 +165,10 @@ class Compiler:
 @functools.cache
 def _linker(clang: str) -> str:
     return toolchain.find(clang).linker()
+
+
+@functools.cache
+def _is_script(clang: str) -> bool:
+    """A wrapper may count on one input for each call."""
+    with open(clang, 'rb') as file:
+        return file.read(2) == b'#!'

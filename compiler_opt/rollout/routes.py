@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.errors import CompileError
+from compiler_opt.llvm import channel as channels
 from compiler_opt.llvm import plugin
-from compiler_opt.llvm.channel import Channel
 from compiler_opt.policy import packed
 from compiler_opt.policy.advisor import Advisor, Heuristic, Sampling
 from compiler_opt.policy.network import Decider, Policy
@@ -38,19 +38,27 @@ def opened(
         for record in plugin.records(stem):
             advisor.note(*record)
     else:
-        advisor, base = Advisor(problem, decider), f'{folder}/channel'
-        options = problem.options(base, with_default)
-        with contextlib.closing(Channel(base, advisor)) as channel:
-            yield Route(
-                advisor,
-                tuple(word for option in options for word in ('-mllvm', option)),
-                # Parallel back ends would share the pipes.
-                tuple(f'-plugin-opt={each}' for each in (*options, 'jobs=1', 'lto-partitions=1')),
-                tuple(f'-plugin-opt={each}' for each in problem.full_lto_options),
-                {channel.questions: channel.answer},
-            )
-        if channel.reader.mid_message:
-            raise CompileError('the compiler ended in the middle of a record')
+        advisor = Advisor(problem, decider)
+        with through_channel(problem, advisor, folder, with_default) as route:
+            yield route._replace(advisor=advisor)
+
+
+@contextlib.contextmanager
+def through_channel(
+    problem: Problem, advisor: channels.Advisor, folder: str, with_default: bool = False
+) -> Iterator[Route]:
+    options = problem.options(base := f'{folder}/channel', with_default)
+    with contextlib.closing(channels.Channel(base, advisor)) as channel:
+        yield Route(
+            None,
+            tuple(word for option in options for word in ('-mllvm', option)),
+            # Parallel back ends would share the pipes.
+            tuple(f'-plugin-opt={each}' for each in (*options, 'jobs=1', 'lto-partitions=1')),
+            tuple(f'-plugin-opt={each}' for each in problem.full_lto_options),
+            {channel.questions: channel.answer},
+        )
+    if channel.reader.mid_message:
+        raise CompileError('the compiler ended in the middle of a record')
 
 
 def _packed(decider: Decider) -> bytes:

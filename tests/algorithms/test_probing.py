@@ -31,7 +31,7 @@ def record(mark):
 class Model:
     """Each call is its caller, its look to the policy, and what inlining adds to that caller."""
 
-    problem = SHIPPED.problem
+    problem, runs_in_turn = SHIPPED.problem, False
 
     def __init__(self, calls, later=None):
         self._calls, self._later, self.compiles = calls, later or calls, 0

@@ -63,7 +63,7 @@ def test_a_borrowed_part_that_fails_fails_its_job(clang, small_corpus, tmp_path)
     assert shared(clang, small_corpus, tmp_path, 'part fails').error == 'crashed'
 
 
-def test_probes_are_the_same_as_in_one_process(clang, small_corpus):
+def test_probes_are_the_same_as_in_one_process(clang, small_corpus, tmp_path):
     def jobs():
         explore = functools.partial(credit.FunctionCredit(4).explore, policy=SHIPPED)
         return [
@@ -71,7 +71,9 @@ def test_probes_are_the_same_as_in_one_process(clang, small_corpus):
             for m in corpora.load(small_corpus).modules[:3]
         ]
 
-    with contextlib.closing(local.LocalExecutor(clang, 300, 3)) as executor:
+    # Behind a script even a small module's probes get a process each, and can be shared.
+    wrapper = driving.faulty_clang(tmp_path, clang, 'False', 'pass')
+    with contextlib.closing(local.LocalExecutor(str(wrapper), 300, 3)) as executor:
         together = executor.map(jobs())
     alone = [job.run(clang, 300) for job in jobs()]
     assert any(result.shared_parts for result in together)
