@@ -3,11 +3,14 @@
 import json
 import shlex
 import subprocess
+from pathlib import Path
 
 from benchmarks import executables, speed, watching
 from benchmarks.workspace import COMMAND, Figures, Workspace, run_flags
+from compiler_opt.corpus import corpus, link_archive
 from compiler_opt.llvm import toolchain
-from compiler_opt.system import storage
+from compiler_opt.reward import programs
+from compiler_opt.system import process, storage
 
 _OBJECTS = 2000
 
@@ -33,6 +36,17 @@ def _capture_megabytes(workspace: Workspace) -> float:
     return peaks['parent']
 
 
+def _with_links(figures: Figures, path: Path) -> Figures:
+    """Adds a plain link for each build to the plain side."""
+    program, linker = corpus.load(path), toolchain.find().linker()
+    builds = range(figures['compiles'] // len(program.link_inputs))
+    with process.scratch() as folder:
+        programs.unpack(program, {}, Path(folder))
+        links = watching.seconds(lambda: [link_archive.run(linker, Path(folder)) for _ in builds])
+    ratio = figures['training_seconds'] / (figures['plain_seconds'] + links)
+    return figures | {'link_seconds': links, 'ratio': ratio}
+
+
 def run(workspace: Workspace) -> Figures:
     root, budget = workspace.root / 'runs' / 'overhead', ['Budget.max_compiles=2000']
     libraries = [workspace.corpus(name) for name in speed.PROJECTS]
@@ -43,4 +57,5 @@ def run(workspace: Workspace) -> Figures:
         'tune': ['--gin_files=tune.gin', *run_flags([program], budget)],
     }
     figures: Figures = {name: speed.against_plain(root, flags) for name, flags in runs.items()}
+    figures['tune'] = _with_links(figures['tune'], program)
     return figures | {'capture_megabytes': _capture_megabytes(workspace)}

@@ -11,7 +11,7 @@ from compiler_opt.agents.settings import Cloning, Network
 from compiler_opt.algorithms.demonstrations import Demonstrations
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.network import Policy
-from compiler_opt.problems.base import Array, Problem
+from compiler_opt.problems.base import RULE_RATIO, Array, Problem
 from compiler_opt.system import seeds
 
 _STEPS_PER_CALL = 100
@@ -31,8 +31,10 @@ def clone(
 
     # Soft targets, so that the clone is right when greedy and still explores.
     taught = np.arange(layout.actions) == actions[:, None]
-    alternatives = np.maximum(masks.sum(axis=1, keepdims=True) - 1, 1)
-    targets = np.where(taught, np.exp(min(cloning.confidence, 50)), masks / alternatives)
+    against = np.maximum(masks.sum(axis=1, keepdims=True) - 1, 1)
+    if RULE_RATIO in encoder.features:  # Close choices are then the first to be explored.
+        against = layout.table(decisions, [RULE_RATIO])[:, :, 0]
+    targets = np.where(taught, np.exp(min(cloning.confidence, 50)), masks / against)
     targets = (targets / targets.sum(axis=1, keepdims=True)).astype(np.float32)
 
     sizes = [len(encoder.inputs), *network.hidden_layers, problem.actions_per_row]

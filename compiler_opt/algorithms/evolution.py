@@ -3,26 +3,35 @@
 1. For each module, draw noise for the weights. Compile greedily with it added, and subtracted.
 2. Step along the noise, each draw weighed by what its first compile saved against its second.
 
-A worker rebuilds the noise from a seed, so all that a pair sends back is two costs.
+A worker rebuilds the noise from a seed, so all that a pair sends back is two costs. In the code
+generator each function draws noise of its own, so one pair of compiles shows many gains.
 """
 
+import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from compiler_opt.algorithms.base import Algorithm, Experience, Improvement, Iteration
+from compiler_opt.corpus.corpus import Module
 from compiler_opt.execution.jobs import Job
 from compiler_opt.llvm.sizes import Costs
-from compiler_opt.policy.network import Policy
-from compiler_opt.problems.base import Array
+from compiler_opt.policy.advisor import ByFunction
+from compiler_opt.policy.network import Decider, Policy
+from compiler_opt.problems.base import Array, Problem
 from compiler_opt.reward.link import Change, LinkModel
 from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import Row
-from compiler_opt.settings import Count, Positive, Settings, Share, configurable
+from compiler_opt.settings import Count, Positive, Settings, Share, Whole, configurable
 from compiler_opt.system import seeds
+
+_SMALL_COST = 5  # About one reload.
+_LARGEST_LOG_RATIO = 0.3
 
 
 def _noise(policy: Policy, seed: int) -> Array:
@@ -35,19 +44,43 @@ def _moved(policy: Policy, step: Array) -> Policy:
     return dataclasses.replace(policy, weights=tuple(weights))
 
 
-def _pair(
-    compiler: Compiler, policy: Policy, seed: int, scale: float, baseline: Costs | None
-) -> tuple[Costs, Costs, Costs, int]:
-    """The costs with the noise, against it and under LLVM's heuristic, and the decisions."""
-    noise = scale * _noise(policy, seed)
-    plus, minus = (compiler.run(_moved(policy, sign * noise)) for sign in (1, -1))
-    decisions = len(plus.advisor.actions) + len(minus.advisor.actions)
-    return plus.costs, minus.costs, baseline or compiler.plain().costs, decisions
+def _perturbed(policy: Policy, seed: int, scale: float) -> Decider:
+    if not policy.problem.in_code_generator:
+        return _moved(policy, scale * _noise(policy, seed))
+    return ByFunction(
+        lambda function: _moved(policy, scale * _noise(policy, seeds.stable_hash(seed, function)))
+    )
+
+
+class _Pair(NamedTuple):
+    """A module's costs with a seed's noise, against it, and under LLVM's heuristic."""
+
+    seed: int
+    plus: Costs
+    minus: Costs
+    baseline: Costs
+    decisions: int
+
+
+def _pairs(
+    compiler: Compiler, policy: Policy, drawn: Sequence[int], scale: float, baseline: Costs | None
+) -> list[_Pair]:
+    """If the first seed's noise changes no cost, the others are not tried."""
+    first, second, *rest = (_perturbed(policy, s, sign * scale) for s in drawn for sign in (1, -1))
+    with compiler.past_optimiser() if rest else contextlib.nullcontext():
+        runs = [compiler.run(first), compiler.run(second)]
+        if rest and runs[0].costs != runs[1].costs:
+            runs += compiler.run_in_turn(rest) if compiler.runs_in_turn else map(compiler.run, rest)
+        baseline = baseline or compiler.plain().costs
+    return [
+        _Pair(seed, one.costs, two.costs, baseline, len(one.advisor.actions + two.advisor.actions))
+        for seed, one, two in zip(drawn, runs[::2], runs[1::2], strict=False)
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
-class _Pairs(Experience):
-    """Each pair's seed, and the cost that its noise saved against its opposite."""
+class _Gains(Experience):
+    """The seed of each draw of noise, and its weight in the step."""
 
     gains: Sequence[tuple[int, float]] = ()
 
@@ -57,9 +90,11 @@ class EvolutionStrategies(Settings, Algorithm):
     """One step in each iteration, of `LearningRate`'s size."""
 
     pairs_per_module: Count = 1
+    more_pairs: Whole = 3  # After each of those, where they need the code generator alone.
     noise: Positive = 0.1  # The standard deviation on each weight.
     power: Positive = 0.5  # On the size of each gain, so that a few large ones do not rule.
     object_share: Share = 0.6  # As in `FunctionCredit`.
+    average_decay: Share = 0.0  # Of the weights' moving average, which is what is validated.
 
     @property
     def compiles_per_module(self) -> int:
@@ -70,45 +105,74 @@ class EvolutionStrategies(Settings, Algorithm):
         return ('regret', 'loss')
 
     def collect(self, state: State, iteration: Iteration) -> Experience:
-        environment, baselines = iteration.environment, iteration.environment.baselines
-        modules, link = list(iteration.modules) * self.pairs_per_module, baselines.link
-        now = (iteration.seed, 'noise', iteration.progress.iteration)
-        drawn = [seeds.stable_hash(*now, slot) for slot in range(len(modules))]
-        task = functools.partial(_pair, policy=state.collect_policy, scale=self.noise)
-        jobs = [
-            Job(environment.problem, m, functools.partial(task, seed=s, baseline=baselines.get(m)))
-            for m, s in zip(modules, drawn, strict=True)
-        ]
+        environment, link = iteration.environment, iteration.environment.baselines.link
         gains, totals, decisions, compiled = [], [], 0, set()
-        for seed, result in zip(drawn, environment.runner.run_each(jobs), strict=True):
-            if result.value is None:
-                continue
-            module, (plus, minus, baseline, asked) = result.module, result.value
-            changes = _changes(minus, plus)
-            linked, alone = (each.gain(module, changes) for each in (link, LinkModel({})))
-            gains.append((seed, linked + self.object_share * (alone - linked)))
-            saved = sum(link.gain(module, _changes(baseline, each)) for each in (plus, minus)) / 2
-            totals.append((link.size(module, baseline), saved, abs(linked) / 2))
-            decisions += asked
-            compiled.add(module)
-        row: Row = {'samples': len(gains), 'failed_modules': len(set(modules) - compiled)}
+        for result in environment.runner.run_each(self._jobs(state.collect_policy, iteration)):
+            module = result.module
+            for seed, plus, minus, baseline, asked in result.value or ():
+                changes = _changes(minus, plus)
+                gains += self._gains(environment.problem, module, seed, changes, link)
+                saved = sum(link.gain(module, _changes(baseline, c)) for c in (plus, minus)) / 2
+                regret = abs(link.gain(module, changes)) / 2
+                totals.append((link.size(module, baseline), saved, regret))
+                decisions += asked
+                compiled.add(module)
+        failed = len(set(iteration.modules) - compiled)
+        row: Row = {'samples': len(totals), 'failed_modules': failed}
         size, saved, regret = np.reshape(totals, (-1, 3)).sum(axis=0).tolist()
         if size:
             row |= {'train_reward': 100 * saved / size, 'regret': 100 * regret / size}
         rewards = [100 * saved / size for size, saved, _ in totals if size]
-        return _Pairs(None, decisions, rewards, row, gains=gains)
+        return _Gains(None, decisions, rewards, row, gains=gains)
+
+    def _jobs(self, policy: Policy, iteration: Iteration) -> list[Job[list[_Pair]]]:
+        together, jobs = 1 + self.more_pairs * policy.problem.in_code_generator, []
+        now = (iteration.seed, 'noise', iteration.progress.iteration)
+        for slot, module in enumerate(list(iteration.modules) * self.pairs_per_module):
+            task = functools.partial(
+                _pairs,
+                policy=policy,
+                drawn=[seeds.stable_hash(*now, slot * together + n) for n in range(together)],
+                scale=self.noise,
+                baseline=iteration.environment.baselines.get(module),
+            )
+            jobs.append(Job(policy.problem, module, task))
+        return jobs
+
+    def _gains(
+        self, problem: Problem, module: Module, seed: int, changes: list[Change], link: LinkModel
+    ) -> list[tuple[int, float]]:
+        def damped(gain: float) -> float:
+            return math.copysign(abs(gain) ** self.power, gain)
+
+        if not problem.in_code_generator:
+            linked, alone = (each.gain(module, changes) for each in (link, LinkModel({})))
+            return [(seed, damped(linked + self.object_share * (alone - linked)))]
+        gain = (lambda old, new: damped(old - new)) if module.has_profile else _guessed_gain
+        return [(seeds.stable_hash(seed, unit), gain(old, new)) for unit, old, new, _ in changes]
 
     def update(self, state: State, experience: Experience, iteration: Iteration) -> Improvement:
-        assert isinstance(experience, _Pairs)
+        assert isinstance(experience, _Gains)
         policy, gains = state.collect_policy, np.array([gain for _, gain in experience.gains])
         if gains.any():
-            shaped = np.sign(gains) * np.abs(gains) ** self.power
-            weights = zip(experience.gains, shaped / np.linalg.norm(shaped), strict=True)
+            weights = zip(experience.gains, gains / np.linalg.norm(gains), strict=True)
             direction = sum(weight * _noise(policy, seed) for (seed, _), weight in weights)
             policy = _moved(policy, iteration.learning_rate * np.asarray(direction))
         if experience.decisions:
             iteration.count_step(loss=-(experience.row.get('train_reward') or 0.0))
-        return Improvement(policy)
+        # Early on, the average is of the last quarter of the steps.
+        if not (decay := min(self.average_decay, 1 - 4 / (3 + iteration.progress.iteration))):
+            return Improvement(policy)
+        layers = zip(state.policy.weights, policy.weights, strict=True)
+        average = tuple(decay * old + (1 - decay) * new for old, new in layers)
+        return Improvement(dataclasses.replace(policy, weights=average), policy)
+
+
+def _guessed_gain(before: float, after: float) -> float:
+    """With no profile a cost grows 32-fold with each nested loop, so ratios count, not amounts."""
+    ratio = math.log((before + _SMALL_COST) / (after + _SMALL_COST))
+    weight = math.log1p(min(before, after) / (2 * _SMALL_COST))
+    return weight * max(-_LARGEST_LOG_RATIO, min(ratio, _LARGEST_LOG_RATIO))
 
 
 def _changes(before: Costs, after: Costs) -> list[Change]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import struct
+from collections.abc import Callable
 
 import numpy as np
 
@@ -41,6 +42,16 @@ class Sampling:
         )
 
 
+@dataclasses.dataclass(frozen=True)
+class ByFunction:
+    """A decider that has another for each function, where the channel says which is asking."""
+
+    decider_for: Callable[[str], Decider]
+
+    def chooser(self, layout: Layout, function: str = '') -> Choose:
+        return self.decider_for(function).chooser(layout)
+
+
 class Advisor:
     """Answers the questions of one compile, or holds the answers that the plugin gave."""
 
@@ -64,6 +75,9 @@ class Advisor:
         self._pack = struct.Struct(_ADVICE_FORMATS[header.advice.dtype]).pack
 
     def advise(self, record: bytes, context: str) -> bytes:
+        if isinstance(self._decider, ByFunction) and self.contexts[-1:] != [context]:
+            assert self.layout is not None
+            self._choose = self._decider.chooser(self.layout, context)
         advice = self._choose(record)
         self.records.append(record)
         self.contexts.append(context)

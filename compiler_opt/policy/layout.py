@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_opt.llvm.channel import Header
-from compiler_opt.problems.base import LAST_ROW, RULE_ROW, Array, Problem
+from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, RULE_ROW, Array, Problem
 
 # Stands in for infinity, which eviction features can be. NaN becomes 0.
 LARGEST_FEATURE = 1e9
@@ -35,6 +35,8 @@ class Layout:
         if name == RULE_ROW:
             chosen = self._problem.rule_rows(decisions, ops)
             return ops.equal(chosen[:, None], np.arange(self.rows))
+        if name == RULE_RATIO:
+            return self._problem.rule_ratios(decisions, ops)
         return self.last_row if name == LAST_ROW else decisions[name]
 
     def table(self, decisions: Array, names: Sequence[str]) -> Array:

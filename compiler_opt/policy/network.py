@@ -12,7 +12,7 @@ from compiler_opt.llvm.channel import Header
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.pins import Pin
-from compiler_opt.problems.base import LAST_ROW, RULE_ROW, Array, Problem
+from compiler_opt.problems.base import DERIVED, Array, Problem
 
 # A finite stand-in for minus infinity, so that entropy and its gradient stay finite.
 MASKED_LOGIT = -1e9
@@ -62,7 +62,7 @@ class Policy:
         return self.describe_shape(list(map(len, self.weights[1:-2:2])), self.activation, features)
 
     def missing_features(self, header: Header) -> list[str]:
-        known = (*header.names, LAST_ROW, RULE_ROW)
+        known = (*header.names, *DERIVED)
         return [name for name in self.encoder.features if name not in known]
 
     def require_features(self, header: Header, compiler: str = 'this compiler') -> None:

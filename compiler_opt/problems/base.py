@@ -14,9 +14,11 @@ from compiler_opt.llvm.sizes import Costs
 
 Array = npt.NDArray[Any]
 
-# Features that the compiler does not send. Each is 1 in one row of a decision, and 0 in the others.
+# Features that the compiler does not send. Two are 1 in one row of a decision, and 0 in the others.
 LAST_ROW = 'is_last_row'
 RULE_ROW = 'is_rule_row'  # The one of `Problem.rule_rows`.
+RULE_RATIO = 'ratio_to_rule_row'  # See `Problem.rule_ratios`.
+DERIVED = (LAST_ROW, RULE_ROW, RULE_RATIO)
 
 
 class Input(NamedTuple):
@@ -61,6 +63,7 @@ class Problem(abc.ABC):
     remark_pass: str
     profile_remark_pass: str | None = None  # In its place, for a module with a profile.
     measures_size: bool
+    in_code_generator = False  # There, a decision changes the cost of its own function alone.
     uses_plugin = False  # In place of the channel.
     actions_per_row = 1
     mask_feature: str | None = None  # Says which rows may be chosen.
@@ -84,6 +87,10 @@ class Problem(abc.ABC):
 
     def rule_rows(self, features: Any, ops: Any) -> Any:
         """`rule` for many decisions, if `inputs` has `RULE_ROW`. `ops` is NumPy or its like."""
+        raise NotImplementedError
+
+    def rule_ratios(self, features: Any, ops: Any) -> Any:
+        """For `RULE_RATIO`: by what factor, 1 or more, each row differs from the rule's."""
         raise NotImplementedError
 
     @abc.abstractmethod

@@ -8,7 +8,7 @@ import numpy as np
 from compiler_opt.llvm import remarks as llvm_remarks
 from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.sizes import Costs
-from compiler_opt.problems.base import LAST_ROW, RULE_ROW, Array, Input, Problem
+from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, RULE_ROW, Array, Input, Problem
 
 # These track LLVM's own allocation score. They estimate run time; they do not measure it.
 _WEIGHTS = {
@@ -22,6 +22,7 @@ _INSTRUCTIONS = dict.fromkeys(('TotalReloadsCost', 'TotalSpillsCost', 'TotalCopi
 _MOST_JUMPS = 8
 _STAGE_SPLIT = 2
 _OVER_ANY_SHARE = 2.0
+_LEAST_SHARE = 1e-7
 
 
 def _spill_code(remarks: bytes, weights: Mapping[str, float]) -> dict[str, float]:
@@ -33,6 +34,11 @@ def _spill_code(remarks: bytes, weights: Mapping[str, float]) -> dict[str, float
     }
 
 
+def _spill_weights(features: Any, ops: Any) -> Any:
+    weight = features['use_def_density']
+    return ops.where(ops.equal(weight, weight), weight, _OVER_ANY_SHARE)
+
+
 class _Allocation(Problem):
     """A problem whose cost is an estimate of run time, from LLVM's remarks."""
 
@@ -40,6 +46,7 @@ class _Allocation(Problem):
     remark_pass = 'regalloc'
     profile_remark_pass = 'regalloc|asm-printer'
     measures_size = False
+    in_code_generator = True
 
     def costs(self, object_file: bytes, remarks: bytes) -> Costs:
         """With a profile, executed instructions. Else LLVM's score of one call's spill code."""
@@ -79,8 +86,7 @@ class Eviction(_Allocation):
         Weights come as shares of the largest. An unspillable range has NaN, and makes the others 0,
         so LLVM's choice is then unknown. The rule evicts only if it must.
         """
-        legal, weight = features['mask'] > 0, features['use_def_density']
-        weight = ops.where(ops.equal(weight, weight), weight, _OVER_ANY_SHARE)
+        legal, weight = features['mask'] > 0, _spill_weights(features, ops)
         rows = np.arange(weight.shape[-1], dtype=np.float32)
         last = rows == rows[-1]
         left = legal & ~last & ((weight < weight[..., -1:]) | ~legal[..., -1:])
@@ -89,10 +95,26 @@ class Eviction(_Allocation):
             left &= key <= ops.min(ops.where(left, key, _OVER_ANY_SHARE), axis=-1, keepdims=True)
         return ops.argmax(left | last, axis=-1)
 
+    def rule_ratios(self, features: Any, ops: Any) -> Any:
+        """Of spill weights. Where that is near 1, LLVM's choice was a close one."""
+        weight = ops.minimum(_spill_weights(features, ops), _OVER_ANY_SHARE)
+        weight = ops.maximum(weight, 0.0) + _LEAST_SHARE
+        chosen = ops.equal(self.rule_rows(features, ops)[..., None], np.arange(weight.shape[-1]))
+        theirs = ops.min(ops.where(chosen, weight, 2 * _OVER_ANY_SHARE), axis=-1, keepdims=True)
+        return ops.maximum(weight / theirs, theirs / weight)
+
     def inputs(self, header: Header) -> list[Input]:
-        # Weights are shares of the largest. Scaled up, they are compressed to their logarithm.
-        own = ({'use_def_density': 1e5}, {LAST_ROW: 1.0}, {RULE_ROW: 1.0})
-        return [*super().inputs(header), *map(Input, own)]
+        """A share of the largest is scaled up, so that it is compressed to its logarithm.
+
+        A linear score then compares two candidates by their ratios, whatever the largest was. The
+        others are scaled down, or noise on a rare flag would outweigh any ratio.
+        """
+        scales = dict.fromkeys((*header.names, LAST_ROW, RULE_ROW), 0.3)
+        del scales['mask']
+        shares = [name for name in scales if name.endswith(('_by_max', '_size', '_uses'))]
+        scales |= dict.fromkeys(shares, 1e4)
+        scales |= {'use_def_density': 1 / _LEAST_SHARE, RULE_RATIO: 10.0}
+        return [Input({name: scale}) for name, scale in scales.items()]
 
 
 class Priority(_Allocation):

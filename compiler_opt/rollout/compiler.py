@@ -1,9 +1,10 @@
 """Compiles one module, plainly or under a decider."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -71,6 +72,7 @@ class Compiler:
     compiles: int = 0
     as_linked: bool = True  # Costs are without what the corpus's link is known to drop or fold.
     share: Share | None = None
+    _optimised: str | None = dataclasses.field(default=None, init=False)  # See `past_optimiser`.
 
     def each(self, tasks: Sequence[Callable[['Compiler'], T]]) -> list[T]:
         """Runs independent tasks on this module. Idle workers may take some: they must pickle."""
@@ -89,9 +91,29 @@ class Compiler:
     @property
     def runs_in_turn(self) -> bool:
         """Whether `run_in_turn` works and pays. A large module's compiles are better shared."""
+        is_small = self.module.size <= _SMALL_MODULE_BYTES
+        return self._is_ordinary and is_small and not _is_script(self.clang)
+
+    @property
+    def _is_ordinary(self) -> bool:
         module = self.module
-        plain = not (module.thinlto or module.merged or module.override or self.problem.uses_plugin)
-        return plain and module.size <= _SMALL_MODULE_BYTES and not _is_script(self.clang)
+        return not (module.thinlto or module.merged or module.override or self.problem.uses_plugin)
+
+    @contextlib.contextmanager
+    def past_optimiser(self) -> Iterator[None]:
+        """Optimises the module once. Until it ends, a compile runs the code generator alone."""
+        arguments = self.module.replay_arguments()
+        with process.scratch() as folder:
+            if self._is_ordinary and '-emit-obj' in arguments:
+                arguments[arguments.index('-emit-obj')] = '-emit-llvm-bc'
+                self.compiles += 1
+                # The order of a value's uses sways the allocator.
+                self._execute([self.clang, *arguments, '-emit-llvm-uselists'], folder)
+                self._optimised = f'{folder}/{_OBJECT}'
+            try:
+                yield
+            finally:
+                self._optimised = None
 
     def run_in_turn(self, deciders: Sequence[Decider]) -> list[Episode]:
         """`run` with sites for each, in one process. The module must ask at least one question.
@@ -119,7 +141,10 @@ class Compiler:
         with process.scratch() as folder:
             with routes.opened(self.clang, self.problem, decider, folder, with_default) as route:
                 self._call(route, folder, sites)
-            object_file, record = Path(folder, _OBJECT).read_bytes(), Path(folder, _REMARKS)
+            output, record = Path(folder, _OBJECT), Path(folder, _REMARKS)
+            if not output.exists():
+                raise CompileError('its command writes no object; extract the corpus again')
+            object_file = output.read_bytes()
             written = record.read_bytes() if record.exists() else b''
         return Compiled(object_file, self._costs(object_file, written)), route.advisor, written
 
@@ -132,22 +157,27 @@ class Compiler:
         if arguments[0] != '-cc1':  # A corpus's override may be a command for the driver.
             own = [word for flag in own for word in ('-Xclang', flag)]
             own += ['-c', '-fno-crash-diagnostics']
+        if self._optimised:
+            arguments[-1:] = ['-disable-llvm-passes', self._optimised]
         bitcode = arguments[-1]
         command = [self.clang, *arguments, *[bitcode] * (times - 1), *own, *route.compile_flags]
         if self.module.merged:  # Only a linker has the pipeline of full LTO.
             command = [_linker(self.clang), '-r', bitcode, *route.link_flags]
+        self._execute(command, folder, route.readers)
+
+    def _execute(
+        self, command: list[str], folder: str, readers: routes.Readers | None = None
+    ) -> None:
         outcome = process.run(
             [*command, '-o', f'{folder}/{_OBJECT}'],
             self.timeout,
             cwd=folder,
-            readers=route.readers,
+            readers=readers,
             cancelled=self.cancelled,
             environment=_MALLOC | os.environ,
         )
         if outcome.status:
             raise CompileError(outcome.problem())
-        if not Path(folder, _OBJECT).exists():
-            raise CompileError('its command writes no object; extract the corpus again')
 
     def _costs(self, object_file: bytes, written: bytes) -> Costs:
         if self.module.pre_link:  # Bitcode has no size until it is linked.

@@ -13,6 +13,8 @@ from compiler_opt.policy.advisor import Advisor, Heuristic, Sampling
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.problems.base import Problem
 
+Readers = Mapping[int, Callable[[], None]]
+
 
 class Route(NamedTuple):
     """What one compile or link needs for a decider to steer it."""
@@ -21,7 +23,7 @@ class Route(NamedTuple):
     compile_flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()  # For lld.
     full_lto_flags: tuple[str, ...] = ()  # Beside those.
-    readers: Mapping[int, Callable[[], None]] | None = None
+    readers: Readers | None = None
 
 
 @contextlib.contextmanager

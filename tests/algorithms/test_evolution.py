@@ -1,7 +1,14 @@
 """Evolution strategies, with real clang."""
 
+import numpy as np
 import pytest
 
+from compiler_opt.algorithms import evolution
+from compiler_opt.corpus import corpus as corpora
+from compiler_opt.policy import files
+from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.run_dir import checkpoints
+from compiler_opt.system import seeds
 from tests import driving
 
 pytestmark = pytest.mark.usefixtures('no_export')
@@ -42,3 +49,47 @@ def test_it_serves_other_problems(problem, small_corpus, fast_corpus, tmp_path):
     bindings = ('Trainer.num_iterations=1', 'EvolutionStrategies.noise=0.3')
     train(tmp_path, corpus, *bindings, first=[f'{problem}.gin'])
     assert driving.rows(tmp_path)[-1]['regret'] > 0
+
+
+@pytest.mark.parametrize('problem', ['regalloc_eviction', 'regalloc_priority'])
+def test_a_functions_cost_is_that_of_its_own_noise(problem, clang, allocators, fast_corpus):
+    policy, changed = files.load(allocators / problem / 'saved_policy'), 0
+    compiler = Compiler(clang, policy.problem, corpora.load(fast_corpus).modules[0], 300)
+    pairs = evolution._pairs(compiler, policy, [1, 2], 1.0, None)
+    assert (len(pairs), compiler.compiles) == (2, 6)
+    for seed, plus, minus, baseline, _ in pairs:
+        assert baseline == compiler.plain().costs
+        for function, *_ in evolution._changes(minus, plus)[:2]:
+            noise = evolution._noise(policy, seeds.stable_hash(seed, function))
+            for costs, sign in ((plus, 1), (minus, -1)):
+                alone = compiler.run(evolution._moved(policy, sign * noise)).costs
+                assert alone.units.get(function) == costs.units.get(function)
+            changed += 1
+    assert changed
+
+
+def test_a_module_that_noise_does_not_move_gets_one_pair(clang, allocators, fast_corpus):
+    policy = files.load(allocators / 'regalloc_eviction' / 'saved_policy')
+    compiler = Compiler(clang, policy.problem, corpora.load(fast_corpus).modules[0], 300)
+    assert len(evolution._pairs(compiler, policy, [1, 2, 3], 1e-9, None)) == 1
+
+
+@pytest.mark.parametrize(
+    ('before', 'after', 'gain'),
+    [(10, 10, 0), (105, 95, 0.224), (95, 105, -0.224), (1e6, 90, 0.691), (9e6, 1e6, 3.454)],
+)
+def test_a_deep_loop_counts_by_the_logarithm_of_its_cost(before, after, gain):
+    assert evolution._guessed_gain(before, after) == pytest.approx(gain, abs=1e-3)
+
+
+def test_allocation_validates_an_average_and_resumes_exactly(fast_corpus, tmp_path):
+    def state(name, iterations):
+        bindings = (f'Trainer.num_iterations={iterations}', 'EvolutionStrategies.more_pairs=1')
+        train(tmp_path / name, fast_corpus, *bindings, first=['regalloc_eviction.gin'])
+        found = checkpoints.load_latest(tmp_path / name)
+        return found.policy.weights[0], found.collect_policy.weights[0]
+
+    (first, same), (average, second) = state('broken', 1), state('broken', 2)
+    assert np.array_equal(first, same) and not np.allclose(first, second)
+    assert np.allclose(average, 0.2 * first + 0.8 * second, atol=1e-6)
+    assert np.array_equal(state('whole', 2), (average, second))

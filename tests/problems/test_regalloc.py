@@ -92,6 +92,22 @@ def test_the_eviction_rule(weights, others, chosen):
     assert PROBLEMS['regalloc_eviction'].rule(features) == chosen
 
 
+def test_each_candidate_is_compared_with_the_rules_by_weight():
+    features = dict.fromkeys(('is_hint', 'nr_urgent', 'nr_broken_hints'), [0] * 4)
+    features |= {'mask': [1, 1, 0, 1], 'use_def_density': [0.5, 0.2, 0.1, 1]}
+    features = {name: np.array(values, np.float32) for name, values in features.items()}
+    ratios = PROBLEMS['regalloc_eviction'].rule_ratios(features, np)
+    assert ratios == pytest.approx([2.5, 1, 2, 5], rel=1e-4)
+
+
+def test_the_code_generator_alone_gives_the_same_object(clang, fast_corpus):
+    for module in corpora.load(fast_corpus).modules[:3]:
+        compiler = Compiler(clang, PROBLEMS[NAMES[0]], module, 300)
+        with compiler.past_optimiser():
+            late = compiler.plain()
+        assert compiler.compiles == 2 and late == compiler.plain()
+
+
 def test_eviction_starts_as_llvms_own_allocator(clang, fast_corpus, tmp_path, no_export):
     flags = ['--gin_files=regalloc_eviction.gin']
     driving.train(tmp_path, fast_corpus, 'Trainer.num_iterations=0', flags=flags).succeeded()
