@@ -16,9 +16,10 @@ from compiler_opt.system import interrupts, process, storage
 
 _PERF = 'perf stat -x , -e instructions:u -o'.split()
 _CACHEGRIND = 'valgrind -q --tool=cachegrind --cache-sim=no --trace-children=yes'.split()
-# The turns of each program, and Student's t for a 99% interval from so many pairs.
-_TURNS = {'instructions': (3, 9.925), 'seconds': (12, 3.106)}
+_FEWEST_TURNS, _MOST_TURNS = 3, 12  # Of each program. Few will do for a count that is steady.
+_STUDENTS_T = {_FEWEST_TURNS: 9.925, _MOST_TURNS: 3.106}  # For a 99% interval.
 _RESOLUTION = 0.01  # Percent. A shorter path or another address changes a count by less.
+_STEADY_WIDTH = 0.1  # Of an interval, in points. A program that seeds its hashes has a wider one.
 
 
 class Disqualified(Exception):
@@ -33,6 +34,14 @@ class Measured(NamedTuple):
     low: float
     high: float
     baseline: float
+
+
+def _compared(unit: str, plain: list[float], steered: list[float]) -> Measured:
+    baseline, turns = statistics.fmean(plain), len(plain)
+    saved = [100 * (a - b) / baseline for a, b in zip(plain, steered, strict=True)]
+    mean = statistics.fmean(saved)
+    error = max(_STUDENTS_T[turns] * statistics.stdev(saved) / math.sqrt(turns), _RESOLUTION)
+    return Measured(unit, mean * (abs(mean) > error), mean - error, mean + error, baseline)
 
 
 def require_command(command: str, flag: str) -> None:
@@ -85,19 +94,18 @@ class Measure(Settings):
         if self.unit == 'instructions' and not _counter():
             raise InputError('neither perf nor Cachegrind can count here; apt install valgrind')
         unit = 'instructions' if self.unit != 'seconds' and _counter() else 'seconds'
-        (turns, t), ours, theirs = _TURNS[unit], list[float](), list[float]()
-        expected = self.expected(name, plain)
-        for turn in range(turns):
+        expected, ours, theirs = self.expected(name, plain), list[float](), list[float]()
+        for turn in range(_MOST_TURNS):
             for program, costs in [(plain, theirs), (steered, ours)][:: -1 if turn % 2 else 1]:
                 cost, output = self.once(name, program, unit)
                 if output != expected:
                     raise Disqualified('it prints another output')
                 costs.append(cost)
-        baseline = statistics.fmean(theirs)
-        saved = [100 * (a - b) / baseline for a, b in zip(theirs, ours, strict=True)]
-        mean = statistics.fmean(saved)
-        error = max(t * statistics.stdev(saved) / math.sqrt(turns), _RESOLUTION)
-        return Measured(unit, mean * (abs(mean) > error), mean - error, mean + error, baseline)
+            if unit == 'instructions' and len(ours) == _FEWEST_TURNS:
+                found = _compared(unit, theirs, ours)
+                if found.high - found.low <= _STEADY_WIDTH:
+                    break
+        return _compared(unit, theirs, ours)
 
     def expected(self, name: str, plain: bytes) -> str:
         """The digest of what the plain program prints."""

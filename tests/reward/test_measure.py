@@ -45,6 +45,20 @@ def test_noise_is_no_difference_and_a_real_one_is_found(clock):
     assert faster.low < 10 < faster.high and faster.saving > 5 and slower.saving < -5
 
 
+@pytest.mark.parametrize(('noise', 'turns'), [(0, 3), (0.002, 12)])
+def test_a_count_that_varies_gets_more_turns(monkeypatch, noise, turns):
+    random, counted = np.random.default_rng(0), []
+
+    def run(self, name, program, unit):
+        counted.append(unit == 'instructions')
+        return float(program) * random.normal(1, noise), 'output'
+
+    monkeypatch.setattr(measure.Measure, 'once', run)
+    monkeypatch.setattr(measure, '_counter', lambda: 'perf')
+    found = measure.Measure(command='{}').compare('app', b'1000', b'993')
+    assert sum(counted) == 2 * turns and 0 < found.low < 0.7 < found.high
+
+
 @driving.needs('valgrind')
 def test_instructions_are_counted_through_a_script(clang, tmp_path):
     built = []
