@@ -120,11 +120,12 @@ class Compiler:
 
         Loading clang is a quarter of a small compile. A failure here is not counted.
         """
+        arguments = self.module.replay_arguments()
         advisors = [Advisor(self.problem, decider) for decider in deciders]
         with process.scratch() as folder:
             turns = Turns(advisors, Path(folder, _OBJECT), Path(folder, _REMARKS))
             with routes.through_channel(self.problem, turns, folder) as route:
-                self._call(route, folder, sites=True, times=len(advisors))
+                self._call(arguments, route, folder, sites=True, times=len(advisors))
             outputs = turns.outputs()
         episodes = [
             Episode(made, self._costs(made, said), each, self.problem.sites(each.contexts, said))
@@ -136,11 +137,12 @@ class Compiler:
     def _compile(
         self, decider: Decider | None, sites: bool, with_default: bool
     ) -> tuple[Compiled, Advisor | None, bytes]:
-        cc1.require_elf(cc1.triple(self.module.arguments()))
+        arguments = self.module.replay_arguments()
+        cc1.require_elf(cc1.triple(arguments))
         self.compiles += 1
         with process.scratch() as folder:
             with routes.opened(self.clang, self.problem, decider, folder, with_default) as route:
-                self._call(route, folder, sites)
+                self._call(arguments, route, folder, sites)
             output, record = Path(folder, _OBJECT), Path(folder, _REMARKS)
             if not output.exists():
                 raise CompileError('its command writes no object; extract the corpus again')
@@ -148,8 +150,10 @@ class Compiler:
             written = record.read_bytes() if record.exists() else b''
         return Compiled(object_file, self._costs(object_file, written)), route.advisor, written
 
-    def _call(self, route: routes.Route, folder: str, sites: bool, times: int = 1) -> None:
-        problem, arguments, own = self.problem, self.module.replay_arguments(), []
+    def _call(
+        self, arguments: list[str], route: routes.Route, folder: str, sites: bool, times: int = 1
+    ) -> None:
+        problem, own = self.problem, []
         if (sites and not problem.uses_plugin) or not problem.measures_size:
             by_profile = problem.profile_remark_pass if self.module.has_profile else None
             own += remarks.flags(f'{folder}/{_REMARKS}', by_profile or problem.remark_pass)
@@ -158,7 +162,7 @@ class Compiler:
             own = [word for flag in own for word in ('-Xclang', flag)]
             own += ['-c', '-fno-crash-diagnostics']
         if self._optimised:
-            arguments[-1:] = ['-disable-llvm-passes', self._optimised]
+            arguments = [*arguments[:-1], '-disable-llvm-passes', self._optimised]
         bitcode = arguments[-1]
         command = [self.clang, *arguments, *[bitcode] * (times - 1), *own, *route.compile_flags]
         if self.module.merged:  # Only a linker has the pipeline of full LTO.
