@@ -28,28 +28,44 @@ TARGETS = {
 }
 _SHA256 = {
     'brotli==1.1.0': '81de08ac11bcb85841e440c13611c00b67d3bf82698314928d0b676362546724',
+    'capstone==5.0.9': '0429af292ddc604d3c9344696807e281d5e728db029f00e6a4ea9e3bff1aac9e',
     'cmarkgfm==2024.11.20': '5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a',
     'ephem==4.2.1': '920cb30369c79fde1088c2060d555ea5f8a50fdc80a9265832fd5bf195cf147f',
     'fasttext==0.9.3': 'eb03f2ef6340c6ac9e4398a30026f05471da99381b307aafe2f56e4cd26baaef',
+    'fatfs==0.1.2': '824c7679bc6d25c462b465faf177f81009711cff9bf3001b2a91f9c5bfa5c589',
     'hiredis==3.0.0': 'fed8581ae26345dea1f1e0d1a96e05041a727a45e7d8d459164583e23c6ac441',
+    'httptools==0.9.0': 'd484ebb7e3a3f3597b0f645fbd1b85633674ca808c1f5ba11c2caf7c66f5c8b6',
     'infomap==2.16.1': '887ae4a0354c3ef4e145d9d95eb241476601654d901994f15bbdbe7f64c57c17',
     'jsonnet==0.20.0': '7e770c7bf3a366b97b650a39430450f77612e74406731eb75c5bd59f3f104d4f',
     'kenlm==0.2.0': 'c2dc1dc09d3c150e6a1777ef0fd5cac3688e1dc1cc13e41472d0284e5e88ac7f',
     'leveldb==0.201': '1cffe776842917e09f073bd6ea5856c64136aebddbe51bd17ea29913472fecbf',
     'libsass==0.23.0': '6f209955ede26684e76912caf329f4ccb57e4a043fd77fe0e7348dd9574f1880',
+    'littlefs-python==0.19.0': '4ce8c6eeeb2703abaf8cb60f2dab624b17af42b13df3dbc6c42d4142bad79a59',
+    'lmdb==3.0.0': '06dda0723545e14d56ac7dcd6f582d9922c2ed5e16f1c3f8d0e670a96ec2ee65',
     'lupa==2.4': '5300d21f81aa1bd4d45f55e31dddba3b879895696068a3f84cfcb5fd9148aacd',
+    'lz4==4.4.5': '5f0b9e53c1e82e88c10d7c180069363980136b9d7a8306c4dca4f760d60c39f0',
     'marisa-trie==1.4.2': '036bea00b28251e9842d91c3cd1a065038b3cd2c499a65c4201c454388d2eb5f',
     'ninja==1.13.2': '525bfa3fc88aa30a4467df270fd5be6f9fcae8061d54d4df74ea1dc5abd5a975',
     'opencc==1.4.2': '47977905f131d7d9cfcec29fba5d841154907e1da73103105a4a68744e0f4f1a',
+    'pycosat==0.6.6': 'a376cfae20b16fcfbef24bf3c047a8a294c35032bb051fa98842c12bbab6f0ff',
     'pycryptosat==5.11.21': '8ddc5a265bfcf0c63233f036e63c623c492b03327ced51c8bec372d950601501',
+    'pyminizip==0.2.6': '0a954dd2a65fd72c8b827b83fb806fb4f301075a6ec43e207d3345ab15843a7a',
     'pymunk==7.4.0': '55cae33c60523e9120ac9004a074ea472af36f7a0be72bc4f4b93b25787c5689',
     'pypcode==3.3.3': '378b8d3b1552c3251243b421114dd67ccb49660fe762c60fb19dede1279cf30c',
     'pyreadstat==1.3.8': '4653c1d0ac10a888af08169d8ae4ececbac8c9d4896f87c5e8336872752f42d7',
     'pyspoa==0.3.2': '91523a01e2c579acc9fa0423ff4a96912c57c456c876ac08168bab92befbc781',
     'python-crfsuite==0.9.12': 'db37fccc3bd8f0c49c28a7697ca79c89d67b3fd5bf119122866169240ac4c480',
+    'pywasm3==0.5.0': '5a47c8a39f7f6ae71b3316b2e5d86c9d0db6e771a65f09a86e4d4aa3a19aefcc',
+    'quickjs==1.19.4': '1205953abc24ff757f4a795304d5d61e4bf1e555c9ef6ec96a132d4b95535484',
     'ruamel.yaml.clib==0.2.8': 'beb2e0404003de9a4cab9753a8805a8fe9320ee6673136ed7f04255fe60bb512',
+    'selectolax==1.0.2': 'f0508ad927aa426425d4aa7a2bb2f8b21c01412534465bd227e241d4d0a6a418',
     'sentencepiece==0.2.0': 'a52c19171daaf2e697dc6cbe67684e0fa341b1248966f6aebb541de654d15843',
+    'tree-sitter==0.23.2': '66bae8dd47f1fed7bdef816115146d3a41c39b5c482d7bad36d9ba1def088450',
+    'unqlite==1.2.0': '8f59751f20bd6cda427aa565c64e1f712ff6dbeaa43552e24a058d891796de22',
     'uvloop==0.24.0': '5249873ab53a31c2593c5edcfe0cbb334c733b3f15740e0b8576bb3b66c7ce3b',
+    'yara-python==4.5.4': '4c682170f3d5cb3a73aa1bd0dc9ab1c0957437b937b7a83ff6d7ffd366415b9c',
+    'zopfli==0.4.3': 'd3a50f91a13cea9bafe025de8fd87a005eb26de02a4f0c193127ddbf23ac8ebe',
+    'zstd==1.5.7.3': '403e5205f4ac04b92e6b0cda654be2f51de268228a0db0067bc087faacf2f495',
 }
 
 
@@ -254,12 +270,3 @@ TEST = (
 BY_NAME = {
     project.name: project for project in (*TRAINING, *MORE_TRAINING, *MORE_C, *SELECTION, *TEST)
 }
-# What `pretrained-size` is trained on.
-FOR_SIZE = (
-    *TRAINING,
-    *MORE_TRAINING,
-    *(BY_NAME[name] for name in 'chipmunk libastro'.split()),
-    *(BY_NAME[name].for_target('m4') for name in 'lua chipmunk brotli'.split()),
-    *(BY_NAME[name].for_target('riscv') for name in 'lua crfsuite'.split()),
-    *(BY_NAME[name].linked(lto) for name in ('lua', 'ninja') for lto in ('thin', 'full')),
-)

@@ -9,9 +9,9 @@ from tests import driving
 
 PACKAGE = driving.REPOSITORY / 'compiler_opt'
 LAYERS = """
-    __main__ api train_locally ccache_prefix cli commands projects session config reporting agents
-    training algorithms reward execution launcher rollout run_dir policy corpus problems llvm system
-    settings progress released errors __version__
+    __main__ api train_locally ccache_prefix cli commands size_projects projects session config
+    reporting agents training algorithms reward execution launcher rollout run_dir policy corpus
+    problems llvm system settings progress released errors __version__
 """.split()
 DEPTH = {name: depth for depth, name in enumerate(LAYERS)} | {'__init__': 0}
 

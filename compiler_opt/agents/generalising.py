@@ -1,10 +1,13 @@
-"""Fits a policy of the plugin to a run's samples anew, for programs that the run never saw.
+"""Fits a policy of the plugin to several runs' samples anew, for programs that none of them saw.
 
-A network learns its few large callees by heart, and then loses kilobytes on others. So several are
-fitted from different starts, under noise and L2, and one learns their mean.
+One network fitted to all samples carries a trend from one kind of decision into another: it learns
+that large callees are better kept, and then keeps a static function's only call. So each kind has
+teachers of its own, and a part of the network that learns their mean and serves that kind alone.
 """
 
 import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,44 +18,120 @@ from compiler_opt.policy.samples import Samples
 from compiler_opt.problems.base import Array, Input
 from compiler_opt.system import seeds
 
-_HIDDEN_LAYERS = (64, 64)  # The default, so that a run can start from it.
-_MEMBERS, _DRAWS = 5, 400_000
-_FITTING = Cloning(steps=4000, batch_size=512, learning_rate=3e-3)
-_DISTILLING = dataclasses.replace(_FITTING, steps=20_000)
-_NOISE, _L2 = 0.45, 0.003  # The noise is in standard deviations, on inputs that are not flags.
-_CAUTION = 1.6  # A comparison that LLVM's choice wins weighs this much more.
-_PASS_WEIGHT = 2.0  # Skips move fewer bytes than calls, and would get too little of the network.
-_LARGEST_WEIGHT = 40  # In units of the mean.
+
+class Kind(NamedTuple):
+    """The decisions that have these flags, and how their part of the network is fitted."""
+
+    flags: Mapping[str, int]
+    width: int  # Of its part, in both hidden layers. Together they make the default network.
+    teachers: int
+    steps: int
+    l2: float
+    largest_gain: float  # The most that a win over LLVM weighs, in units of the mean.
+    far_share: float  # Of examples that lie far from any sample, and say that LLVM is right there.
+    margin: float  # The log-odds that it takes to overrule LLVM.
 
 
-def _flag(policy: Policy, inputs: Array, name: str) -> Array:
+KINDS = (
+    Kind({'is_pass': 1, 'llvm_choice': 0}, 44, 6, 5000, 5e-4, 20, 0, 0.25),
+    Kind({'is_last_call': 1, 'llvm_choice': 0}, 7, 3, 1000, 6e-3, 8, 0.1, 0.2),
+    Kind({'is_pass': 0, 'is_last_call': 0, 'llvm_choice': 0}, 10, 4, 1500, 8e-3, 8, 0.2, 1.0),
+    # Keeping a call that LLVM inlines gains little, and now and then loses kilobytes.
+    Kind({'is_pass': 0, 'llvm_choice': 1}, 3, 1, 1500, 6e-3, 8, 1 / 3, 2.0),
+)
+_LARGEST_LOSS = 24  # As `largest_gain`.
+_NEAR, _FAR = 0.27, 1.5  # Noise, in standard deviations, on the inputs that are not flags.
+_TEACHER_WIDTH, _STUDENT_STEPS, _STUDENT_L2 = (
+    64,
+    4,
+    0.05,
+)  # The last two are factors on a teacher's.
+_SMALLEST_SCALE, _SMALLEST_FUNCTION = 0.3, 30
+_BATCH, _RATE, _MOST_DRAWS = 512, 3e-3, 400_000
+_OFF = 100  # What a flag of another kind takes from a unit.
+
+
+def _column(policy: Policy, inputs: Array, name: str) -> Array:
     encoder = policy.encoder
-    column = encoder.inputs.index(Input({name: 1}))
-    return np.asarray(inputs[:, 0, column] * encoder.scale[column] + encoder.mean[column] > 0.4)
+    at = encoder.inputs.index(Input({name: 1}))
+    return np.asarray(np.sinh(inputs[:, at] * encoder.scale[at] + encoder.mean[at]).round())
 
 
-def refit(policy: Policy, samples: Samples) -> Policy:
-    """`policy` gives the features and their encoding."""
+def _standardised(policy: Policy, inputs: Array) -> tuple[Policy, Array]:
+    plain = (inputs * policy.encoder.scale + policy.encoder.mean).round(4)
+    mean, scale = plain.mean(axis=0), np.maximum(plain.std(axis=0), _SMALLEST_SCALE)
+    encoder = dataclasses.replace(policy.encoder, mean=mean, scale=scale)
+    return dataclasses.replace(policy, encoder=encoder), ((plain - mean) / scale).astype(np.float32)
+
+
+def _part(policy: Policy, samples: Samples, kind: Kind, random: np.random.Generator) -> Policy:
+    """A network for the samples of one kind. It leaves one unit of its width for `_joined`."""
+    llvm, spread = kind.flags['llvm_choice'], samples.inputs.std(axis=0)
+    values = np.array([len(np.unique(each.round(2))) for each in samples.inputs.T])
+    varies, counts = values > 1, values > 2
+    largest = np.where(samples.actions == llvm, _LARGEST_LOSS, kind.largest_gain)
+    weights = np.minimum(samples.advantages, largest * samples.advantages.mean())
+    weights, draws = weights / weights.sum(), min(_MOST_DRAWS, kind.steps * _BATCH // 4)
+    far, masks = np.arange(draws) < kind.far_share * draws, np.ones((draws, 2), bool)
+    noise = np.where(far[:, None], _FAR * spread.clip(0, 1), _NEAR) * counts
+
+    def drawn(chances: Array) -> tuple[Array, Array]:
+        some = samples[random.choice(len(samples), draws, p=chances)]
+        blur = random.standard_normal(some.inputs.shape, np.float32) * noise.astype(np.float32)
+        return some.inputs + blur, np.eye(2)[np.where(far, llvm, some.actions)]
+
+    def fitted(inputs: Array, targets: Array, width: int, steps: int, l2: float) -> Policy:
+        start = networks.initial_weights([len(counts), width, width, 2], random)
+        examples = (inputs[:, None] * varies, masks, targets.astype(np.float32))
+        start[0][~varies] = 0  # What no sample shows is to sway nothing.
+        settings = Cloning(steps=steps, batch_size=_BATCH, learning_rate=_RATE)
+        untrained = dataclasses.replace(policy, weights=start)
+        return cloning.fit(untrained, examples, settings, random, l2)
+
+    lessons = (drawn(weights) for _ in range(kind.teachers))
+    teachers = [fitted(*each, _TEACHER_WIDTH, kind.steps, kind.l2) for each in lessons]
+    # Noise alone would not take it to a much larger callee, where many counts rise at once.
+    inputs, _ = drawn((weights + 1 / len(weights)) / 2)
+    one, other = (samples.inputs[random.integers(len(samples), size=draws // 2)] for _ in range(2))
+    inputs[1::2] += (one - other) * counts * random.random((len(one), 1))
+    logits = np.mean([each.logits(inputs, masks) for each in teachers], axis=0)
+    logits[:, llvm] += kind.margin
+    steps, l2 = _STUDENT_STEPS * kind.steps, _STUDENT_L2 * kind.l2
+    return fitted(inputs, probabilities(logits), kind.width - 1, steps, l2)
+
+
+def _joined(parts: Sequence[Policy], kinds: Sequence[Kind]) -> Policy:
+    """Puts the parts side by side. A decision of another kind turns a part's first layer off."""
+    encoder, width = parts[0].encoder, sum(kind.width for kind in kinds)
+    shapes = [(len(encoder.inputs), width), width, (width, width), width, (width, 2), 2]
+    joined = first, first_bias, second, second_bias, last, _ = [np.zeros(s) for s in shapes]
+    when_off = [part.weights[3].clip(0) @ part.weights[4] for part in parts]
+    end = 0
+    for part, kind, idle in zip(parts, kinds, when_off, strict=True):
+        start, end = end, end + kind.width
+        own, lamp = slice(start, end - 1), end - 1  # The lamp is 1 while its part is on.
+        first[:, own], first_bias[own], second[own, own], second_bias[own], last[own], bias = (
+            part.weights
+        )
+        first_bias[lamp] = second[lamp, lamp] = 1
+        last[lamp] = bias + idle - sum(when_off)
+        for name, value in kind.flags.items():
+            at, slope = encoder.inputs.index(Input({name: 1})), _OFF if value else -_OFF
+            first[at, start:end] += slope * encoder.scale[at]
+            first_bias[start:end] += slope * (encoder.mean[at] - np.arcsinh(value))
+    return dataclasses.replace(parts[0], weights=tuple(w.astype(np.float32) for w in joined))
+
+
+def refit(policy: Policy, samples: Samples, kinds: Sequence[Kind] = KINDS) -> Policy:
+    """`policy` gives the features, and the encoding of the samples."""
     samples, random = samples.as_pairwise(), seeds.generator(0, 'refit')
-    llvm_won = samples.actions == _flag(policy, samples.inputs, 'llvm_choice')
-    weights = samples.advantages.astype(float) * np.where(llvm_won, _CAUTION, 1)
-    weights *= np.where(_flag(policy, samples.inputs, 'is_pass'), _PASS_WEIGHT, 1)
-    weights = np.minimum(weights, _LARGEST_WEIGHT * weights.mean())
-    counts = np.array([len(np.unique(each)) > 2 for each in samples.inputs[:, 0].T], np.float32)
-
-    def drawn(chances: Array | None, noise: float) -> Samples:
-        some = samples[random.choice(len(samples), _DRAWS, p=chances)]
-        blur = random.standard_normal(some.inputs.shape, np.float32) * (noise * counts)
-        return dataclasses.replace(some, inputs=some.inputs + blur)
-
-    def fitted(some: Samples, targets: Array, settings: Cloning, l2: float) -> Policy:
-        sizes = [len(counts), *_HIDDEN_LAYERS, 2]
-        start = dataclasses.replace(policy, weights=networks.initial_weights(sizes, random))
-        examples = (some.inputs, some.masks, targets.astype(np.float32))
-        return cloning.fit(start, examples, settings, random, l2)
-
-    draws = (drawn(weights / weights.sum(), _NOISE) for _ in range(_MEMBERS))
-    members = [fitted(each, np.eye(2)[each.actions], _FITTING, _L2) for each in draws]
-    near = drawn(None, _NOISE / 2)
-    mean = np.mean([each.logits(near.inputs, near.masks) for each in members], axis=0)
-    return fitted(near, probabilities(mean), _DISTILLING, 0)
+    policy, inputs = _standardised(policy, samples.inputs[:, 0])
+    # A skip moves more bytes in a larger function, and so does its luck.
+    size = np.maximum(_column(policy, inputs, 'caller_instructions'), _SMALLEST_FUNCTION)
+    weights = samples.advantages / np.where(_column(policy, inputs, 'is_pass'), np.sqrt(size), 1)
+    samples = dataclasses.replace(samples, inputs=inputs, advantages=weights)
+    parts = []
+    for kind in kinds:
+        has = [_column(policy, inputs, name) == value for name, value in kind.flags.items()]
+        parts.append(_part(policy, samples[np.all(has, axis=0)], kind, random))
+    return _joined(parts, kinds)

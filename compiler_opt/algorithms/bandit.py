@@ -54,15 +54,8 @@ class Bandit:
             (self._expected(m.kind, m.exposure, m.stamp, *m.pins) / len(m.region), m)
             for m in outline.moves(self._best_skip)
         ]
-        taken, copied, chosen = set[str](), set[str](), []
-        for worth, move in sorted(ranked, key=lambda each: -each[0]):
-            if not (worth and taken.isdisjoint(move.region) and taken.isdisjoint(move.copies)):
-                continue
-            if taken.isdisjoint(room := outline.room(move)) and copied.isdisjoint(room):
-                taken |= room
-                copied.update(move.copies)
-                chosen.append(move)
-        return chosen
+        ranked.sort(key=lambda each: -each[0])
+        return outline.independent(move for worth, move in ranked if worth)
 
     def note(self, move: Move, gain: float | None, noise: float = 0) -> None:
         """A move that was kept has a penalty too, so that it is not undone at once."""

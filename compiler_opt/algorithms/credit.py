@@ -16,7 +16,7 @@ from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
 from compiler_opt.reward.link import Change, LinkModel
 from compiler_opt.rollout.compiler import Compiler, Episode
-from compiler_opt.settings import Count, Positive, Settings, Share, configurable
+from compiler_opt.settings import Count, NonNegative, Positive, Settings, Share, configurable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +95,7 @@ class FunctionCredit(Settings):
     # This much of the credit is counted as if no other module held the same COMDATs. How widely a
     # template is shared here says little about another program.
     object_share: Share = 0.0
+    skip_weight: NonNegative = 1.0  # On the odds of probing a skip, where a call could be probed.
 
     @property
     def compiles_per_module(self) -> int:
@@ -102,7 +103,9 @@ class FunctionCredit(Settings):
 
     def explore(self, compiler: Compiler, policy: Policy, random: np.random.Generator) -> Rollout:
         greedy = compiler.run(policy, sites=True)
-        found = probing.explore(compiler, policy, greedy, self.probe_compiles, random)
+        found = probing.explore(
+            compiler, policy, greedy, self.probe_compiles, random, self.skip_weight
+        )
         if found is None:
             return Rollout(greedy.costs)
         return Rollout(greedy.costs, found.decisions, found.samples, found.changes, found.failures)

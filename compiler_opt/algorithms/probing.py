@@ -16,7 +16,7 @@ import numpy as np
 
 from compiler_opt.errors import CompileError
 from compiler_opt.policy.layout import Layout
-from compiler_opt.policy.network import Choose, Policy, probabilities
+from compiler_opt.policy.network import Choose, Decider, Policy, probabilities
 from compiler_opt.policy.pins import Pin
 from compiler_opt.policy.samples import Samples
 from compiler_opt.problems.base import Array, Probe, Trace
@@ -122,7 +122,12 @@ def _bits(layout: Layout, names: Sequence[str]) -> int:
 
 
 def explore(
-    compiler: Compiler, policy: Policy, greedy: Episode, rounds: int, random: np.random.Generator
+    compiler: Compiler,
+    policy: Policy,
+    greedy: Episode,
+    rounds: int,
+    random: np.random.Generator,
+    skip_weight: float = 1.0,
 ) -> Alternatives | None:
     """Makes up to `rounds` compiles around `greedy`. Returns None if that made no decision."""
     layout, records, trace = greedy.advisor.layout, greedy.advisor.records, greedy.trace
@@ -133,6 +138,9 @@ def explore(
     actions = np.array(trace.actions)
     uncertainty, alternatives = _alternatives(policy.logits(inputs, masks), masks, actions, random)
     uncertainty *= policy.problem.is_asked(decisions, policy.encoder.features)
+    if policy.problem.uses_plugin:
+        uncertainty *= np.where(decisions['is_pass'][:, 0], skip_weight, 1)
+        uncertainty[np.flatnonzero(greedy.advisor.idle)] = 0
     queue = [probe for probe in policy.problem.probes(trace) if uncertainty[probe.decisions[0]]]
     priorities = np.array([uncertainty[p.decisions[0]] * p.weight / len(p.region) for p in queue])
     queue = [queue[index] for index in np.argsort(random.exponential(size=len(queue)) / priorities)]
@@ -157,35 +165,36 @@ def explore(
 def _try_all(compiler: Compiler, before: _Greedy, plans: Sequence[_Plan]) -> list[_Trial]:
     if plans[1:] and compiler.runs_in_turn:
         with contextlib.suppress(CompileError):  # One by one, only the plan at fault is lost.
-            deviations = [_Deviation(before, plan.forced) for plan in plans]
-            episodes = compiler.run_in_turn(deviations)
-            return [
-                _read_off(compiler, before.trace, episode.trace, plan.chosen, deviation.fired)
-                for plan, deviation, episode in zip(plans, deviations, episodes, strict=True)
-            ]
+            deciders = [_decider(before, plan) for plan in plans]
+            each = zip(plans, deciders, compiler.run_in_turn(deciders), strict=True)
+            return [_trial(compiler, before, *tried) for tried in each]
     return compiler.each([functools.partial(_try, before=before, plan=plan) for plan in plans])
 
 
 def _try(compiler: Compiler, before: _Greedy, plan: _Plan) -> _Trial:
+    decider = _decider(before, plan)
     try:
-        episode, fired = _deviate(compiler, before, plan.forced)
+        episode = compiler.run(decider, sites=True)
     except CompileError as error:
         return _Trial([], 0, str(error))
+    return _trial(compiler, before, plan, decider, episode)
+
+
+def _decider(before: _Greedy, plan: _Plan) -> Decider:
+    if not before.policy.problem.uses_plugin:
+        return _Deviation(before, plan.forced)
+    return before.policy.pinned({before.names[i]: Pin(action) for i, action in plan.forced.items()})
+
+
+def _trial(
+    compiler: Compiler, before: _Greedy, plan: _Plan, decider: Decider, episode: Episode
+) -> _Trial:
+    if isinstance(decider, _Deviation):
+        fired = decider.fired
+    else:
+        names, where = before.names, {n: i for i, n in enumerate(episode.advisor.contexts)}
+        fired = {index: where[names[index]] for index in plan.forced if names[index] in where}
     return _read_off(compiler, before.trace, episode.trace, plan.chosen, fired)
-
-
-def _deviate(
-    compiler: Compiler, before: _Greedy, forced: Mapping[int, int]
-) -> tuple[Episode, dict[int, int]]:
-    """Returns a compile with these actions, and the index that each forced decision has in it."""
-    policy, names = before.policy, before.names
-    if not policy.problem.uses_plugin:
-        deviation = _Deviation(before, forced)
-        return compiler.run(deviation, sites=True), deviation.fired
-    pins = {names[index]: Pin(action) for index, action in forced.items()}
-    episode = compiler.run(policy.pinned(pins), sites=True)
-    where = {name: index for index, name in enumerate(episode.advisor.contexts)}
-    return episode, {index: where[names[index]] for index in forced if names[index] in where}
 
 
 def _alternatives(

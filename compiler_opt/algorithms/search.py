@@ -3,14 +3,14 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from compiler_opt.llvm import shipping, sizes
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems import call_graph, size
-from compiler_opt.problems.base import Probe, Trace
+from compiler_opt.problems.base import Array, Probe, Trace
 from compiler_opt.reward.builds import Build, Choices
 
 _FEW_CALLS, _LARGEST_GROUP = 5, 40
@@ -80,6 +80,7 @@ class Outline:
     noise: float = 0  # The bytes by which a function may change through moves in others.
     # By a move's sites: the functions whose decisions the network was seen to change in its wake.
     wakes: dict[tuple[str, ...], frozenset[str]] = dataclasses.field(default_factory=dict)
+    features: dict[str, Array] = dataclasses.field(default_factory=dict)  # As in `Choices`.
 
     @classmethod
     def of(cls, build: Build, policy: Policy, before: 'Outline | None' = None) -> 'Outline':
@@ -87,11 +88,8 @@ class Outline:
         local = before.local if before else _local_names(build)
         outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), {}, {}, local)
         outline.noise = before.noise if before else _OUTLINER_NOISE * build.program.is_outlined
-        for module, part in build.parts.items():
-            if part.choices:
-                outline._note(module.name, part.choices)
-        if build.linked.advisor:
-            outline._note('', Choices.of(build.linked.advisor, policy, bool(before)))
+        for module, choices in build.choices(policy, trial=bool(before)):
+            outline._note(module, choices)
         costs = [(module.name, part.judged.costs) for module, part in build.parts.items()]
         costs += [('', policy.problem.costs(each, b'')) for each in build.linked.lto_objects]
         outline._weigh(costs, build.program)
@@ -101,6 +99,7 @@ class Outline:
         return f'{function} {module}' if function in self.local else function
 
     def _note(self, module: str, choices: Choices) -> None:
+        self.features |= choices.features
         doubts = choices.doubts or [_UNKNOWN_DOUBT] * len(choices.sites)
         rows = zip(choices.actions, choices.sizes, doubts, strict=True)
         for name, (action, first_size, doubt) in zip(choices.sites, rows, strict=True):
@@ -144,8 +143,13 @@ class Outline:
     def _stamp(self, region: frozenset[str]) -> int:
         return round(math.fsum(self.units.get(self.aliases.get(f, f), 0) for f in region))
 
-    def moves(self, best: Callable[[Sequence[Skip], int], Skip]) -> Iterator[Move]:
-        """A build has room for one of a function's skips, and `best` picks that."""
+    def moves(
+        self, best: Callable[[Sequence[Skip], int], Skip], by_phase: bool = False
+    ) -> Iterator[Move]:
+        """A build has room for one of a function's skips, and `best` picks that.
+
+        With `by_phase`, no move holds both a call before the link and one in it.
+        """
         copies, by_callee = call_graph.copies_in(self.trace()), collections.defaultdict(list)
         for function, skips in self.passes.items():
             if skips and (region := copies(function)):
@@ -153,8 +157,9 @@ class Outline:
                 yield Move(kind, {name: pin}, ((function, name),), region, exposure, stamp)
         for function, sites in self.calls.items():
             for name, site in sites.items() if copies(function) else ():
-                by_callee[site.subject, site.action].append((function, name, site))
-        for (callee, action), calls in by_callee.items():
+                phase = by_phase and name.split(' ', 3)[2]
+                by_callee[site.subject, site.action, phase].append((function, name, site))
+        for (callee, action, _), calls in by_callee.items():
             groups = [calls] * (len(calls) <= _LARGEST_GROUP) + [[c] for c in calls if calls[1:]]
             for group in groups:
                 # The callee goes with the last call that is kept, and comes with the first.
@@ -174,6 +179,18 @@ class Outline:
     def room(self, move: Move) -> frozenset[str]:
         """What no other move of the same build may touch."""
         return move.region.union(self.wakes.get(tuple(move.pins), ()), move.holds)
+
+    def independent(self, moves: Iterable[Move]) -> list[Move]:
+        """Takes each move that has room beside those taken before it."""
+        taken, copied, chosen = set[str](), set[str](), []
+        for move in moves:
+            if not (taken.isdisjoint(move.region) and taken.isdisjoint(move.copies)):
+                continue
+            if taken.isdisjoint(room := self.room(move)) and copied.isdisjoint(room):
+                taken |= room
+                copied.update(move.copies)
+                chosen.append(move)
+        return chosen
 
     def read(self, after: 'Outline', moves: Sequence[Move]) -> list[Reading]:
         """Also notes the wake of a move that ran into another, so that it gets more room."""

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import projects
+from compiler_opt import size_projects
 from compiler_opt.commands import arguments
 from compiler_opt.errors import InputError
 from compiler_opt.launcher import bundle
@@ -18,7 +18,7 @@ from compiler_opt.system import terminal
 def _origin(reference: str, folder: Path) -> dict[str, object]:
     """What the policy was trained on, by names that hold no path of this machine."""
     if reference == folders.PRETRAINED_SIZE:
-        return {'policy': reference, 'trained_on': [each.name for each in projects.FOR_SIZE]}
+        return {'policy': reference, 'trained_on': [each.name for each in size_projects.ALL]}
     for root in folder.resolve().parents[:3]:
         if (root / run_files.HISTORY).is_file() and (root / run_files.CHECKPOINTS).is_dir():
             summary, history = run_files.read(root)

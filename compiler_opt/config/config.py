@@ -15,6 +15,7 @@ from compiler_opt import released
 from compiler_opt.agents import settings as settings  # These imports register names with gin.
 from compiler_opt.algorithms import evolution as evolution
 from compiler_opt.algorithms import ppo as ppo
+from compiler_opt.algorithms import program_iteration as program_iteration
 from compiler_opt.algorithms import tuning as tuning
 from compiler_opt.config import gin_text, mlgo
 from compiler_opt.config.gin_text import Statement
@@ -148,7 +149,8 @@ def find_file(name: str, beside: Path | None = None) -> Path:
 def _known_names() -> list[str]:
     classes = _settings_classes()
     names = [f'{name}.{p}' for name, cls in classes.items() for p in _parameters(cls)]
-    return [*names, _CLANG_MACRO, f'{sampling.name_contains.__name__}.parts']
+    names += [f'{sampling.name_contains.__name__}.parts', f'{sampling.smaller_than.__name__}.size']
+    return [*names, _CLANG_MACRO]
 
 
 def _suggestion(name: str) -> str:

@@ -36,6 +36,9 @@ public:
       ModuleSize += Size;
     }
     Target = Triple(M.getTargetTriple());
+    // Clang marks a module that is for LTO before its first pass, and the link keeps the marks.
+    FullLTO = M.getModuleFlag("ThinLTO") != nullptr;
+    ThinLTO = !FullLTO && M.getModuleFlag("EnableSplitLTOUnit") != nullptr;
   }
 
   // Code that is not compiled for size is left to LLVM.
@@ -50,6 +53,8 @@ public:
   bool decide(const Function &F, StringRef Verb, StringRef Object, Features &Row, unsigned Nth = 0,
               bool IsKnown = true) {
     Row[at_link] = AtLink;
+    Row[thin_lto] = ThinLTO;
+    Row[full_lto] = FullLTO;
     Row[min_size] = F.hasMinSize();
     Row[is_x86] = Target.isX86();
     Row[is_arm] = Target.isARM() || Target.isThumb();
@@ -98,6 +103,7 @@ private:
   std::string Stem, Name;
   PolicyFile Policy;
   Triple Target;
+  bool ThinLTO = false, FullLTO = false;
   StringMap<int32_t> FirstSizes;
   StringMap<unsigned> Meetings;
 };

@@ -8,11 +8,12 @@
 #define COUNTS(X) \
   X(instructions) X(blocks) X(calls) X(call_arguments) X(invokes) X(landing_pads) X(allocas) \
   X(loads) X(stores) X(phis) X(selects) X(conditions) X(switch_cases) X(addresses) X(back_edges) \
-  X(float_operations) X(global_operands) X(unreachables)
+  X(float_operations) X(global_operands) X(unreachables) X(frame_bytes)
 
 #define TRAITS(X) \
   X(arguments) X(direct_calls) X(other_uses) X(is_local) X(is_link_once) X(is_imported) \
-  X(goes_away) X(no_unwind) X(no_return) X(inline_hint) X(is_cxx) X(in_std)
+  X(goes_away) X(no_unwind) X(no_return) X(inline_hint) X(is_cxx) X(in_std) X(is_weak) \
+  X(is_promoted)
 
 // Those of LLVM's InlineCostFeatureIndex that every supported release has.
 #define COSTS(X) \
@@ -23,9 +24,23 @@
 #define OTHERS(X) \
   X(llvm_choice) X(at_link) X(min_size) X(is_x86) X(is_arm) X(is_riscv) X(caller_first_size) \
   X(is_pass) X(earlier_runs) X(cost_estimate) X(callee_code_size) X(is_invoke) X(is_tail) \
-  X(result_unused) X(stack_arguments) X(calls_from_caller) X(leads_to_unreachable)
+  X(result_unused) X(stack_arguments) X(calls_from_caller) X(leads_to_unreachable) X(thin_lto) \
+  X(full_lto) X(callee_is_held) X(is_last_call)
 
-#define FEATURES OTHERS(PLAIN) COSTS(PLAIN) COUNTS(CALLER) TRAITS(CALLER) COUNTS(CALLEE) TRAITS(CALLEE)
+// A value is far if another block uses it, and an edge is critical if it leaves a branch.
+#define PATTERNS(X) \
+  X(values_across_calls) X(most_across_a_call) X(far_fields) X(far_elements) X(far_conditions) \
+  X(far_casts) X(far_values) X(casts) X(operations) X(narrow_values) X(repeated_loads) \
+  X(loads_repeated_across_calls) X(repeated_stores) X(repeated_addresses) X(repeated_values) \
+  X(values_repeated_across_calls) X(repeated_conditions) X(repeated_tests) X(repeated_constants) \
+  X(repeated_globals) X(repeated_callees) X(loop_instructions) X(loop_calls) X(loop_loads) \
+  X(loop_constants) X(loop_globals) X(loop_counters) X(phi_constants) X(critical_phi_constants) \
+  X(phi_values) X(critical_phi_values) X(branches) X(switches) X(branches_on_phis) X(jumps) \
+  X(empty_blocks) X(calls_before_return) X(adjacent_stores) X(adjacent_constant_stores) \
+  X(adjacent_copies) X(block_copies)
+
+#define FEATURES \
+  OTHERS(PLAIN) COSTS(PLAIN) PATTERNS(PLAIN) COUNTS(CALLER) TRAITS(CALLER) COUNTS(CALLEE) TRAITS(CALLEE)
 // clang-format on
 
 namespace compiler_opt {

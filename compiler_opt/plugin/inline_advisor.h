@@ -34,6 +34,8 @@ private:
     const bool Ours = choose(Call, Outer, Inner, Theirs);
     if (Ours)
       Outer.inlineCall(Inner);
+    else
+      Kept[&Call] = true;
     if (Ours == Theirs)
       return Advice;
     Advice->recordUnattemptedInlining();
@@ -42,7 +44,7 @@ private:
 
   bool choose(CallBase &Call, const Summary &Outer, Summary &Inner, bool Theirs) {
     Function &Caller = *Call.getCaller(), &Callee = *Call.getCalledFunction();
-    const Traits Head(Callee, &Caller);
+    const Traits Head(Callee, &Call, &Kept);
     const bool IsLastCall = Head.goes_away && Head.direct_calls == 1;
     const int32_t Added = IsLastCall ? 0 : Inner.instructions;
     if (Added > LargestSharedCallee || Outer.instructions > LargestCaller ||
@@ -55,6 +57,8 @@ private:
       return Theirs;
     Row[llvm_choice] = Theirs;
     Row[calls_from_caller] = Head.CallsFromCaller;
+    Row[is_last_call] = IsLastCall;
+    Row[callee_is_held] = Head.IsHeld;
     describeCall(Row, Call);
     describeCaller(Row, Outer, Traits(Caller));
     describeCallee(Row, Inner, Head);
@@ -101,6 +105,7 @@ private:
 
   DefaultInlineAdvisor Default;
   Decider &Decide;
+  KeptCalls Kept;
   int64_t Growth = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decider.h"
+#include "patterns.h"
 #include "summary.h"
 
 #include "llvm/Analysis/LoopInfo.h"
@@ -26,12 +27,13 @@ inline constexpr SkippablePass SkippablePasses[] = {
 #undef PASS
 
 // IR passes come through the callbacks, and the code generator's through OptPassGate.
-class PassGate : public OptPassGate {
+class PassGate {
 public:
   explicit PassGate(Decider &Decide) : Decide(Decide) {
     for (const SkippablePass &Pass : reverse(SkippablePasses))
       ByName[Pass.LLVMName] = ByName[Pass.OlderName] = &Pass;
     ByName.erase("");
+    codeGenerator().Latest = nullptr;
   }
 
   void watch(PassInstrumentationCallbacks &Callbacks) {
@@ -62,83 +64,98 @@ public:
 
   bool isWatching() const { return !Pipeline.expired(); }
 
-  bool isEnabled() const override { return true; }
-
-  // LLVM 21 made it const.
-#if LLVM_VERSION_MAJOR >= 21
-  bool shouldRunPass(StringRef Pass, StringRef Unit) const override {
-    return const_cast<PassGate *>(this)->runsInCodeGenerator(Pass, Unit);
-  }
-#else
-  bool shouldRunPass(StringRef Pass, StringRef Unit) override {
-    return runsInCodeGenerator(Pass, Unit);
-  }
-#endif
-
 private:
   // In a smaller function a pass has too little to change to be worth a question.
   static constexpr int32_t FewestInstructions = 16;
 
-  struct Asked {
-    uint8_t Runs[std::size(SkippablePasses)] = {};
-  };
+  // A context keeps its gate, and clang keeps the context for its next input. So this one lasts
+  // as long as its thread, and hands each question to the module that began last.
+  struct CodeGeneratorGate : OptPassGate {
+    PassGate *Latest = nullptr;
 
-  void begin(Module &M) {
-    Watched = &M;
-    Decide.begin(M);
-    if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.
-      M.getContext().setOptPassGate(*this);
+    bool isEnabled() const override { return true; }
+
+    // LLVM 21 made it const.
+#if LLVM_VERSION_MAJOR >= 21
+    bool shouldRunPass(StringRef Pass, StringRef Unit) const override{
+#else
+    bool shouldRunPass(StringRef Pass, StringRef Unit) override {
+#endif
+        return !Latest || Latest -> runsInCodeGenerator(Pass, Unit);
   }
-
-  bool runsInCodeGenerator(StringRef Pass, StringRef Unit) {
-    if (!ByName.contains(Pass) || !Unit.consume_front("function (") || !Unit.consume_back(")"))
-      return true;
-    const Function *F = Watched->getFunction(Unit);
-    const bool Runs = !F || runs(Pass, *F);
-    Decide.Log.flush();
-    return Runs;
-  }
-
-  // One answer serves all the loops of a function.
-  bool runsOnLoop(StringRef Pass, const Function &F) {
-    const auto [Answer, IsNew] = LoopAnswers.try_emplace({&F, Pass}, true);
-    if (IsNew)
-      Answer->second = runs(Pass, F);
-    return Answer->second;
-  }
-
-  bool runs(StringRef Name, const Function &F) {
-    const SkippablePass *Pass = ByName.lookup(Name);
-    if (!Pass || !Watched || !Decide.steers(F))
-      return true;
-    auto &Counts = Runs[F.getName()].Runs;
-    while (Counts[Pass - SkippablePasses] == Pass->Runs) {
-      ++Pass;
-      if (Pass == std::end(SkippablePasses) || Pass->LLVMName != Name)
-        return true;
-    }
-    uint8_t &Earlier = Counts[Pass - SkippablePasses];
-    Features Row{};
-    Row[earlier_runs] = Earlier++;
-    if (Counted != &F)
-      Body = Summary(F);
-    Counted = &F;
-    if (Body.instructions < FewestInstructions)
-      return true;
-    Row[is_pass] = Row[Pass->Flag] = 1;
-    describeCaller(Row, Body, Traits(F));
-    return !Decide.decide(F, "skip", Pass->Name, Row, Earlier, Decide.knows(Pass->Flag));
-  }
-
-  Decider &Decide;
-  std::weak_ptr<Record> Pipeline;
-  Module *Watched = nullptr;
-  StringMap<const SkippablePass *> ByName;
-  StringMap<Asked> Runs;
-  SmallDenseMap<std::pair<const Function *, StringRef>, bool, 8> LoopAnswers;
-  const Function *Counted = nullptr;
-  bool JustAsked = false; // About the IR pass that is running.
-  Summary Body;
 };
+
+static CodeGeneratorGate &codeGenerator() {
+  thread_local CodeGeneratorGate Gate;
+  return Gate;
+}
+
+struct Asked {
+  uint8_t Runs[std::size(SkippablePasses)] = {};
+};
+
+void begin(Module &M) {
+  Watched = &M;
+  Decide.begin(M);
+  codeGenerator().Latest = this;
+  if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.
+    M.getContext().setOptPassGate(codeGenerator());
+}
+
+bool runsInCodeGenerator(StringRef Pass, StringRef Unit) {
+  if (!ByName.contains(Pass) || !Unit.consume_front("function (") || !Unit.consume_back(")"))
+    return true;
+  const Function *F = Watched->getFunction(Unit);
+  const bool Runs = !F || runs(Pass, *F);
+  Decide.Log.flush();
+  return Runs;
+}
+
+// One answer serves all the loops of a function.
+bool runsOnLoop(StringRef Pass, const Function &F) {
+  const auto [Answer, IsNew] = LoopAnswers.try_emplace({&F, Pass}, true);
+  if (IsNew)
+    Answer->second = runs(Pass, F);
+  return Answer->second;
+}
+
+bool runs(StringRef Name, const Function &F) {
+  const SkippablePass *Pass = ByName.lookup(Name);
+  if (!Pass || !Watched || !Decide.steers(F))
+    return true;
+  auto &Counts = Runs[F.getName()].Runs;
+  while (Counts[Pass - SkippablePasses] == Pass->Runs) {
+    ++Pass;
+    if (Pass == std::end(SkippablePasses) || Pass->LLVMName != Name)
+      return true;
+  }
+  uint8_t &Earlier = Counts[Pass - SkippablePasses];
+  Features Row{};
+  Row[earlier_runs] = Earlier++;
+  if (Counted != &F) {
+    Body = Summary(F);
+    if (Body.instructions >= FewestInstructions)
+      Found = PatternFinder(F);
+  }
+  Counted = &F;
+  if (Body.instructions < FewestInstructions)
+    return true;
+  Row[is_pass] = Row[Pass->Flag] = 1;
+  describeCaller(Row, Body, Traits(F));
+  Found.describe(Row);
+  return !Decide.decide(F, "skip", Pass->Name, Row, Earlier, Decide.knows(Pass->Flag));
+}
+
+Decider &Decide;
+std::weak_ptr<Record> Pipeline;
+Module *Watched = nullptr;
+StringMap<const SkippablePass *> ByName;
+StringMap<Asked> Runs;
+SmallDenseMap<std::pair<const Function *, StringRef>, bool, 8> LoopAnswers;
+const Function *Counted = nullptr;
+bool JustAsked = false; // About the IR pass that is running.
+Summary Body;
+Patterns Found;
+}; // namespace compiler_opt
 
 } // namespace compiler_opt

@@ -6,7 +6,9 @@
 #include "llvm/ADT/SmallPtrSet.h"
 #include "llvm/IR/CFG.h"
 #include "llvm/IR/IntrinsicInst.h"
+#include "llvm/IR/Module.h"
 #include "llvm/IR/PassManager.h"
+#include "llvm/IR/ValueMap.h"
 
 #include <optional>
 
@@ -45,6 +47,8 @@ struct Summary {
   }
 
 private:
+  static constexpr uint64_t LargestSlot = 4096; // Past it, every offset is a long one anyway.
+
   void count(const Instruction &Each) {
     ++instructions;
     if (const auto *Call = dyn_cast<CallBase>(&Each); Call && !isa<IntrinsicInst>(Call)) {
@@ -57,6 +61,10 @@ private:
     } else if (const auto *Switch = dyn_cast<SwitchInst>(&Each)) {
       switch_cases += static_cast<int32_t>(Switch->getNumCases());
     }
+    if (const auto *Slot = dyn_cast<AllocaInst>(&Each))
+      if (const auto Bytes = Slot->getAllocationSize(Each.getModule()->getDataLayout()))
+        frame_bytes +=
+            static_cast<int32_t>(std::min<uint64_t>(Bytes->getKnownMinValue(), LargestSlot));
     invokes += isa<InvokeInst>(Each);
     landing_pads += isa<LandingPadInst>(Each);
     allocas += isa<AllocaInst>(Each);
@@ -78,17 +86,27 @@ struct SummaryAnalysis : AnalysisInfoMixin<SummaryAnalysis> {
   static Summary run(Function &F, FunctionAnalysisManager &) { return Summary(F); }
 };
 
+// The calls that were decided against, for as long as they exist.
+struct UntilDeleted : ValueMapConfig<const CallBase *> {
+  enum : uint8_t { FollowRAUW = false };
+};
+using KeptCalls = ValueMap<const CallBase *, bool, UntilDeleted>;
+
 // How a function is declared and used.
 struct Traits {
   TRAITS(FIELD)
 
-  explicit Traits(const Function &F, const Function *Caller = nullptr) {
+  explicit Traits(const Function &F, const CallBase *Asked = nullptr,
+                  const KeptCalls *Kept = nullptr) {
     constexpr int32_t MostUses = 48; // So that a much-used callee takes constant time.
     for (const Use &Each : F.uses()) {
       const auto *Call = dyn_cast<CallBase>(Each.getUser());
       const bool IsCall = Call && Call->isCallee(&Each);
       ++(IsCall ? direct_calls : other_uses);
-      CallsFromCaller += IsCall && Call->getFunction() == Caller;
+      if (IsCall && Asked) {
+        CallsFromCaller += Call->getFunction() == Asked->getFunction();
+        IsHeld |= Call != Asked && Kept->count(Call);
+      }
       if (direct_calls + other_uses == MostUses)
         break;
     }
@@ -97,6 +115,8 @@ struct Traits {
     is_local = F.hasLocalLinkage();
     is_link_once = F.hasLinkOnceLinkage();
     is_imported = F.hasAvailableExternallyLinkage();
+    is_weak = F.hasWeakLinkage();
+    is_promoted = Name.contains(".llvm."); // It was local until ThinLTO's link.
     goes_away = (is_local || is_link_once) && !other_uses;
     no_unwind = F.doesNotThrow();
     no_return = F.doesNotReturn();
@@ -107,6 +127,7 @@ struct Traits {
   }
 
   int32_t CallsFromCaller = 0;
+  bool IsHeld = false; // By another call that was kept, so inlining this one cannot remove it.
 };
 
 inline void describeCaller(Features &Row, const Summary &Body, const Traits &Head) {

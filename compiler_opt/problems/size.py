@@ -1,5 +1,6 @@
 """The plugin's problem: what to inline, and which passes to skip, for the smallest program."""
 
+import collections
 from collections.abc import Iterable, Mapping, Sequence
 
 from compiler_opt.llvm import sizes
@@ -9,20 +10,13 @@ from compiler_opt.problems.base import Array, Input, Probe, Trace
 from compiler_opt.problems.inlining import Inlining
 
 # A function of this many bytes has each of its skips tried as often as one of its calls.
-_BYTES_FOR_EQUAL_WEIGHT = 2000
+_BYTES_FOR_EQUAL_WEIGHT = 500
 _SKIP = ' skip '
-# Most runs of most passes change no function's size. These are the bytes that one run of a pass
-# moved in probes of the training projects, either way, as a share of the most that any did.
-_STAKES = {
-    'codegenprepare': 1.0,
-    **dict.fromkeys('machine_sink machine_cse block_placement'.split(), 0.5),
-    **dict.fromkeys('sroa early_cse gvn slp_vectorizer'.split(), 0.3),
-    **dict.fromkeys('simplifycfg jump_threading indvars early_machinelicm peephole'.split(), 0.17),
-    **dict.fromkeys('instcombine reassociate machine_scheduler'.split(), 0.1),
-}
-_LEAST_STAKE = 0.05
-# The same for the bytes that changing `pretrained-size`'s answer gained, on x86-64 or Cortex-M4, in
-# libyaml, hiredis and Lua. A number is the pass's run, where they differ.
+# Probes start at a callee's first kept call, so few samples would teach what a held one means.
+_REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
+# Most runs of most passes change no function's size. These are the bytes that changing a policy's
+# answer gained, as a share of the most that any did, on x86-64 or Cortex-M4, in libyaml, hiredis
+# and Lua. A number is the pass's run, where they differ.
 _PROMISES = {
     **dict.fromkeys(('codegenprepare', 'gvn'), 1.0),
     **dict.fromkeys(('early_cse 2', 'machine_cse', 'early_machinelicm'), 0.6),
@@ -36,13 +30,8 @@ _PROMISES = {
 _LEAST_PROMISE = 0.02
 
 
-def stake(name: str) -> float:
-    """How much a skip of this pass is worth trying. It orders experiments, and decides nothing."""
-    return _STAKES.get(name, _LEAST_STAKE)
-
-
 def promise(run: str) -> float:
-    """`stake` for tuning, which looks for gains alone. `run` is a pass and a number."""
+    """How much a pass and a number are worth trying. It orders experiments, and decides nothing."""
     return _PROMISES.get(run) or _PROMISES.get(run.partition(' ')[0], _LEAST_PROMISE)
 
 
@@ -73,7 +62,8 @@ class Size(Inlining):
         # LLVM's choice is among them, so that a policy can keep it where it knows no better.
         calls = [Input({'callee_direct_calls': 1}, count, count + 1) for count in (1, 2, 3)]
         calls.append(Input({'callee_direct_calls': 1, 'calls_from_caller': -1}, 0, 1))
-        return [*(Input({name: 1}) for name in header.names), *calls]
+        names = [name for name in header.names if name not in _REMOVABLE.terms]
+        return [*(Input({name: 1}) for name in names), _REMOVABLE, *calls]
 
     def is_asked(self, decisions: Array, features: Sequence[str]) -> Array:
         """A pass that the network has no input for is run."""
@@ -88,9 +78,13 @@ class Size(Inlining):
         return [(each[0], site if each[3] == 'skip' else each[4]) for site, each in words]
 
     def probes(self, trace: Trace) -> Iterable[Probe]:
-        for probe in call_graph.probes(trace):
-            if _SKIP in (site := trace.sites[probe.decisions[0]][1]):
+        found = [(each, trace.sites[each.decisions[0]][1]) for each in call_graph.probes(trace)]
+        counts = collections.Counter(subject for _, subject in found)
+        for probe, subject in found:
+            if _SKIP in subject:
                 size = sum(trace.costs.units.get(name, 0) for name in probe.region)
-                weight = stake(site.split(' ')[4]) * min(1, (size + 1) / _BYTES_FOR_EQUAL_WEIGHT)
-                probe = probe._replace(weight=weight)
-            yield probe
+                share = min(1, (size + 1) / _BYTES_FOR_EQUAL_WEIGHT)
+                # The root, as a loss teaches too.
+                yield probe._replace(weight=share * promise(subject.split(' ', 4)[4]) ** 0.5)
+            else:  # The calls to one callee teach much the same.
+                yield probe._replace(weight=1 / counts[subject])

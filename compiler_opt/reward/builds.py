@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -18,7 +18,7 @@ from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy import packed
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider, Policy
-from compiler_opt.problems.base import Problem
+from compiler_opt.problems.base import Array, Problem
 from compiler_opt.reward import evaluation, programs
 from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.system import process
@@ -36,14 +36,19 @@ class Choices(NamedTuple):
     pinned: list[int]
     sizes: list[int]  # Of each one's function, for a pin.
     doubts: list[float]  # The network's chance of the other action. Empty in a trial.
+    features: Mapping[str, Array] = {}  # In a trial: the network's, at each pinned site.
 
     @classmethod
     def of(cls, advisor: Advisor, policy: Policy, trial: bool) -> 'Choices':
         if not (policy.problem.uses_plugin and advisor.layout and advisor.actions):
             return cls([], [], [], [], [])
-        layout, doubts = advisor.layout, []
+        layout, doubts, features = advisor.layout, [], {}
         decisions = layout.parse(advisor.records)
-        if not trial:
+        if trial:
+            pinned = np.flatnonzero(advisor.pinned)
+            table = layout.table(decisions[pinned], policy.encoder.features).astype(np.float32)
+            features = {advisor.contexts[at]: row for at, row in zip(pinned, table, strict=True)}
+        else:
             logits = policy.logits(
                 policy.encoder.encode(layout, decisions), layout.masks(decisions)
             )
@@ -54,7 +59,7 @@ class Choices(NamedTuple):
         # A trial needs only calls. And a pass that changed nothing need not be skipped.
         unwanted = decisions['is_pass'][:, 0] if trial else np.array(advisor.idle) > advisor.pinned
         wanted = (unwanted == 0).tolist()
-        return cls._make(list(itertools.compress(column, wanted)) for column in columns)
+        return cls._make([*(list(itertools.compress(each, wanted)) for each in columns), features])
 
 
 class Part(NamedTuple):
@@ -71,6 +76,12 @@ class Build:
     linked: programs.Linked
     program: sizes.Program
     parts: dict[Module, Part]
+
+    def choices(self, policy: Policy, trial: bool) -> list[tuple[str, Choices]]:
+        """By module's name. Those of the link come last, and have none."""
+        found = [(each.name, part.choices) for each, part in self.parts.items() if part.choices]
+        advisor = self.linked.advisor
+        return [*found, ('', Choices.of(advisor, policy, trial))] if advisor else found
 
 
 def _compile(

@@ -21,6 +21,7 @@ from compiler_opt.system import process
 
 T = TypeVar('T')
 Share = Callable[['Compiler', Sequence[Callable[['Compiler'], Any]]], list[Any]]
+_InTurn = tuple[list[Advisor], list[tuple[bytes, bytes]]]  # With each one's object and remarks.
 
 _OBJECT, _REMARKS = 'module.o', 'remarks.yaml'
 _SMALL_MODULE_BYTES = 100_000
@@ -97,18 +98,20 @@ class Compiler:
     @property
     def _is_ordinary(self) -> bool:
         module = self.module
-        return not (module.thinlto or module.merged or module.override or self.problem.uses_plugin)
+        return not (module.thinlto or module.merged or module.override or module.pre_link)
 
     @contextlib.contextmanager
     def past_optimiser(self) -> Iterator[None]:
         """Optimises the module once. Until it ends, a compile runs the code generator alone."""
         arguments = self.module.replay_arguments()
         with process.scratch() as folder:
-            if self._is_ordinary and '-emit-obj' in arguments:
+            if self._is_ordinary and not self.problem.uses_plugin and '-emit-obj' in arguments:
                 arguments[arguments.index('-emit-obj')] = '-emit-llvm-bc'
                 self.compiles += 1
                 # The order of a value's uses sways the allocator.
-                self._execute([self.clang, *arguments, '-emit-llvm-uselists'], folder)
+                self._execute(
+                    [self.clang, *arguments, '-emit-llvm-uselists', '-o', _OBJECT], folder
+                )
                 self._optimised = f'{folder}/{_OBJECT}'
             try:
                 yield
@@ -120,19 +123,32 @@ class Compiler:
 
         Loading clang is a quarter of a small compile. A failure here is not counted.
         """
-        arguments = self.module.replay_arguments()
-        advisors = [Advisor(self.problem, decider) for decider in deciders]
+        in_turn = self._plugin_in_turn if self.problem.uses_plugin else self._channel_in_turn
         with process.scratch() as folder:
-            turns = Turns(advisors, Path(folder, _OBJECT), Path(folder, _REMARKS))
-            with routes.through_channel(self.problem, turns, folder) as route:
-                self._call(arguments, route, folder, sites=True, times=len(advisors))
-            outputs = turns.outputs()
+            advisors, outputs = in_turn(deciders, folder)
         episodes = [
             Episode(made, self._costs(made, said), each, self.problem.sites(each.contexts, said))
             for each, (made, said) in zip(advisors, outputs, strict=True)
         ]
         self.compiles += len(episodes)
         return episodes
+
+    def _channel_in_turn(self, deciders: Sequence[Decider], folder: str) -> _InTurn:
+        advisors = [Advisor(self.problem, decider) for decider in deciders]
+        turns = Turns(advisors, Path(folder, _OBJECT), Path(folder, _REMARKS))
+        with routes.through_channel(self.problem, turns, folder) as route:
+            self._call(self.module.replay_arguments(), route, folder, True, len(advisors))
+        return advisors, turns.outputs()
+
+    def _plugin_in_turn(self, deciders: Sequence[Decider], folder: str) -> _InTurn:
+        *arguments, bitcode = self.module.replay_arguments()
+        inputs = [Path(folder, f'{turn}.bc') for turn in range(len(deciders))]
+        for each in inputs:
+            each.symlink_to(bitcode)
+        route = routes.through_plugin_in_turn(self.clang, self.problem, deciders, folder)
+        with route as (flag, advisors):  # With no -o, each object is named after its input.
+            self._execute([self.clang, *arguments, *map(str, inputs), flag], folder)
+        return advisors, [(each.with_suffix('.o').read_bytes(), b'') for each in inputs]
 
     def _compile(
         self, decider: Decider | None, sites: bool, with_default: bool
@@ -167,13 +183,13 @@ class Compiler:
         command = [self.clang, *arguments, *[bitcode] * (times - 1), *own, *route.compile_flags]
         if self.module.merged:  # Only a linker has the pipeline of full LTO.
             command = [_linker(self.clang), '-r', bitcode, *route.link_flags]
-        self._execute(command, folder, route.readers)
+        self._execute([*command, '-o', f'{folder}/{_OBJECT}'], folder, route.readers)
 
     def _execute(
         self, command: list[str], folder: str, readers: routes.Readers | None = None
     ) -> None:
         outcome = process.run(
-            [*command, '-o', f'{folder}/{_OBJECT}'],
+            command,
             self.timeout,
             cwd=folder,
             readers=readers,

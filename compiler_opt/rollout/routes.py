@@ -1,7 +1,7 @@
 """The two ways into clang and lld, behind one interface: the channel, and the plugin."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,21 @@ def opened(
         advisor = Advisor(problem, decider)
         with through_channel(problem, advisor, folder, with_default) as route:
             yield route._replace(advisor=advisor)
+
+
+@contextlib.contextmanager
+def through_plugin_in_turn(
+    clang: str, problem: Problem, deciders: Sequence[Decider], folder: str
+) -> Iterator[tuple[str, list[Advisor]]]:
+    """For one process with an input for each decider. Yields its flag, and an advisor for each."""
+    advisors = [Advisor(problem, decider) for decider in deciders]
+    stems = [Path(folder, f'policy.{turn + 1}') for turn in range(len(deciders))]
+    for stem, decider in zip(stems, deciders, strict=True):
+        Path(f'{stem}{plugin.POLICY}').write_bytes(_packed(decider))
+    yield f'-fpass-plugin={plugin.place(clang, Path(folder, "policy"), b"")}', advisors
+    for stem, advisor in zip(stems, advisors, strict=True):
+        for record in plugin.records(stem):
+            advisor.note(*record)
 
 
 @contextlib.contextmanager

@@ -25,6 +25,12 @@ def name_contains(module: Module, parts: Sequence[str] = ()) -> bool:
     return any(part in module.name for part in list_of(text)(parts))
 
 
+@gin.configurable
+def smaller_than(module: Module, size: int = 0) -> bool:
+    """For `Sampling.discard_modules`: its bitcode has fewer bytes than `size`."""
+    return module.size < size
+
+
 def require_known(names: Iterable[str], known: Collection[str], binding: str) -> None:
     if unknown := sorted(set(names) - set(known)):
         raise InputError(

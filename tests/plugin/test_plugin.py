@@ -1,6 +1,7 @@
 """The plugin inside real clang. With PLUGIN_SANITIZERS set, under ASan and UBSan."""
 
 import dataclasses
+import itertools
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import xxhash
 
+from compiler_opt.algorithms import credit
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.errors import InputError
 from compiler_opt.llvm import plugin, toolchain
@@ -19,6 +21,7 @@ from compiler_opt.policy.advisor import Heuristic, Sampling
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems import PROBLEMS
+from compiler_opt.problems.base import Input
 from compiler_opt.rollout.compiler import Compiler
 from tests import driving, programs
 from tests.plugin import policies
@@ -159,6 +162,64 @@ def test_it_sees_linkage_and_keeps_the_callers_size_up_to_date(compiler):
     )
 
 
+def recorded(build, folder, source, *flags, policy=None):
+    """Each site's features."""
+    (folder / 'a.c').write_text(source)
+    build(packed.pack(policy, record=True), *flags, 'a.c').succeeded()
+    found = {}
+    for names, sites, rows in plugin.records(folder / 'p'):
+        table = np.frombuffer(rows, np.int32).reshape(-1, len(names) + 2).tolist()
+        found |= {s: dict(zip(names, r, strict=False)) for s, r in zip(sites, table, strict=True)}
+    return found
+
+
+TWO_CALLS = """
+int puts(const char *);
+static void say(const char *text) { puts(text); puts("and"); puts(text); puts("!"); }
+int main(int count, char **words) { say(words[0]); say(words[count - 1]); }
+"""
+
+
+@pytest.mark.parametrize('first', [0, 1])
+def test_a_kept_call_holds_its_callee(build, tmp_path, first):
+    site = 'main - compile inline say '
+    policy = policies.echo().pinned({f'{site}1': Pin(first)})
+    rows = recorded(build, tmp_path, TWO_CALLS, '-c', policy=policy)
+    assert [rows[f'{site}{n}']['callee_is_held'] for n in (1, 2)] == [0, 1 - first]
+    assert [rows[f'{site}{n}']['is_last_call'] for n in (1, 2)] == [0, first]
+
+
+@pytest.mark.parametrize('lto', ['thin', 'full', None])
+def test_it_sees_the_kind_of_lto_before_the_link_and_in_it(build, tmp_path, lto):
+    rows = recorded(build, tmp_path, TWO_CALLS, '-fuse-ld=lld', *[f'-flto={lto}'] * bool(lto))
+    seen = {(row['at_link'], row['thin_lto'], row['full_lto']) for row in rows.values()}
+    assert seen == {(at_link, lto == 'thin', lto == 'full') for at_link in (0, bool(lto))}
+
+
+def test_it_sees_what_passes_look_for(build, tmp_path):
+    source = """
+    struct pair { int a, b; };
+    int work(int);
+    int f(struct pair *p, struct pair *q, int n) {
+      int sum = p->b;
+      while (work(n--)) sum += work(7) * work(7) + p->b;
+      q->a = q->b = 0;
+      return sum;
+    }"""
+    expected = {
+        'loop_calls': 3,
+        'repeated_callees': 2,
+        'loads_repeated_across_calls': 1,
+        'loop_counters': 2,
+        'adjacent_constant_stores': 1,
+        'branches': 1,
+        'switches': 0,
+    }
+    for flags in ([], ['-g']):
+        row = recorded(build, tmp_path, source, '-c', *flags)['f - compile skip gvn 1']
+        assert {name: row[name] for name in expected} == expected
+
+
 def test_a_pin_wins_while_it_fits(compiler):
     def action(*pin):
         others = {f'{letter} - compile skip gvn 1': Pin(1) for letter in 'AZ_az'}
@@ -178,6 +239,13 @@ def test_a_pin_wins_while_it_fits(compiler):
 
 def test_a_pass_that_the_network_has_no_input_for_runs_unless_it_is_pinned(compiler):
     always, site = policies.linear(1), SITE.replace('early_cse', 'branch_folder')
+    inputs = [
+        Input({'is_pass': 1}) if 'pass_branch_folder' in each.terms else each
+        for each in always.encoder.inputs
+    ]
+    always = dataclasses.replace(
+        always, encoder=dataclasses.replace(always.encoder, inputs=tuple(inputs))
+    )
     advisor = compiler.run(always).advisor
     asked = SIZE.is_asked(advisor.layout.parse(advisor.records), always.encoder.features)
     assert advisor.actions == asked.tolist() and not asked[advisor.contexts.index(site)]
@@ -192,6 +260,20 @@ def test_skipping_the_passes_that_were_idle_changes_nothing(compiler):
     assert len(idle) > 20 and all(' skip ' in site for site in idle)
     assert not marks[SITE.replace('early_cse', 'sroa')]
     assert compiler.run(policies.echo().pinned(idle)).object_file == plain.object_file
+
+
+@pytest.mark.parametrize('skip_weight', [0, 1])
+def test_probes_skip_no_idle_pass_and_none_at_weight_0(compiler, skip_weight, monkeypatch):
+    pinned, run = [], Compiler.run_in_turn
+    monkeypatch.setattr(
+        Compiler, 'run_in_turn', lambda c, each: pinned.extend(each) or run(c, each)
+    )
+    chosen = credit.FunctionCredit(probe_compiles=8, skip_weight=skip_weight)
+    chosen.explore(compiler, policies.echo(), np.random.default_rng(0))
+    plain = compiler.run(policies.echo()).advisor
+    skips = {site for policy in pinned for site in policy.pins if ' skip ' in site}
+    assert pinned and bool(skips) == skip_weight
+    assert skips.isdisjoint(itertools.compress(plain.contexts, plain.idle))
 
 
 def test_pins_as_people_save_them(tmp_path):

@@ -17,6 +17,7 @@ from tests import driving
 from tests.rollout.test_host import Always
 
 SHIPPED = files.load(folders.locate('pretrained'))
+SIZE = files.load(folders.locate('pretrained-size'))
 
 
 def compiler_of(clang, corpus, problem=SHIPPED.problem):
@@ -32,6 +33,18 @@ def test_each_compile_gets_its_own_object_and_remarks(clang, small_corpus):
         return [Always(1), Sampling(SHIPPED, np.random.default_rng(0)), Always(0)]
 
     compiler = compiler_of(clang, small_corpus)
+    assert compiler.runs_in_turn
+    together = compiler.run_in_turn(deciders())
+    assert compiler.compiles == len({episode.object_file for episode in together}) == 3
+    assert all_of(together) == all_of(compiler.run(each, sites=True) for each in deciders())
+
+
+def test_each_compile_under_the_plugin_gets_its_own_policy(clang, small_corpus):
+    def deciders():
+        sampled = (Sampling(SIZE, np.random.default_rng(seed)) for seed in range(2))
+        return [*sampled, Heuristic(SIZE.problem)]
+
+    compiler = compiler_of(clang, small_corpus, SIZE.problem)
     assert compiler.runs_in_turn
     together = compiler.run_in_turn(deciders())
     assert compiler.compiles == len({episode.object_file for episode in together}) == 3

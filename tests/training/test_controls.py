@@ -226,6 +226,13 @@ def test_oversized_modules_are_left_out(fake):
     assert len(fake.visited) == 9 and 'a3.o' not in fake.visited
 
 
+def test_small_modules_can_be_left_out(fake):
+    (fake.corpus / 'a3.o.bc').write_bytes(b'B' * 999)
+    small = ('Sampling.discard_modules=[@smaller_than]', 'smaller_than.size=999')
+    fake.train('Budget.max_epochs=1', *small)
+    assert set(fake.visited) == {'a3.o'}
+
+
 @pytest.mark.parametrize(
     ('every', 'logged'), [(None, range(1, 13)), (1, range(1, 13)), (5, [5, 10])]
 )

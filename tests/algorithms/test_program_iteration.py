@@ -1,0 +1,60 @@
+"""Learning from builds of a whole program, with real clang and lld."""
+
+import numpy as np
+import pytest
+
+from compiler_opt.algorithms import search
+from compiler_opt.algorithms.program_iteration import plans
+from compiler_opt.policy.pins import Pin
+from compiler_opt.problems.base import Input
+from compiler_opt.run_dir import checkpoints
+from tests import driving, programs
+from tests.plugin import policies
+
+
+def test_each_move_is_planned_once_and_a_callees_calls_go_together():
+    def call(caller, phase, nth):
+        return {f'{caller} - {phase} inline leaf {nth}': search.Site('leaf', 0, 50, 0.2)}
+
+    skips = [f'g - link skip {name} 1' for name in ('gvn', 'dse')]
+    calls = {'f': call('f', 'compile', 1) | call('f', 'compile', 2) | call('f', 'link', 1)}
+    passes = {'g': {name: search.Skip(name, 'skip', Pin(1), 1.0) for name in skips}}
+    outline = search.Outline(calls, passes, {'f': 9, 'g': 9, 'leaf': 9}, {}, frozenset())
+    builds = [[tuple(m.pins) for m in each] for each in plans(outline, np.random.default_rng(0))]
+    first, second, at_link = calls['f']
+    assert list(map(len, builds)) == [2, 2]
+    assert {*builds[0], *builds[1]} == {(first, second), (at_link,), (skips[0],), (skips[1],)}
+
+
+@pytest.fixture(scope='module')
+def project(once, clang):
+    def make(folder):
+        programs.write_project(folder, 1)
+        programs.write_main(folder)
+        driving.linked_corpus(folder, clang, ['main.cc', 'unit0.cc'], '-flto=thin')
+        policies.saved(policies.echo(), folder / 'echo')
+
+    return once('to-probe', make)
+
+
+def train(root, project, *bindings, configs=('size.gin', 'programs.gin')):
+    flags = driving.train_flags(root, project / 'c', *bindings, quick=('Trainer.num_iterations=1',))
+    return driving.call('train', *flags, *(f'--gin_files={each}' for each in configs))
+
+
+def test_choices_before_and_in_the_link_earn_what_the_program_gains(project, tmp_path):
+    start = f'Trainer.warmstart_policy_dir={project / "echo"}'
+    train(tmp_path, project, start, 'ProgramIteration.probe_builds=6').succeeded()
+    state, row = checkpoints.load_latest(tmp_path), driving.rows(tmp_path)[1]
+    assert row['steps'] > 0 and row['train_reward'] == 0 < row['regret']
+
+    def flag(name):
+        return state.replay.inputs[:, 0, state.policy.encoder.inputs.index(Input({name: 1}))] > 0
+
+    assert flag('thin_lto').all() and set(flag('at_link')) == set(flag('is_pass')) == {False, True}
+    assert (state.replay.actions != flag('llvm_choice')).all()
+    assert state.replay.advantages.min() < 0 < state.replay.advantages.max()
+
+
+def test_it_needs_the_plugin(project, tmp_path):
+    train(tmp_path, project, configs=['programs.gin']).refuses('size.gin')
