@@ -11,11 +11,14 @@ from compiler_opt.policy import files, folders
 from compiler_opt.system import terminal
 
 _ONE_EPOCH = 'Budget.max_epochs=1'
-_CXX = f'{_ONE_EPOCH} FunctionCredit.probe_compiles=9 Sampling.modules_per_iteration=12'
+_CXX = (
+    f'{_ONE_EPOCH} FunctionCredit.probe_compiles=9 Sampling.modules_per_iteration=12 '
+    'Cloning.modules=16'
+)
 # A learning policy is soon sure of most calls, and then hardly probes them. This one stays a clone.
 _C_CALLS = (
     f'{_ONE_EPOCH} FunctionCredit.probe_compiles=6 FunctionCredit.skip_weight=0.01 '
-    'LearningRate.peak=0 Sampling.modules_per_iteration=64'
+    'LearningRate.peak=0 Sampling.modules_per_iteration=64 Cloning.modules=24'
 )
 _PROGRAMS = 'ProgramIteration.probe_builds=6 Network.hidden_layers=(64,64)'
 
@@ -37,7 +40,8 @@ def make(output: Path, flags: argparse.Namespace) -> int:
         run('cxx', size_projects.CXX, _CXX.split()),
         run('c-calls', size_projects.C, _C_CALLS.split()),
     ]
-    if not (first := output / 'without-lto').exists():
+    first = output / 'without-lto'
+    if not (first / files.FILE).exists():
         _refit(roots, first)
     bindings = [f'Trainer.warmstart_policy_dir={str(first)!r}', *_PROGRAMS.split()]
     roots.append(run('programs', size_projects.PROGRAMS, bindings, 'programs.gin'))
