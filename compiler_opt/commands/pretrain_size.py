@@ -41,7 +41,7 @@ def make(output: Path, flags: argparse.Namespace) -> int:
         run('c-calls', size_projects.C, _C_CALLS.split()),
     ]
     first = output / 'without-lto'
-    if not (first / files.FILE).exists():
+    if not (first / folders.FILE).exists():
         _refit(roots, first)
     bindings = [f'Trainer.warmstart_policy_dir={str(first)!r}', *_PROGRAMS.split()]
     roots.append(run('programs', size_projects.PROGRAMS, bindings, 'programs.gin'))
