@@ -13,6 +13,7 @@ import numpy as np
 
 from compiler_opt.agents import cloning, networks
 from compiler_opt.agents.settings import Cloning
+from compiler_opt.policy.encoder import SMALLEST_SCALE
 from compiler_opt.policy.network import Policy, probabilities
 from compiler_opt.policy.samples import Samples
 from compiler_opt.problems.base import Array, Input
@@ -41,12 +42,9 @@ KINDS = (
 )
 _LARGEST_LOSS = 24  # As `largest_gain`.
 _NEAR, _FAR = 0.27, 1.5  # Noise, in standard deviations, on the inputs that are not flags.
-_TEACHER_WIDTH, _STUDENT_STEPS, _STUDENT_L2 = (
-    64,
-    4,
-    0.05,
-)  # The last two are factors on a teacher's.
-_SMALLEST_SCALE, _SMALLEST_FUNCTION = 0.3, 30
+_TEACHER_WIDTH = 64
+_STUDENT_STEPS, _STUDENT_L2 = 4, 0.05  # Factors on a teacher's.
+_SMALLEST_FUNCTION = 30
 _BATCH, _RATE, _MOST_DRAWS = 512, 3e-3, 400_000
 _OFF = 100  # What a flag of another kind takes from a unit.
 
@@ -59,7 +57,7 @@ def _column(policy: Policy, inputs: Array, name: str) -> Array:
 
 def _standardised(policy: Policy, inputs: Array) -> tuple[Policy, Array]:
     plain = (inputs * policy.encoder.scale + policy.encoder.mean).round(4)
-    mean, scale = plain.mean(axis=0), np.maximum(plain.std(axis=0), _SMALLEST_SCALE)
+    mean, scale = plain.mean(axis=0), np.maximum(plain.std(axis=0), SMALLEST_SCALE)
     encoder = dataclasses.replace(policy.encoder, mean=mean, scale=scale)
     return dataclasses.replace(policy, encoder=encoder), ((plain - mean) / scale).astype(np.float32)
 

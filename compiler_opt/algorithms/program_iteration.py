@@ -14,7 +14,7 @@ import numpy as np
 from compiler_opt.algorithms.base import STEP_METRICS, Experience, Iteration
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.algorithms.policy_iteration import PolicyIteration
-from compiler_opt.algorithms.search import Move, Outline, Skip
+from compiler_opt.algorithms.search import Move, Outline, Skip, with_moves
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Samples
@@ -115,7 +115,7 @@ class ProgramIteration(PolicyIteration):
         """Yields the features, the action and the gain of each move's first decision."""
         for _, moves in zip(range(self.probe_builds), plans(outline, random), strict=False):
             interrupts.check()
-            trial = policy.pinned({site: pin for move in moves for site, pin in move.pins.items()})
+            trial = with_moves(policy, moves)
             with contextlib.suppress(CompileError):  # The runner has counted it.
                 after = Outline.of(builds.under(name, trial, trial=True), trial, outline)
                 for move, (gain, _) in zip(moves, outline.read(after, moves), strict=True):

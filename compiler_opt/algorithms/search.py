@@ -59,6 +59,10 @@ class Reading(NamedTuple):
     region: set[str]  # The functions that it touched.
 
 
+def with_moves(policy: Policy, moves: Sequence[Move]) -> Policy:
+    return policy.pinned({site: pin for move in moves for site, pin in move.pins.items()})
+
+
 def _local_names(build: Build) -> frozenset[str]:
     """None under LTO, where a function's code is not in its own module's object."""
     names: set[str] = set()

@@ -39,10 +39,6 @@ class _Round(Experience):
     losses: Sequence[float] = ()  # After each trial: the predicted size, in percent of LLVM's.
 
 
-def _with(policy: Policy, moves: Sequence[Move]) -> Policy:
-    return policy.pinned({site: pin for move in moves for site, pin in move.pins.items()})
-
-
 def _echo(policy: Policy) -> Policy:
     """A network of the same shape that repeats LLVM's choices."""
     weights = [np.zeros_like(each) for each in policy.weights]
@@ -110,7 +106,7 @@ class Tuning(Settings, Algorithm):
             interrupts.check()
             if moves := bandit.choose(outline):
                 tried += len(moves)
-                trial = _with(state.policy, [*(move for move, _ in kept), *moves])
+                trial = search.with_moves(state.policy, [*(move for move, _ in kept), *moves])
                 kept += _try(environment, trial, outline, moves, bandit)
             losses.append(100 * (size - sum(gain for _, gain in kept)) / plain)
         policy, kept, dropped = self._verify(environment, state.policy, before, kept, bandit)
@@ -148,7 +144,7 @@ class Tuning(Settings, Algorithm):
         builds, name, dropped = environment.builds, _program(environment), list[str]()
         may_retry = True
         while moves := [move for move, _ in kept]:
-            policy = _with(start, moves)
+            policy = search.with_moves(start, moves)
             try:
                 build = builds.under(name, policy)
                 if build.program.stored >= before.program.stored:
@@ -178,7 +174,7 @@ class Tuning(Settings, Algorithm):
         while wrong - right > 1:
             middle, failed = (right + wrong) // 2, True
             with contextlib.suppress(CompileError):
-                policy = _with(start, moves[:middle])
+                policy = search.with_moves(start, moves[:middle])
                 build = environment.builds.under(_program(environment), policy, trial=True)
                 failed = bool(self._fault(environment, build))
             right, wrong = (right, middle) if failed else (middle, wrong)

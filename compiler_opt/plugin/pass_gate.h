@@ -77,85 +77,87 @@ private:
 
     // LLVM 21 made it const.
 #if LLVM_VERSION_MAJOR >= 21
-    bool shouldRunPass(StringRef Pass, StringRef Unit) const override{
+    bool shouldRunPass(StringRef Pass, StringRef Unit) const override { return runs(Pass, Unit); }
 #else
-    bool shouldRunPass(StringRef Pass, StringRef Unit) override {
+    bool shouldRunPass(StringRef Pass, StringRef Unit) override { return runs(Pass, Unit); }
 #endif
-        return !Latest || Latest -> runsInCodeGenerator(Pass, Unit);
+
+    bool runs(StringRef Pass, StringRef Unit) const {
+      return !Latest || Latest->runsInCodeGenerator(Pass, Unit);
+    }
+  };
+
+  static CodeGeneratorGate &codeGenerator() {
+    thread_local CodeGeneratorGate Gate;
+    return Gate;
   }
-};
 
-static CodeGeneratorGate &codeGenerator() {
-  thread_local CodeGeneratorGate Gate;
-  return Gate;
-}
+  struct Asked {
+    uint8_t Runs[std::size(SkippablePasses)] = {};
+  };
 
-struct Asked {
-  uint8_t Runs[std::size(SkippablePasses)] = {};
-};
+  void begin(Module &M) {
+    Watched = &M;
+    Decide.begin(M);
+    codeGenerator().Latest = this;
+    if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.
+      M.getContext().setOptPassGate(codeGenerator());
+  }
 
-void begin(Module &M) {
-  Watched = &M;
-  Decide.begin(M);
-  codeGenerator().Latest = this;
-  if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.
-    M.getContext().setOptPassGate(codeGenerator());
-}
-
-bool runsInCodeGenerator(StringRef Pass, StringRef Unit) {
-  if (!ByName.contains(Pass) || !Unit.consume_front("function (") || !Unit.consume_back(")"))
-    return true;
-  const Function *F = Watched->getFunction(Unit);
-  const bool Runs = !F || runs(Pass, *F);
-  Decide.Log.flush();
-  return Runs;
-}
-
-// One answer serves all the loops of a function.
-bool runsOnLoop(StringRef Pass, const Function &F) {
-  const auto [Answer, IsNew] = LoopAnswers.try_emplace({&F, Pass}, true);
-  if (IsNew)
-    Answer->second = runs(Pass, F);
-  return Answer->second;
-}
-
-bool runs(StringRef Name, const Function &F) {
-  const SkippablePass *Pass = ByName.lookup(Name);
-  if (!Pass || !Watched || !Decide.steers(F))
-    return true;
-  auto &Counts = Runs[F.getName()].Runs;
-  while (Counts[Pass - SkippablePasses] == Pass->Runs) {
-    ++Pass;
-    if (Pass == std::end(SkippablePasses) || Pass->LLVMName != Name)
+  bool runsInCodeGenerator(StringRef Pass, StringRef Unit) {
+    if (!ByName.contains(Pass) || !Unit.consume_front("function (") || !Unit.consume_back(")"))
       return true;
+    const Function *F = Watched->getFunction(Unit);
+    const bool Runs = !F || runs(Pass, *F);
+    Decide.Log.flush();
+    return Runs;
   }
-  uint8_t &Earlier = Counts[Pass - SkippablePasses];
-  Features Row{};
-  Row[earlier_runs] = Earlier++;
-  if (Counted != &F) {
-    Body = Summary(F);
-    if (Body.instructions >= FewestInstructions)
-      Found = PatternFinder(F);
-  }
-  Counted = &F;
-  if (Body.instructions < FewestInstructions)
-    return true;
-  Row[is_pass] = Row[Pass->Flag] = 1;
-  describeCaller(Row, Body, Traits(F));
-  Found.describe(Row);
-  return !Decide.decide(F, "skip", Pass->Name, Row, Earlier, Decide.knows(Pass->Flag));
-}
 
-Decider &Decide;
-std::weak_ptr<Record> Pipeline;
-Module *Watched = nullptr;
-StringMap<const SkippablePass *> ByName;
-StringMap<Asked> Runs;
-SmallDenseMap<std::pair<const Function *, StringRef>, bool, 8> LoopAnswers;
-const Function *Counted = nullptr;
-bool JustAsked = false; // About the IR pass that is running.
-Summary Body;
-Patterns Found;
-}; // namespace compiler_opt
+  // One answer serves all the loops of a function.
+  bool runsOnLoop(StringRef Pass, const Function &F) {
+    const auto [Answer, IsNew] = LoopAnswers.try_emplace({&F, Pass}, true);
+    if (IsNew)
+      Answer->second = runs(Pass, F);
+    return Answer->second;
+  }
+
+  bool runs(StringRef Name, const Function &F) {
+    const SkippablePass *Pass = ByName.lookup(Name);
+    if (!Pass || !Watched || !Decide.steers(F))
+      return true;
+    auto &Counts = Runs[F.getName()].Runs;
+    while (Counts[Pass - SkippablePasses] == Pass->Runs) {
+      ++Pass;
+      if (Pass == std::end(SkippablePasses) || Pass->LLVMName != Name)
+        return true;
+    }
+    uint8_t &Earlier = Counts[Pass - SkippablePasses];
+    Features Row{};
+    Row[earlier_runs] = Earlier++;
+    if (Counted != &F) {
+      Body = Summary(F);
+      if (Body.instructions >= FewestInstructions)
+        Found = PatternFinder(F);
+    }
+    Counted = &F;
+    if (Body.instructions < FewestInstructions)
+      return true;
+    Row[is_pass] = Row[Pass->Flag] = 1;
+    describeCaller(Row, Body, Traits(F));
+    Found.describe(Row);
+    return !Decide.decide(F, "skip", Pass->Name, Row, Earlier, Decide.knows(Pass->Flag));
+  }
+
+  Decider &Decide;
+  std::weak_ptr<Record> Pipeline;
+  Module *Watched = nullptr;
+  StringMap<const SkippablePass *> ByName;
+  StringMap<Asked> Runs;
+  SmallDenseMap<std::pair<const Function *, StringRef>, bool, 8> LoopAnswers;
+  const Function *Counted = nullptr;
+  bool JustAsked = false; // About the IR pass that is running.
+  Summary Body;
+  Patterns Found;
+};
 
 } // namespace compiler_opt

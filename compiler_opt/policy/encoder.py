@@ -10,7 +10,7 @@ from compiler_opt.policy.layout import Layout
 from compiler_opt.problems.base import Array, Input
 
 _BUCKETS = 100
-_SMALLEST_SCALE = 0.3  # Keeps a feature that hardly varied at the start from swamping the others.
+SMALLEST_SCALE = 0.3  # Keeps a feature that hardly varied at the start from swamping the others.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Encoder:
             quantiles = np.quantile(values, np.arange(_BUCKETS) / _BUCKETS, axis=0, method='lower')
             return dataclasses.replace(plain, quantiles=quantiles.T)
         values = np.arcsinh(values)
-        floor = [min(_SMALLEST_SCALE, each.span / 2) for each in inputs]
+        floor = [min(SMALLEST_SCALE, each.span / 2) for each in inputs]
         return cls(plain.inputs, values.mean(axis=0), np.maximum(values.std(axis=0), floor))
 
     @property
