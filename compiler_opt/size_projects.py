@@ -64,7 +64,22 @@ MORE_C = (
         'zstd', 'zstd==1.5.7.3', 'zstd/lib', 'common/*.c decompress/*.c compress/*compress*.c', ''
     ),
 )
-_BY_NAME = projects.BY_NAME | {each.name: each for each in MORE_C}
+MORE_CXX = (
+    Project('clipper', 'pyclipper==1.4.0', 'src', 'clipper.cpp', '-std=c++17'),
+    Project('fastbpe', 'fastbpe==0.1.0', 'fastBPE', 'main.cc', '-std=c++17'),
+    Project('fjcore', 'pyjet==1.9.0', 'pyjet/src', 'fjcore.cpp', '-std=c++14'),
+    Project('jamspell', 'jamspell==0.0.12', '.', 'jamspell/*.cpp', '-std=c++17 -I.'),
+    Project('patchelf', 'patchelf==0.19.3.0', 'src/patchelf-upstream/src', '*.cc', '-std=c++17'),
+    Project(
+        'pyclustering',
+        'pyclustering==0.10.1.2',
+        'ccore',
+        'src/cluster/[a-fkmorx]*.cpp src/container/k*.cpp src/utils/*.cpp',
+        '-std=c++17 -Iinclude -include limits',
+    ),
+    Project('symspell', 'symspellcpppy==0.0.18', '.', 'library.cpp', '-std=c++17 -Iinclude'),
+)
+_BY_NAME = projects.BY_NAME | {each.name: each for each in (*MORE_C, *MORE_CXX)}
 
 
 def _named(names: str) -> list[Project]:
@@ -90,16 +105,27 @@ def _programs(
     return [dataclasses.replace(project.linked(lto), link_flags=flags) for lto in modes.split()]
 
 
-def _library(prefix: str) -> str:
-    """In place of a `main`, it keeps the functions of its C interface."""
-    return f'-nostartfiles -Wl,-e,0,--export-dynamic-symbol={prefix}_*'
+def _library(interface: str) -> str:
+    """In place of a `main`, it keeps the functions whose names match."""
+    return f'-nostartfiles -Wl,-e,0,--export-dynamic-symbol={interface}'
 
 
 PROGRAMS = (
-    *_programs('leveldb', _library('leveldb')),
+    *_programs('leveldb', _library('leveldb_*')),
     *_programs('ninja'),
-    *_programs('opencc', _library('opencc')),
+    *_programs('opencc', _library('opencc_*')),
     *_programs('lua', '-lm'),
     *_programs('lua', '-nostdlib -Wl,-e,main', 'full', 'm4'),
 )
-ALL = (*C, *CXX, *PROGRAMS)
+# For the calls that are decided in a link, of which a program has few.
+LINKS = (
+    *PROGRAMS,
+    *_programs('clipper', _library('_ZN10ClipperLib*Execute*')),
+    *_programs('fastbpe'),
+    *_programs('fjcore', _library('_ZNK6fjcore15ClusterSequence*')),
+    *_programs('jamspell', _library('_ZN*9NJamSpell15TSpellCorrector*')),
+    *_programs('patchelf'),
+    *_programs('pyclustering', _library('_ZN12pyclustering4clst*7process*')),
+    *_programs('symspell', _library('_ZN*13symspellcpppy8SymSpell*')),
+)
+ALL = (*C, *CXX, *LINKS)

@@ -24,7 +24,7 @@ class Kind(NamedTuple):
     """The decisions that have these flags, and how their part of the network is fitted."""
 
     flags: Mapping[str, int]
-    width: int  # Of its part, in both hidden layers. Together they make the default network.
+    width: int  # Of its part, in both hidden layers.
     teachers: int
     steps: int
     l2: float
@@ -33,13 +33,15 @@ class Kind(NamedTuple):
     margin: float  # The log-odds that it takes to overrule LLVM.
 
 
+_SHARED = {'is_pass': 0, 'is_last_call': 0, 'llvm_choice': 0}
 KINDS = (
     Kind({'is_pass': 1, 'llvm_choice': 0}, 44, 6, 5000, 5e-4, 20, 0, 0.25),
     Kind({'is_last_call': 1, 'llvm_choice': 0}, 7, 3, 1000, 6e-3, 8, 0.1, 0.2),
-    Kind({'is_pass': 0, 'is_last_call': 0, 'llvm_choice': 0}, 10, 4, 1500, 8e-3, 8, 0.2, 1.0),
+    Kind({**_SHARED, 'at_link': 0}, 10, 4, 1500, 8e-3, 8, 0.2, 1.0),
     # Keeping a call that LLVM inlines gains little, and now and then loses kilobytes.
     Kind({'is_pass': 0, 'llvm_choice': 1}, 3, 1, 1500, 6e-3, 8, 1 / 3, 2.0),
 )
+AT_LINK = Kind({**_SHARED, 'at_link': 1}, 8, 6, 1500, 6e-3, 8, 0.1, 0.25)
 _LARGEST_LOSS = 24  # As `largest_gain`.
 _NEAR, _FAR = 0.27, 1.5  # Noise, in standard deviations, on the inputs that are not flags.
 _TEACHER_WIDTH = 64
@@ -113,10 +115,9 @@ def _joined(parts: Sequence[Policy], kinds: Sequence[Kind]) -> Policy:
         )
         first_bias[lamp] = second[lamp, lamp] = 1
         last[lamp] = bias + idle - sum(when_off)
-        for name, value in kind.flags.items():
-            at, slope = encoder.inputs.index(Input({name: 1})), _OFF if value else -_OFF
-            first[at, start:end] += slope * encoder.scale[at]
-            first_bias[start:end] += slope * (encoder.mean[at] - np.arcsinh(value))
+        column, constant = encoder.gate(kind.flags, _OFF)
+        first[:, start:end] += column[:, None]
+        first_bias[start:end] += constant
     return dataclasses.replace(parts[0], weights=tuple(w.astype(np.float32) for w in joined))
 
 

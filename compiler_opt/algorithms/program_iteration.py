@@ -7,6 +7,7 @@ away once the other modules have inlined it too. A whole build shows both, in wh
 import collections
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -34,7 +35,13 @@ def _worth(move: Move) -> float:
     return move.exposure if is_skip else _CALL_WORTH * move.exposure**2 / len(move.pins)
 
 
-def plans(outline: Outline, random: np.random.Generator) -> Iterator[list[Move]]:
+def _is_link_call(move: Move) -> bool:
+    return next(iter(move.pins)).split(' ', 4)[2:4] == ['link', 'inline']
+
+
+def plans(
+    outline: Outline, random: np.random.Generator, only_link_calls: bool = False
+) -> Iterator[list[Move]]:
     """Independent moves for one build after another, drawn by their worth. None comes twice."""
     luck = functools.cache(lambda *sites: 1 / random.exponential())
 
@@ -43,7 +50,8 @@ def plans(outline: Outline, random: np.random.Generator) -> Iterator[list[Move]]
 
     tried: set[tuple[str, ...]] = set()
     while True:
-        moves = list(outline.moves(best, by_phase=True))
+        every = outline.moves(best, by_phase=True)
+        moves = list(filter(_is_link_call, every) if only_link_calls else every)
         # A callee goes only with its last call, so one call of a few says little.
         grouped = {site for move in moves if len(move.pins) > 1 for site in move.pins}
         moves = [m for m in moves if len(m.pins) > 1 or grouped.isdisjoint(m.pins)]
@@ -63,6 +71,7 @@ class ProgramIteration(PolicyIteration):
     """Each iteration builds each program `probe_builds + 1` times. `Update` binds the rest."""
 
     probe_builds: Count = 11
+    only_link_calls: bool = False  # Other probes leave a build little room for these.
 
     @property
     def builds_programs(self) -> bool:
@@ -113,7 +122,8 @@ class ProgramIteration(PolicyIteration):
         random: np.random.Generator,
     ) -> Iterator[tuple[Array, int, float]]:
         """Yields the features, the action and the gain of each move's first decision."""
-        for _, moves in zip(range(self.probe_builds), plans(outline, random), strict=False):
+        planned = plans(outline, random, self.only_link_calls)
+        for moves in itertools.islice(planned, self.probe_builds):
             interrupts.check()
             trial = with_moves(policy, moves)
             with contextlib.suppress(CompileError):  # The runner has counted it.

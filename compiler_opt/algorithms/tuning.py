@@ -78,7 +78,7 @@ class Tuning(Settings, Algorithm):
         """The smallest of: the policy, its network alone, and LLVM's own choices."""
         builds, name = environment.builds, _program(environment)
         if not policy.problem.uses_plugin:
-            raise InputError("tuning needs the plugin's pins; bind Trainer.problem = 'size'")
+            raise InputError("tuning needs the plugin's pins; give size.gin before its config")
         if self.check_command and not builds.corpora[name].link:
             raise InputError('--check needs a program that runs; extract with --target or --link')
         if fault := self._fault(environment, builds.baselines[name]):

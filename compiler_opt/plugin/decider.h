@@ -4,6 +4,7 @@
 #include "pins.h"
 #include "policy_file.h"
 #include "record.h"
+#include "twins.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -18,6 +19,7 @@ public:
   bool AtLink = true;
   int64_t ModuleSize = 0; // Instructions, before any pass.
   Record Log;
+  Twins Alike; // Under LTO alone.
 
   explicit Decider(const std::string &Stem) : Stem(Stem), Policy(Stem + ".policy") {}
 
@@ -39,6 +41,8 @@ public:
     // Clang marks a module that is for LTO before its first pass, and the link keeps the marks.
     FullLTO = M.getModuleFlag("ThinLTO") != nullptr;
     ThinLTO = !FullLTO && M.getModuleFlag("EnableSplitLTOUnit") != nullptr;
+    if ((FullLTO || ThinLTO) && (Policy.Records || knows(callee_twins)))
+      Alike.find(M);
   }
 
   // Code that is not compiled for size is left to LLVM.

@@ -59,6 +59,8 @@ private:
     Row[calls_from_caller] = Head.CallsFromCaller;
     Row[is_last_call] = IsLastCall;
     Row[callee_is_held] = Head.IsHeld;
+    Row[caller_twins] = Decide.Alike.of(Caller);
+    Row[callee_twins] = Decide.Alike.of(Callee);
     describeCall(Row, Call);
     describeCaller(Row, Outer, Traits(Caller));
     describeCallee(Row, Inner, Head);

@@ -34,7 +34,7 @@ def test_each_kind_keeps_its_own_trend():
     kinds = [each._replace(teachers=1, steps=300) for each in generalising.KINDS]
     start = dataclasses.replace(policies.echo(), encoder=encoder)
     made = generalising.refit(start, samples, kinds)
-    assert made.shape == start.shape
+    assert len(made.weights[1]) == 64
 
     def logits(*row):
         inputs = made.encoder.encode_table(np.array([[row]], float))

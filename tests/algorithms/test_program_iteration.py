@@ -20,8 +20,14 @@ def test_each_move_is_planned_once_and_a_callees_calls_go_together():
     calls = {'f': call('f', 'compile', 1) | call('f', 'compile', 2) | call('f', 'link', 1)}
     passes = {'g': {name: search.Skip(name, 'skip', Pin(1), 1.0) for name in skips}}
     outline = search.Outline(calls, passes, {'f': 9, 'g': 9, 'leaf': 9}, {}, frozenset())
-    builds = [[tuple(m.pins) for m in each] for each in plans(outline, np.random.default_rng(0))]
     first, second, at_link = calls['f']
+
+    def planned(**more):
+        each_build = plans(outline, np.random.default_rng(0), **more)
+        return [[tuple(move.pins) for move in moves] for moves in each_build]
+
+    assert planned(only_link_calls=True) == [[(at_link,)]]
+    builds = planned()
     assert list(map(len, builds)) == [2, 2]
     assert {*builds[0], *builds[1]} == {(first, second), (at_link,), (skips[0],), (skips[1],)}
 

@@ -113,7 +113,7 @@ def test_its_network_is_numpys(compiler, activation, by_quantile):
     seen, shipped = compiler.run(Heuristic(SIZE)).advisor, files.load(policies.SHIPPED)
     inputs, random = SIZE.inputs(seen.layout.header), np.random.default_rng(0)
     encoder = Encoder.fit(inputs, seen.layout, seen.layout.parse(seen.records), by_quantile)
-    shapes = [(len(inputs), 64), *(each.shape for each in shipped.weights[1:])]
+    shapes = [(len(inputs), len(shipped.weights[1])), *(each.shape for each in shipped.weights[1:])]
     weights = tuple(random.normal(0, 0.2, shape).astype('f') for shape in shapes)
     policy = dataclasses.replace(shipped, encoder=encoder, weights=weights, activation=activation)
     advisor = compiler.run(policy).advisor
@@ -194,6 +194,24 @@ def test_it_sees_the_kind_of_lto_before_the_link_and_in_it(build, tmp_path, lto)
     rows = recorded(build, tmp_path, TWO_CALLS, '-fuse-ld=lld', *[f'-flto={lto}'] * bool(lto))
     seen = {(row['at_link'], row['thin_lto'], row['full_lto']) for row in rows.values()}
     assert seen == {(at_link, lto == 'thin', lto == 'full') for at_link in (0, bool(lto))}
+
+
+def test_under_lto_it_sees_which_callees_are_alike(build, tmp_path):
+    """Two differ in a type's name alone, one in a constant, and one in what its callee does."""
+    source = """
+    struct a { int x, y; }; struct b { int x, y; }; int g(int), h(int);
+    int to_g(int x) { return g(x); } int also_to_g(int x) { return g(x); }
+    int to_h(int x) { return h(x); }
+    int one(struct a *p) { return to_g(p->y + 1); }
+    int two(struct b *p) { return also_to_g(p->y + 1); }
+    int more(struct a *p) { return to_g(p->y + 2); }
+    int other(struct a *p) { return to_h(p->y + 1); }
+    int f(void *p) { return one(p) + two(p) + more(p) + other(p); }
+    """
+    rows = recorded(build, tmp_path, source, '-c', '-flto')
+    names = ('one', 'two', 'more', 'other')
+    assert [rows[f'f - compile inline {n} 1']['callee_twins'] for n in names] == [1, 1, 0, 0]
+    assert rows['one - compile inline to_g 1']['caller_twins'] == 1
 
 
 def test_it_sees_what_passes_look_for(build, tmp_path):
