@@ -50,7 +50,7 @@ def plans(
 
     tried: set[tuple[str, ...]] = set()
     while True:
-        every = outline.moves(best, by_phase=True)
+        every = outline.moves(best)
         moves = list(filter(_is_link_call, every) if only_link_calls else every)
         # A callee goes only with its last call, so one call of a few says little.
         grouped = {site for move in moves if len(move.pins) > 1 for site in move.pins}

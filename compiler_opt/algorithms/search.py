@@ -40,7 +40,7 @@ class Skip(NamedTuple):
 class Move(NamedTuple):
     """Decisions that are changed together."""
 
-    kind: str  # 'skip PASS N', 'run PASS N', or one of four for calls.
+    kind: str  # 'skip PASS N', 'run PASS N', or one of four for calls; then the phase.
     pins: dict[str, Pin]
     calls: tuple[tuple[str, str], ...]  # Each decision's function and subject.
     region: frozenset[str]
@@ -147,13 +147,8 @@ class Outline:
     def _stamp(self, region: frozenset[str]) -> int:
         return round(math.fsum(self.units.get(self.aliases.get(f, f), 0) for f in region))
 
-    def moves(
-        self, best: Callable[[Sequence[Skip], int], Skip], by_phase: bool = False
-    ) -> Iterator[Move]:
-        """A build has room for one of a function's skips, and `best` picks that.
-
-        With `by_phase`, no move holds both a call before the link and one in it.
-        """
+    def moves(self, best: Callable[[Sequence[Skip], int], Skip]) -> Iterator[Move]:
+        """A build has room for one of a function's skips, and `best` picks that."""
         copies, by_callee = call_graph.copies_in(self.trace()), collections.defaultdict(list)
         for function, skips in self.passes.items():
             if skips and (region := copies(function)):
@@ -161,16 +156,17 @@ class Outline:
                 yield Move(kind, {name: pin}, ((function, name),), region, exposure, stamp)
         for function, sites in self.calls.items():
             for name, site in sites.items() if copies(function) else ():
-                phase = by_phase and name.split(' ', 3)[2]
+                phase = name.split(' ', 3)[2]
                 by_callee[site.subject, site.action, phase].append((function, name, site))
-        for (callee, action, _), calls in by_callee.items():
+        for (callee, action, phase), calls in by_callee.items():
+            verb = 'keep' if action else 'inline'
             groups = [calls] * (len(calls) <= _LARGEST_GROUP) + [[c] for c in calls if calls[1:]]
             for group in groups:
                 # The callee goes with the last call that is kept, and comes with the first.
                 decides = not copies(callee) >= {callee} if action else group is calls
                 region = frozenset([callee] * decides).union(*(copies(f) for f, _, _ in group))
                 yield Move(
-                    f'{"keep" if action else "inline"} {"all" if group is calls else "one"}',
+                    f'{verb} {"all" if group is calls else "one"} {phase}',
                     {name: Pin(1 - action, site.size) for _, name, site in group},
                     tuple((function, callee) for function, _, _ in group),
                     region,

@@ -12,6 +12,7 @@ from compiler_opt.policy.pins import Pin
 from compiler_opt.reward import builds, evaluation
 
 CALL = 'to_xml - compile inline render 1'
+ONE = 'inline one link'
 
 
 def build(inlined, **units_by_module):
@@ -33,9 +34,8 @@ def build(inlined, **units_by_module):
 def test_static_functions_of_one_name_are_told_apart():
     before = search.Outline.of(build(1, html={'render': 7000}, xml={'to_xml': 1300}), None)
     trial = build(0, html={'render': 6990}, xml={'to_xml': 200, 'render': 1250})
-    by_site = {
-        site: move for move in Bandit({'gained keep all': 1e6}).choose(before) for site in move.pins
-    }
+    chosen = Bandit({'gained keep all compile': 1e6}).choose(before)
+    by_site = {site: move for move in chosen for site in move.pins}
     moves = [by_site[CALL], by_site['render html.c compile skip gvn 1']]
     gains = before.read(search.Outline.of(trial, None, before), moves)
     assert [each.gain for each in gains] == [-150, 10]
@@ -43,7 +43,7 @@ def test_static_functions_of_one_name_are_told_apart():
 
 def calling(callers):
     """Each caller has one call to `g`, which is kept, and `g` has a pass to skip."""
-    calls = {f: {f'{f} g': search.Site('g', 0, 100, 0.1)} for f in callers}
+    calls = {f: {f'{f} - link inline g 1': search.Site('g', 0, 100, 0.1)} for f in callers}
     passes = {'g': {'gvn': search.Skip('gvn', 'skip gvn', Pin(1), 1.0)}}
     return search.Outline(calls, passes, dict.fromkeys([*callers, 'g'], 100), {}, frozenset())
 
@@ -52,8 +52,8 @@ def calling(callers):
     ('callers', 'favoured', 'expected'),
     [
         pytest.param('abcdef', 'skip gvn', ['skip gvn'], id='a changed callee is not copied'),
-        pytest.param('abcdef', 'inline one', ['inline one'] * 6, id='nor a copied one changed'),
-        pytest.param('abc', 'inline one', ['inline one'], id='few calls sway each other'),
+        pytest.param('abcdef', ONE, [ONE] * 6, id='nor a copied one changed'),
+        pytest.param('abc', ONE, [ONE], id='few calls sway each other'),
     ],
 )
 def test_moves_that_would_run_together_get_builds_of_their_own(callers, favoured, expected):
@@ -65,9 +65,19 @@ def test_a_move_that_ran_into_another_gets_more_room():
     before, after = calling('abcdef'), calling('abcdef')
     before.passes['b'] = {'cse': search.Skip('cse', 'skip cse', Pin(1), 1.0)}
     by_site = {tuple(move.pins): move for move in before.moves(lambda skips, _: skips[0])}
-    moves = [by_site['a g',], by_site['cse',]]
+    moves = [by_site['a - link inline g 1',], by_site['cse',]]
     for caller in 'ab':  # The network follows suit in b.
         after.calls[caller] = {f'{caller} g': search.Site('g', 1, 100, 0.1)}
         after.units[caller] = 90
     assert [each.gain for each in before.read(after, moves)] == [None, None]
     assert 'b' in before.room(moves[0]) and 'a' not in before.room(moves[1])
+
+
+@pytest.mark.parametrize('phase', ['compile', 'link'])
+def test_calls_before_a_link_and_in_it_are_kinds_of_their_own(phase):
+    sites = {
+        f'f - {each} inline g 1': search.Site('g', 0, 100, 0.1) for each in ('compile', 'link')
+    }
+    outline = search.Outline({'f': sites}, {}, {'f': 100, 'g': 100}, {}, frozenset())
+    [move] = Bandit({f'gained inline all {phase}': 1e6}).choose(outline)
+    assert list(move.pins) == [f'f - {phase} inline g 1']
