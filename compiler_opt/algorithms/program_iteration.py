@@ -36,7 +36,7 @@ def _worth(move: Move) -> float:
 
 
 def _is_link_call(move: Move) -> bool:
-    return next(iter(move.pins)).split(' ', 4)[2:4] == ['link', 'inline']
+    return move.kind.startswith(('inline', 'keep')) and move.kind.endswith(' link')
 
 
 def plans(
