@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 
 // clang-format off
 #define COUNTS(X) \
@@ -64,6 +66,10 @@ inline constexpr const char *FeatureNames[] = {FEATURES
 };
 #undef FEATURE
 #undef PASS
+
+#define FEATURE(name) name,
+inline constexpr size_t FirstPass = std::initializer_list<Feature>{FEATURES}.size();
+#undef FEATURE
 
 using Features = std::array<int32_t, FeatureCount>;
 

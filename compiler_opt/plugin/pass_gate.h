@@ -137,7 +137,7 @@ private:
     if (Counted != &F) {
       Body = Summary(F);
       if (Body.instructions >= FewestInstructions)
-        Found = PatternFinder(F);
+        Found = PatternFinder(F, Body);
     }
     Counted = &F;
     if (Body.instructions < FewestInstructions)

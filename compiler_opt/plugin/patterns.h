@@ -2,6 +2,7 @@
 #pragma once
 
 #include "feature_list.h"
+#include "summary.h"
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/SCCIterator.h"
@@ -31,10 +32,12 @@ struct Patterns {
 // dominance, which would cost more than the passes that are skipped save.
 class PatternFinder : public Patterns {
 public:
-  explicit PatternFinder(const Function &F) : Layout(F.getParent()->getDataLayout()) {
-    for (auto Component = scc_begin(&F); !Component.isAtEnd(); ++Component)
-      if (Component.hasCycle())
-        InLoops.insert(Component->begin(), Component->end());
+  PatternFinder(const Function &F, const Summary &Body)
+      : Layout(F.getParent()->getDataLayout()), Lives(Body.instructions), Seen(Body.instructions) {
+    if (Body.back_edges) // Every cycle has one.
+      for (auto Component = scc_begin(&F); !Component.isAtEnd(); ++Component)
+        if (Component.hasCycle())
+          InLoops.insert(Component->begin(), Component->end());
     for (const Argument &Each : F.args())
       Lives[&Each] = {};
     for (const BasicBlock &Block : F) {
@@ -55,16 +58,28 @@ private:
   };
   using Key = std::tuple<unsigned, const Value *, const Value *, int64_t>;
 
+  // LLVM's own hash of a tuple is slower than all else that is done for an instruction.
+  struct KeyInfo : DenseMapInfo<Key> {
+    static unsigned getHashValue(const Key &What) {
+      const auto [Opcode, First, Last, Offset] = What;
+      const uint64_t Sum = Opcode + 7 * reinterpret_cast<uintptr_t>(First) +
+                           1021 * reinterpret_cast<uintptr_t>(Last) + (uint64_t(Offset) << 20);
+      return (Sum * 0x9e3779b97f4a7c15) >> 40;
+    }
+  };
+
   void visit(const Instruction &Each) {
     loop_instructions += InLoop;
     const bool IsCall = isa<CallBase>(Each) && !isa<IntrinsicInst>(Each);
     const bool NeedsRegisters = IsCall || isa<PHINode, SelectInst>(Each);
     for (const Value *Operand : Each.operands())
-      if (const auto Found = Lives.find(Operand); Found != Lives.end())
-        Found->second.Last = Calls;
-      else if (isa<GlobalVariable, ConstantExpr, ConstantFP>(Operand) ||
-               (NeedsRegisters && isa<ConstantInt, ConstantPointerNull>(Operand)))
+      if (isa<Instruction, Argument>(Operand)) {
+        if (const auto Found = Lives.find(Operand); Found != Lives.end())
+          Found->second.Last = Calls;
+      } else if (isa<GlobalVariable, ConstantExpr, ConstantFP>(Operand) ||
+                 (NeedsRegisters && isa<ConstantInt, ConstantPointerNull>(Operand))) {
         visitConstant(Operand);
+      }
     if (IsCall) {
       ++Calls;
       loop_calls += InLoop;
@@ -176,8 +191,8 @@ private:
 
   const DataLayout &Layout;
   SmallPtrSet<const BasicBlock *, 32> InLoops;
-  SmallDenseMap<const Value *, Life, 128> Lives;
-  SmallDenseMap<Key, int32_t, 128> Seen;
+  DenseMap<const Value *, Life> Lives;
+  DenseMap<Key, int32_t, KeyInfo> Seen;
   const Instruction *Previous = nullptr; // In this block, and no phi.
   const Value *LastStored = nullptr;     // The base of this block's last store.
   int32_t Calls = 0;

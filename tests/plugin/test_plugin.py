@@ -108,12 +108,14 @@ def test_under_lto_it_echoes_steers_and_ignores_threads(build, tmp_path, lto):
     }
 
 
-@pytest.mark.parametrize(('activation', 'by_quantile'), [('relu', False), ('tanh', True)])
-def test_its_network_is_numpys(compiler, activation, by_quantile):
+@pytest.mark.parametrize(
+    ('activation', 'by_quantile', 'width'), [('relu', False, 80), ('tanh', True, 40 + 8 + 2 + 1)]
+)
+def test_its_network_is_numpys(compiler, activation, by_quantile, width):
     seen, shipped = compiler.run(Heuristic(SIZE)).advisor, files.load(policies.SHIPPED)
     inputs, random = SIZE.inputs(seen.layout.header), np.random.default_rng(0)
     encoder = Encoder.fit(inputs, seen.layout, seen.layout.parse(seen.records), by_quantile)
-    shapes = [(len(inputs), len(shipped.weights[1])), *(each.shape for each in shipped.weights[1:])]
+    shapes = [(len(inputs), width), (width,), (width, width), (width,), (width, 2), (2,)]
     weights = tuple(random.normal(0, 0.2, shape).astype('f') for shape in shapes)
     policy = dataclasses.replace(shipped, encoder=encoder, weights=weights, activation=activation)
     advisor = compiler.run(policy).advisor
