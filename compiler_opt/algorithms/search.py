@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -144,15 +145,18 @@ class Outline:
             sizes.Costs(self.units, aliases=self.aliases),
         )
 
-    def _stamp(self, region: frozenset[str]) -> int:
-        return round(math.fsum(self.units.get(self.aliases.get(f, f), 0) for f in region))
-
     def moves(self, best: Callable[[Sequence[Skip], int], Skip]) -> Iterator[Move]:
         """A build has room for one of a function's skips, and `best` picks that."""
         copies, by_callee = call_graph.copies_in(self.trace()), collections.defaultdict(list)
+        bytes_of = self.units | {name: self.units[unit] for name, unit in self.aliases.items()}
+
+        @functools.cache
+        def stamp_of(region: frozenset[str]) -> int:
+            return round(math.fsum(filter(None, map(bytes_of.get, region))))
+
         for function, skips in self.passes.items():
             if skips and (region := copies(function)):
-                name, kind, pin, exposure = best(list(skips.values()), stamp := self._stamp(region))
+                name, kind, pin, exposure = best(list(skips.values()), stamp := stamp_of(region))
                 yield Move(kind, {name: pin}, ((function, name),), region, exposure, stamp)
         for function, sites in self.calls.items():
             for name, site in sites.items() if copies(function) else ():
@@ -164,14 +168,16 @@ class Outline:
             for group in groups:
                 # The callee goes with the last call that is kept, and comes with the first.
                 decides = not copies(callee) >= {callee} if action else group is calls
-                region = frozenset([callee] * decides).union(*(copies(f) for f, _, _ in group))
+                region, *others = [copies(function) for function, _, _ in group]
+                if others or decides:
+                    region = region.union([callee] * decides, *others)
                 yield Move(
                     f'{verb} {"all" if group is calls else "one"} {phase}',
                     {name: Pin(1 - action, site.size) for _, name, site in group},
                     tuple((function, callee) for function, _, _ in group),
                     region,
                     math.sqrt(sum(site.doubt + _LEAST_DOUBT for _, _, site in group)),
-                    self._stamp(region),
+                    stamp_of(region),
                     () if action else (callee,),
                     (callee,) * (len(calls) <= _FEW_CALLS),
                 )

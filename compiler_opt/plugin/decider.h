@@ -70,7 +70,8 @@ public:
     const bool Action = Pinned                  ? *Pinned
                         : Policy.Net && IsKnown ? Policy.Net->logOdds(Row) > threshold(Site)
                                                 : Row[llvm_choice] != 0;
-    Log.add(Site, Row, Action, Pinned.has_value());
+    if (Pinned || !(Policy.OmitsSkips && Row[is_pass]))
+      Log.add(Site, Row, Action, Pinned.has_value());
     return Action;
   }
 

@@ -109,7 +109,8 @@ private:
       return true;
     const Function *F = Watched->getFunction(Unit);
     const bool Runs = !F || runs(Pass, *F);
-    Decide.Log.flush();
+    if (Decide.AtLink) // lld exits without running destructors.
+      Decide.Log.flush();
     return Runs;
   }
 

@@ -21,6 +21,7 @@ class PolicyFile {
 public:
   std::string Fault; // Empty if it was read.
   bool Records = false;
+  bool OmitsSkips = false;         // From the record, unless they are pinned.
   uint64_t Seed = 0;               // Not 0 if actions are sampled.
   std::optional<Network> Net;      // With none, LLVM's choice stands.
   std::bitset<FeatureCount> Known; // The features that the network reads.
@@ -47,7 +48,9 @@ public:
 
 private:
   bool read() {
-    Records = Data.getU8(At);
+    const uint8_t Recorded = Data.getU8(At);
+    Records = Recorded;
+    OmitsSkips = Recorded == 2;
     const bool Tanh = Data.getU8(At);
     Seed = Data.getU64(At);
     std::vector<Input> Inputs(count());

@@ -17,6 +17,8 @@ using namespace llvm;
 
 class Record {
 public:
+  ~Record() { flush(); }
+
   // Returns false if the files cannot be made.
   bool open(const std::string &Stem) {
     int Descriptor = 0;
@@ -49,7 +51,6 @@ public:
       Last->Marks |= IdleMark;
   }
 
-  // lld exits without running destructors.
   void flush() {
     writeLast();
     if (Sites && Rows) {

@@ -1,6 +1,6 @@
 """A policy as the plugin reads it.
 
-After a first line and the XXH3 of the rest come, in little-endian order: whether to record, whether
+After a first line and the XXH3 of the rest come, in little-endian order: what to record, whether
 the activation is tanh, the seed of sampling, the inputs, the layers, and the pins as text. Each
 list begins with its length.
 """
@@ -18,6 +18,7 @@ from compiler_opt.policy.network import Choose, Policy
 from compiler_opt.problems.base import Array
 
 _FIRST_LINE = b'compiler-opt policy 1\n'
+_CALLS_AND_PINS = 2  # What to record; 0 is nothing, and 1 everything.
 
 
 def _floats(array: Array) -> bytes:
@@ -36,9 +37,9 @@ def _network(policy: Policy) -> Iterator[bytes]:
     yield from map(_floats, policy.weights)
 
 
-def pack(policy: Policy | None, record: bool = False, seed: int = 0) -> bytes:
+def pack(policy: Policy | None, record: int = 0, seed: int = 0) -> bytes:
     """With no policy, the plugin echoes LLVM's choices."""
-    body = struct.pack('<??Q', record, bool(policy and policy.activation == 'tanh'), seed)
+    body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
     body += b''.join(_network(policy)) if policy else bytes(8)
     pins = policy.pins.items() if policy else ()
     body += b'\n'.join(sorted(os.fsencode(f'{site}\t{p.action}\t{p.size}') for site, p in pins))
@@ -51,8 +52,9 @@ class Packed(NamedTuple):
     content: bytes
 
     @classmethod
-    def of(cls, policy: Policy) -> 'Packed':
-        return cls(pack(policy, True))
+    def of(cls, policy: Policy, with_skips: bool = True) -> 'Packed':
+        """Skips are most of a record. Pinned ones are always in it."""
+        return cls(pack(policy, True if with_skips else _CALLS_AND_PINS))
 
     def chooser(self, layout: Layout) -> Choose:
         raise TypeError('only the plugin reads a packed policy')

@@ -97,7 +97,9 @@ def _compile(
         plain = compiler.plain()
         return plain.object_file, Part(evaluation.Judged(plain.costs, 0, 0, {}), None)
     episode = compiler.run(decider, with_default=with_default)
-    judged = evaluation.judged(episode, policy, 0 if trial else kept_rows)
+    judged = evaluation.Judged(episode.costs, 0, 0, {})
+    if not trial:
+        judged = evaluation.judged(episode, policy, kept_rows)
     return episode.object_file, Part(judged, Choices.of(episode.advisor, policy, trial))
 
 
@@ -160,8 +162,9 @@ class Builds:
     ) -> Build:
         network: Policy | None = policy
         decider: Decider | None = policy
-        if policy and policy.pins:  # There may be thousands, and each job would pack them again.
-            network, decider = dataclasses.replace(policy, pins={}), packed.Packed.of(policy)
+        if policy and policy.problem.uses_plugin:  # Else each job would pack it again.
+            network = dataclasses.replace(policy, pins={})
+            decider = packed.Packed.of(policy, with_skips=not trial)
         task = functools.partial(
             _compile,
             policy=network,
@@ -181,6 +184,6 @@ class Builds:
             if len(parts) < (len(modules) if policy else 1):
                 raise CompileError(self._runner.failures.last)
             linked = programs.link(
-                self._tools, corpus, objects, self._problem, policy, self._sends_default
+                self._tools, corpus, objects, self._problem, decider, self._sends_default
             )
         return Build(linked, sizes.Program.read(linked.program), parts)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import shlex
 import time
 from collections.abc import Callable
@@ -180,6 +181,8 @@ class Session:
         return Run(dataset, environment, learner, record, state, self.started, first_row)
 
     def _train(self, run: Run, executor: Executor, summary: run_files.Summary) -> int:
+        # A search lists its moves for each build, and the workers wait while Python scans those.
+        gc.set_threshold(100_000)
         with interrupts.deferred():
             try:
                 stop, status = self.setup.trainer.train(run), 0
