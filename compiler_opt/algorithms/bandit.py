@@ -9,6 +9,8 @@ from compiler_opt.system import storage
 
 # Each kind of move starts as if this much exposure had gained this many bytes for each unit.
 _PRIOR_EXPOSURE, _PRIOR_GAIN = 4.0, 5.0
+# A callee goes away with its last call. That is where the large gains were, in C and in C++.
+_PRIOR_FACTORS = {'inline all': 6.0, 'inline one': 0.5}
 _AGAIN = 0.1  # On a move's priority, for each unit of its penalty.
 _UNREAD, _KEPT, _NO_CHANGE, _FORBIDDEN = 0.5, 1.0, 1.5, 100.0  # Penalties.
 # From this penalty on, a move only fills room. Else it would crowd out those of many functions.
@@ -32,7 +34,8 @@ class Bandit:
         self._rate = functools.cache(self._gain_per_exposure)
 
     def _gain_per_exposure(self, kind: str) -> float:
-        gained = self.memory.get(f'gained {kind}', 0) + _PRIOR_EXPOSURE * _PRIOR_GAIN
+        prior = _PRIOR_GAIN * _PRIOR_FACTORS.get(kind.rpartition(' ')[0], 1)
+        gained = self.memory.get(f'gained {kind}', 0) + _PRIOR_EXPOSURE * prior
         return gained / (self.memory.get(f'exposed {kind}', 0) + _PRIOR_EXPOSURE)
 
     def _expected(self, kind: str, exposure: float, stamp: int, *sites: str) -> float:

@@ -7,14 +7,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from compiler_opt.llvm import shipping, sizes
+from compiler_opt.algorithms.footprint import Footprint, local_names
+from compiler_opt.llvm import sizes
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems import call_graph, size
 from compiler_opt.problems.base import Array, Probe, Trace
 from compiler_opt.reward.builds import Build, Choices
 
-_FEW_CALLS, _LARGEST_GROUP = 5, 40
+_MOST_STEADIED, _LARGEST_GROUP = 20, 40
 _UNKNOWN_DOUBT, _LEAST_DOUBT, _LEAST_SKIP_DOUBT = 0.2, 0.02, 0.2
 _OUTLINER_NOISE = 3
 _TYPICAL_SIZE = 100  # Instructions.
@@ -47,10 +48,7 @@ class Move(NamedTuple):
     region: frozenset[str]
     exposure: float  # How much there may be to gain, against other moves of its kind.
     stamp: int  # Its region's bytes. While they are the same, so would its result be.
-    # A callee that it inlines or keeps. No move may change one that it copies, and none may touch
-    # one that it holds: with few calls left, a change to one sways the network at the others.
-    copies: tuple[str, ...] = ()
-    holds: tuple[str, ...] = ()
+    copies: tuple[str, ...] = ()  # A callee that it inlines, which no other move may change.
 
 
 class Reading(NamedTuple):
@@ -64,44 +62,29 @@ def with_moves(policy: Policy, moves: Sequence[Move]) -> Policy:
     return policy.pinned({site: pin for move in moves for site, pin in move.pins.items()})
 
 
-def _local_names(build: Build) -> frozenset[str]:
-    """None under LTO, where a function's code is not in its own module's object."""
-    names: set[str] = set()
-    for part in () if build.linked.lto_objects else build.parts.values():
-        sites = (site.split(' ', 2) for site in (part.choices.sites if part.choices else ()))
-        names |= part.judged.costs.local | {function for function, file, _ in sites if file != '-'}
-    return frozenset(names)
-
-
 @dataclasses.dataclass
 class Outline:
     """A program's decisions by function, and the bytes that each function takes in it."""
 
     calls: dict[str, dict[str, Site]]
     passes: dict[str, dict[str, Skip]]
-    units: dict[str, float]
-    aliases: dict[str, str]
-    local: frozenset[str]  # Names that each module has for itself, as of C's `static` functions.
+    footprint: Footprint
     noise: float = 0  # The bytes by which a function may change through moves in others.
     # By a move's sites: the functions whose decisions the network was seen to change in its wake.
     wakes: dict[tuple[str, ...], frozenset[str]] = dataclasses.field(default_factory=dict)
     features: dict[str, Array] = dataclasses.field(default_factory=dict)  # As in `Choices`.
+    split: set[str] = dataclasses.field(default_factory=set)  # Calls that modules decide both ways.
 
     @classmethod
     def of(cls, build: Build, policy: Policy, before: 'Outline | None' = None) -> 'Outline':
         """A trial is given the outline from before it, so that both name functions alike."""
-        local = before.local if before else _local_names(build)
-        outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), {}, {}, local)
+        local = before.footprint.local if before else local_names(build)
+        footprint = Footprint.of(build, policy.problem, local)
+        outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), footprint)
         outline.noise = before.noise if before else _OUTLINER_NOISE * build.program.is_outlined
         for module, choices in build.choices(policy, trial=bool(before)):
             outline._note(module, choices)
-        costs = [(module.name, part.judged.costs) for module, part in build.parts.items()]
-        costs += [('', policy.problem.costs(each, b'')) for each in build.linked.lto_objects]
-        outline._weigh(costs, build.program)
         return outline
-
-    def _qualified(self, function: str, module: str) -> str:
-        return f'{function} {module}' if function in self.local else function
 
     def _note(self, module: str, choices: Choices) -> None:
         self.features |= choices.features
@@ -109,7 +92,7 @@ class Outline:
         rows = zip(choices.actions, choices.sizes, doubts, strict=True)
         for name, (action, first_size, doubt) in zip(choices.sites, rows, strict=True):
             function, _, phase, verb, subject = name.split(' ', 4)
-            function = self._qualified(function, module)
+            function = self.footprint.qualified(function, module)
             if verb == 'skip':
                 kind = f'{"run" if action else "skip"} {subject} {phase}'
                 exposure = (doubt + _LEAST_SKIP_DOUBT) ** 0.5 * first_size / _TYPICAL_SIZE
@@ -117,38 +100,39 @@ class Outline:
                 pin = Pin(1 - action, first_size)
                 self.passes[function][name] = Skip(name, kind, pin, exposure)
             else:
-                callee = self._qualified(subject.partition(' ')[0], module)
+                callee = self.footprint.qualified(subject.partition(' ')[0], module)
+                if (seen := self.calls[function].get(name)) and seen.action != action:
+                    self.split.add(name)
                 self.calls[function][name] = Site(callee, action, first_size, doubt)
 
-    def _weigh(self, objects: Sequence[tuple[str, sizes.Costs]], program: sizes.Program) -> None:
-        """The linker keeps the first copy of a COMDAT."""
-        addresses: dict[str, int] = {}
-        kept = []
-        for module, costs in objects:
-            for name, unit in costs.aliases.items():
-                self.aliases[self._qualified(name, module)] = self._qualified(unit, module)
-            for unit, at in shipping.unit_addresses(costs, program.addresses).items():
-                if unit in costs.units and not (unit in costs.shared and unit in addresses):
-                    kept.append((module, unit, costs.units[unit]))
-                    addresses[unit] = at
-        copies = shipping.folds(addresses)
-        for module, unit, cost in kept:
-            name = self._qualified(unit, module)
-            self.units[name] = self.units.get(name, 0) + cost / copies[unit]
-        self.aliases = {name: unit for name, unit in self.aliases.items() if unit in self.units}
+    def steadying_pins(self) -> dict[str, Pin]:
+        """For the kept calls to each callee that has few. They change nothing by themselves.
+
+        Without them, a move that inlines one call sways the network to inline the others, in
+        functions where other moves are being tried.
+        """
+        copies = call_graph.copies_in(self.trace())
+        by_callee: dict[str, dict[str, Pin]] = collections.defaultdict(dict)
+        for function in filter(copies, self.calls):
+            for name, site in self.calls[function].items():
+                if not site.action and name not in self.split:
+                    by_callee[site.subject][name] = Pin(0, site.size)
+        few = (each for each in by_callee.values() if len(each) <= _MOST_STEADIED)
+        return {name: pin for each in few for name, pin in each.items()}
 
     def trace(self) -> Trace:
         found = [(f, site) for f, sites in self.calls.items() for site in sites.values()]
         return Trace(
             [(function, site.subject) for function, site in found],
             [site.action for _, site in found],
-            sizes.Costs(self.units, aliases=self.aliases),
+            sizes.Costs(self.footprint.units, aliases=self.footprint.aliases),
         )
 
     def moves(self, best: Callable[[Sequence[Skip], int], Skip]) -> Iterator[Move]:
         """A build has room for one of a function's skips, and `best` picks that."""
         copies, by_callee = call_graph.copies_in(self.trace()), collections.defaultdict(list)
-        bytes_of = self.units | {name: self.units[unit] for name, unit in self.aliases.items()}
+        units = self.footprint.units
+        bytes_of = units | {name: units[unit] for name, unit in self.footprint.aliases.items()}
 
         @functools.cache
         def stamp_of(region: frozenset[str]) -> int:
@@ -164,13 +148,15 @@ class Outline:
                 by_callee[site.subject, site.action, phase].append((function, name, site))
         for (callee, action, phase), calls in by_callee.items():
             verb = 'keep' if action else 'inline'
-            groups = [calls] * (len(calls) <= _LARGEST_GROUP) + [[c] for c in calls if calls[1:]]
+            # The callee goes with the last call that is kept, and comes with the first.
+            comes = bool(action) and callee not in copies(callee)
+            groups = [calls] * (len(calls) <= _LARGEST_GROUP)
+            groups += [[each] for each in calls if calls[1:] and not comes]
             for group in groups:
-                # The callee goes with the last call that is kept, and comes with the first.
-                decides = not copies(callee) >= {callee} if action else group is calls
                 region, *others = [copies(function) for function, _, _ in group]
-                if others or decides:
-                    region = region.union([callee] * decides, *others)
+                if comes or (group is calls and not action):
+                    others.append(frozenset([callee]))
+                region = region.union(*others) if others else region
                 yield Move(
                     f'{verb} {"all" if group is calls else "one"} {phase}',
                     {name: Pin(1 - action, site.size) for _, name, site in group},
@@ -179,12 +165,11 @@ class Outline:
                     math.sqrt(sum(site.doubt + _LEAST_DOUBT for _, _, site in group)),
                     stamp_of(region),
                     () if action else (callee,),
-                    (callee,) * (len(calls) <= _FEW_CALLS),
                 )
 
     def room(self, move: Move) -> frozenset[str]:
         """What no other move of the same build may touch."""
-        return move.region.union(self.wakes.get(tuple(move.pins), ()), move.holds)
+        return move.region.union(self.wakes.get(tuple(move.pins), ()))
 
     def independent(self, moves: Iterable[Move]) -> list[Move]:
         """Takes each move that has room beside those taken before it."""
@@ -206,19 +191,15 @@ class Outline:
             before.sites.extend(move.calls)
             before.actions.extend([0] * len(move.calls))
             probes.append(Probe(tuple(range(first, len(before.sites))), move.region))
-        aliases, old, new = self.aliases | after.aliases, self.units, after.units
+        aliases = self.footprint.aliases | after.footprint.aliases
         regions = call_graph.reach(before, after.trace(), probes)
-        changed = [
-            {unit for f in region if old.get(unit := aliases.get(f, f), 0) != new.get(unit, 0)}
-            for region in regions
-        ]
-        claims = collections.Counter(unit for units in changed for unit in units)
+        changes = list(self.footprint.changes(after.footprint, regions))
+        claims = collections.Counter(unit for units, _ in changes for unit in units)
         readings = []
-        for move, region, units in zip(moves, regions, changed, strict=True):
+        for move, region, (units, gain) in zip(moves, regions, changes, strict=True):
             shared = {unit for unit in units if claims[unit] > 1}
             if shared - {aliases.get(f, f) for f in self.room(move)}:
                 self.wakes[tuple(move.pins)] = frozenset(region | units)
-            gain = sum(old.get(unit, 0) - new.get(unit, 0) for unit in sorted(units))
             readings.append(Reading(None if shared else gain, region | units))
         return readings
 
@@ -228,9 +209,5 @@ class Outline:
             known = self.calls.pop(function, {})
             for name, site in after.calls.get(function, {}).items():
                 self.calls[function][name] = site._replace(doubt=known.get(name, site).doubt)
-            if function in after.units:
-                self.units[function] = after.units[function]
-            else:
-                self.units.pop(function, None)
-        self.aliases = {a: u for a, u in (self.aliases | after.aliases).items() if u in self.units}
+        self.footprint.adopt(after.footprint, region)
         self.passes[move.calls[0][0]].pop(move.calls[0][1], None)

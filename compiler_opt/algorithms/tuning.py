@@ -8,7 +8,6 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,6 +28,8 @@ from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import Row
 from compiler_opt.settings import Count, Positive, Settings, Text, configurable
 from compiler_opt.system import interrupts, process
+
+_EVEN = 0.49  # Of a doubt, less what rounding may change.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +98,7 @@ class Tuning(Settings, Algorithm):
         before = builds.under(name, state.policy, counted=False)
         plain, size = builds.baselines[name].program.stored, float(before.program.stored)
         outline = search.Outline.of(before, state.policy)
+        steady = state.policy.pinned(outline.steadying_pins() | dict(state.policy.pins))
         kept: list[tuple[Move, float]] = []
         losses, tried = [], 0
         left = (
@@ -106,11 +108,16 @@ class Tuning(Settings, Algorithm):
             interrupts.check()
             if moves := bandit.choose(outline):
                 tried += len(moves)
-                trial = search.with_moves(state.policy, [*(move for move, _ in kept), *moves])
+                trial = search.with_moves(steady, [*(move for move, _ in kept), *moves])
                 kept += _try(environment, trial, outline, moves, bandit)
             losses.append(100 * (size - sum(gain for _, gain in kept)) / plain)
-        policy, kept, dropped = self._verify(environment, state.policy, before, kept, bandit)
-        after = builds.under(name, policy)
+        verified, kept, dropped = self._verify(environment, steady, before, kept, bandit)
+        policy, after = state.policy, before
+        if kept:
+            after = builds.under(name, verified)
+            chosen = search.with_moves(policy, [move for move, _ in kept])
+            policy = dataclasses.replace(verified, pins=_needed(verified, chosen, after))
+        builds.remember(name, policy, after)
         saved_by: dict[str, float] = collections.defaultdict(float)
         for move, gain in kept:
             verb, subject, *_ = move.kind.split()
@@ -155,8 +162,6 @@ class Tuning(Settings, Algorithm):
                     may_retry = False
                     continue
                 if not (fault := self._fault(environment, build)):
-                    policy = dataclasses.replace(policy, pins=_applied(policy, build))
-                    builds.remember(name, policy, build)
                     return policy, kept, dropped
             except CompileError as error:
                 fault = str(error)
@@ -165,7 +170,6 @@ class Tuning(Settings, Algorithm):
             dropped += culprit.pins
             sites = ' and '.join(f'`{site}`' for site in culprit.pins)
             environment.terminal.warn(f'dropped the decision {sites}, with which: {fault}')
-        builds.remember(name, start, before)
         return start, [], dropped
 
     def _first_to_fail(self, environment: Environment, start: Policy, moves: list[Move]) -> int:
@@ -224,10 +228,11 @@ def _try(
     return paid
 
 
-def _applied(policy: Policy, build: Build) -> dict[str, Pin]:
-    """Without the pins that no site of the build took."""
-    each = [part.choices for part in build.parts.values() if part.choices]
-    used = {site for c in each for site in itertools.compress(c.sites, c.pinned)}
-    if advisor := build.linked.advisor:
-        used.update(itertools.compress(advisor.contexts, advisor.pinned))
-    return {site: pin for site, pin in policy.pins.items() if site in used}
+def _needed(policy: Policy, chosen: Policy, build: Build) -> dict[str, Pin]:
+    """The pins that the build took. One that only steadied it goes if the network agrees."""
+    return {
+        site: policy.pins[site]
+        for _, each in build.choices(policy, trial=False)
+        for site, pinned, doubt in zip(each.sites, each.pinned, each.doubts, strict=True)
+        if pinned and (site in chosen.pins or doubt > _EVEN)
+    }

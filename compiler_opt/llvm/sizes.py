@@ -140,6 +140,7 @@ class Program:
     ram: int  # Loaded and writable.
     functions: dict[str, int]
     addresses: dict[str, int]  # Of its functions and variables.
+    index_bytes: int = 0  # For each function, in the linker's index of unwind entries.
 
     @classmethod
     def read(cls, data: bytes) -> 'Program':
@@ -154,7 +155,8 @@ class Program:
         used = (each for each in file.sections if each.name != '.relro_padding')
         ram = sum(each.size for each in used if each.flags & writable == writable)
         addresses = {plain_name(symbol.name): symbol.value for symbol in defined}
-        return cls(file.stored_bytes, ram, dict(functions), addresses)
+        index_bytes = 8 * any(each.name == '.eh_frame_hdr' for each in file.sections)
+        return cls(file.stored_bytes, ram, dict(functions), addresses, index_bytes)
 
     @property
     def is_outlined(self) -> bool:

@@ -13,7 +13,7 @@ from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution.jobs import Result
 from compiler_opt.execution.runner import Runner
-from compiler_opt.llvm import sizes
+from compiler_opt.llvm import references, sizes
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy import packed
 from compiler_opt.policy.advisor import Advisor
@@ -67,6 +67,7 @@ class Part(NamedTuple):
 
     judged: evaluation.Judged
     choices: Choices | None
+    references: Mapping[str, set[str]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +101,8 @@ def _compile(
     judged = evaluation.Judged(episode.costs, 0, 0, {})
     if not trial:
         judged = evaluation.judged(episode, policy, kept_rows)
-    return episode.object_file, Part(judged, Choices.of(episode.advisor, policy, trial))
+    used = {} if compiler.module.pre_link else references.of_object(episode.object_file)
+    return episode.object_file, Part(judged, Choices.of(episode.advisor, policy, trial), used)
 
 
 def compile_into(

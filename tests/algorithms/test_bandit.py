@@ -4,12 +4,13 @@ import pytest
 
 from compiler_opt.algorithms import search
 from compiler_opt.algorithms.bandit import Bandit
+from compiler_opt.algorithms.footprint import Footprint
 from compiler_opt.policy.pins import Pin
 
 
 def outline(**exposures):
     skips = {name: search.Skip(name, f'skip {name}', Pin(1), e) for name, e in exposures.items()}
-    return search.Outline({}, {'f': skips}, {'f': 1000}, {}, frozenset())
+    return search.Outline({}, {'f': skips}, Footprint({'f': 1000}))
 
 
 def tried(bandit, program, results):
@@ -31,7 +32,7 @@ def test_nothing_is_tried_twice_on_the_same_code(results):
 def test_a_near_miss_is_tried_first_once_its_function_has_changed():
     bandit, program = Bandit({}), outline(a=0.01, b=0.01, c=0.01)
     tried(bandit, program, {'a': -500, 'c': -1})
-    program.units['f'] = 990
+    program.footprint.units['f'] = 990
     assert tried(Bandit(dict(bandit.memory)), program, {})[0] == 'c'
 
 

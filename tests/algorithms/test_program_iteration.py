@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from compiler_opt.algorithms import search
+from compiler_opt.algorithms.footprint import Footprint
 from compiler_opt.algorithms.program_iteration import plans
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Input
@@ -19,7 +20,7 @@ def test_each_move_is_planned_once_and_a_callees_calls_go_together():
     skips = [f'g - link skip {name} 1' for name in ('gvn', 'dse')]
     calls = {'f': call('f', 'compile', 1) | call('f', 'compile', 2) | call('f', 'link', 1)}
     passes = {'g': {name: search.Skip(name, 'skip', Pin(1), 1.0) for name in skips}}
-    outline = search.Outline(calls, passes, {'f': 9, 'g': 9, 'leaf': 9}, {}, frozenset())
+    outline = search.Outline(calls, passes, Footprint({'f': 9, 'g': 9, 'leaf': 9}))
     first, second, at_link = calls['f']
 
     def planned(**more):

@@ -73,6 +73,7 @@ def test_it_only_shrinks_and_evaluate_agrees(tuned, project):
     assert figures['linked_saving_percent'] == pytest.approx(rewards[-1])
     lines = (tuned / 'saved_policy' / 'pins.txt').read_text().splitlines()[1:]
     assert figures['pins'] == figures['applied_pins'] == len(lines) and lines == sorted(lines)
+    assert figures['pins'] <= figures['differing_decisions']  # None that only steadied is left.
     assert driving.curve(tuned, 'reward/validation') == [0, 1, 2]
     assert driving.status(tuned)['next_command'].startswith('compiler-opt tune ')
 

@@ -257,6 +257,14 @@ def test_a_pin_wins_while_it_fits(compiler):
     ) == (1, 1, 0, 0)
 
 
+def test_a_record_without_skips_still_has_those_that_are_pinned(compiler):
+    policy = policies.echo().pinned({SITE: Pin(1)})
+    whole, short = (compiler.run(packed.Packed.of(policy, each)) for each in (True, False))
+    calls = [site for site in whole.advisor.contexts if ' inline ' in site]
+    assert calls and sorted(short.advisor.contexts) == sorted([*calls, SITE])
+    assert short.object_file == whole.object_file
+
+
 def test_a_pass_that_the_network_has_no_input_for_runs_unless_it_is_pinned(compiler):
     always, site = policies.linear(1), SITE.replace('early_cse', 'branch_folder')
     inputs = [
