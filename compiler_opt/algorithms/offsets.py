@@ -1,8 +1,9 @@
-"""Shifts a policy's odds of inlining before an LTO link, by what whole programs then save.
+"""Sets a policy's odds before an LTO link, group by group, by what whole programs then save.
 
 A network that learnt from modules is wrong there in bulk. The link removes a function's last call
 itself, so to inline it early only copies what other modules share. But a chain of library templates
 that several modules hold goes away under ThinLTO only if it is inlined early, and all the way.
+No probe can tell what importing a function is worth, so those odds are learnt here alone.
 """
 
 import dataclasses
@@ -20,8 +21,13 @@ GROUPS = tuple(
     {'is_pass': 0, 'at_link': 0, 'llvm_choice': 0, 'is_last_call': last, 'caller_in_std': std}
     for last, std in itertools.product((1, 0), repeat=2)
 )
+IMPORTS = tuple(
+    {'pass_import': 1, 'names_own_symbol': own, 'is_wrapper': wrapper}
+    for own, wrapper in itertools.product((1, 0), repeat=2)
+)
 _SIZES = (1, 2, 4)  # In log-odds.
 _OFF = 10  # What a flag of another group takes from the unit.
+_ALL_OFF = 100  # What an import takes from the units that serve other decisions.
 
 
 def shifted(policy: Policy, flags: Mapping[str, int], offset: float) -> Policy:
@@ -57,3 +63,22 @@ def search(policy: Policy, mode: str, saving: Callable[[Policy], float]) -> tupl
                     break
                 best = trial
     return best
+
+
+def with_imports(policy: Policy, skipped: Sequence[bool]) -> Policy:
+    """For each group, one more unit says whether ThinLTO is kept from importing its functions."""
+    (first, first_bias, *later), encoder = policy.weights, policy.encoder
+    column, constant = encoder.gate({'pass_import': 0}, _ALL_OFF)
+    weights = (first + column[:, None], first_bias + constant, *later)
+    policy = dataclasses.replace(policy, weights=weights)
+    row = np.array([[[name == 'pass_import' for name in encoder.features]]], float)
+    ((imports, skips),) = policy.logits(encoder.encode_table(row), np.ones((1, 2), bool))
+    for group, is_skipped in zip(IMPORTS, skipped, strict=True):
+        policy = shifted(policy, group, imports - skips + _SIZES[-1] * (1 if is_skipped else -1))
+    return policy
+
+
+def search_imports(policy: Policy, saving: Callable[[Policy], float]) -> tuple[bool, ...]:
+    """Tries every choice. Of equal ones, the first is the nearest to LLVM's."""
+    choices = itertools.product((False, True), repeat=len(IMPORTS))
+    return max(choices, key=lambda skipped: saving(with_imports(policy, skipped)))

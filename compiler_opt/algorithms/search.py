@@ -96,9 +96,9 @@ class Outline:
             if verb == 'skip':
                 kind = f'{"run" if action else "skip"} {subject} {phase}'
                 exposure = (doubt + _LEAST_SKIP_DOUBT) ** 0.5 * first_size / _TYPICAL_SIZE
-                exposure *= size.promise(subject)
-                pin = Pin(1 - action, first_size)
-                self.passes[function][name] = Skip(name, kind, pin, exposure)
+                if promise := size.promise(subject):
+                    pin = Pin(1 - action, first_size)
+                    self.passes[function][name] = Skip(name, kind, pin, exposure * promise)
             else:
                 callee = self.footprint.qualified(subject.partition(' ')[0], module)
                 if (seen := self.calls[function].get(name)) and seen.action != action:

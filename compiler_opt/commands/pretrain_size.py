@@ -92,4 +92,6 @@ def _with_best_offsets(
             return statistics.fmean(evaluation.percent_saved(each.linked) for each in totals)
 
         terminal.say(f'Searching the offsets for -flto={mode} on {len(corpora)} programs.')
+        if mode == 'thin':
+            policy = offsets.with_imports(policy, offsets.search_imports(policy, saving))
         return offsets.with_offsets(policy, mode, offsets.search(policy, mode, saving))

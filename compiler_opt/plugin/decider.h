@@ -50,6 +50,8 @@ public:
     return Policy.Fault.empty() && F.hasOptSize() && !F.hasOptNone();
   }
 
+  bool isBeforeThinLink() const { return ThinLTO && !AtLink; }
+
   bool knows(Feature Which) const { return Policy.Known[Which]; }
 
   // The site is "FUNCTION FILE PHASE VERB OBJECT N". FILE is "-" unless the function is local to

@@ -27,7 +27,8 @@
   X(llvm_choice) X(at_link) X(min_size) X(is_x86) X(is_arm) X(is_riscv) X(caller_first_size) \
   X(is_pass) X(earlier_runs) X(cost_estimate) X(callee_code_size) X(is_invoke) X(is_tail) \
   X(result_unused) X(stack_arguments) X(calls_from_caller) X(leads_to_unreachable) X(thin_lto) \
-  X(full_lto) X(callee_is_held) X(is_last_call) X(caller_twins) X(callee_twins)
+  X(full_lto) X(callee_is_held) X(is_last_call) X(caller_twins) X(callee_twins) \
+  X(names_own_symbol) X(is_wrapper)
 
 // A value is far if another block uses it, and an edge is critical if it leaves a branch.
 #define PATTERNS(X) \

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decider.h"
+#include "imports.h"
 #include "patterns.h"
 #include "summary.h"
 
@@ -98,6 +99,7 @@ private:
 
   void begin(Module &M) {
     Watched = &M;
+    ImportGate::restore(M);
     Decide.begin(M);
     codeGenerator().Latest = this;
     if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.

@@ -1,7 +1,7 @@
-// Registers the inline advisor and the pass gate with each pipeline. loader.cpp shows how to run
-// it.
+// Registers the inline advisor and the gates with each pipeline. loader.cpp shows how to run it.
 
 #include "entry.h"
+#include "imports.h"
 #include "inline_advisor.h"
 #include "pass_gate.h"
 
@@ -49,6 +49,8 @@ void registerCallbacks(PassBuilder &Builder) {
   // The pipelines of a link have no such point.
   Builder.registerPipelineStartEPCallback(
       [](ModulePassManager &, OptimizationLevel) { Current->Decide.AtLink = false; });
+  Builder.registerOptimizerLastEPCallback( // LLVM 20 added a parameter.
+      [](ModulePassManager &Passes, auto...) { Passes.addPass(ImportGate(Current->Decide)); });
   if (PassInstrumentationCallbacks *Callbacks = Builder.getPassInstrumentationCallbacks())
     Current->Gate.watch(*Callbacks);
 }

@@ -26,13 +26,14 @@ _PROMISES = {
     **dict.fromkeys(('licm', 'instcombine 1', 'branch_folder', 'sroa', 'indvars'), 0.12),
     **dict.fromkeys('arm_prera_ldst type_promotion x86_fixup_leas post_ra_sink'.split(), 0.06),
     **dict.fromkeys('correlated_propagation late_instcombine if_converter'.split(), 0.06),
+    'import': 0.0,  # Its bytes land in other modules, where no experiment can read them.
 }
 _LEAST_PROMISE = 0.02
 
 
 def promise(run: str) -> float:
     """How much a pass and a number are worth trying. It orders experiments, and decides nothing."""
-    return _PROMISES.get(run) or _PROMISES.get(run.partition(' ')[0], _LEAST_PROMISE)
+    return _PROMISES.get(run, _PROMISES.get(run.partition(' ')[0], _LEAST_PROMISE))
 
 
 class Size(Inlining):
@@ -85,6 +86,7 @@ class Size(Inlining):
                 size = sum(trace.costs.units.get(name, 0) for name in probe.region)
                 share = min(1, (size + 1) / _BYTES_FOR_EQUAL_WEIGHT)
                 # The root, as a loss teaches too.
-                yield probe._replace(weight=share * promise(subject.split(' ', 4)[4]) ** 0.5)
+                if weight := share * promise(subject.split(' ', 4)[4]) ** 0.5:
+                    yield probe._replace(weight=weight)
             else:  # The calls to one callee teach much the same.
                 yield probe._replace(weight=1 / counts[subject])

@@ -44,3 +44,15 @@ def test_the_search_finds_each_groups_best_offset():
         return -float(abs(shifts - best).sum())
 
     assert offsets.search(SHIPPED, 'full', saving) == best
+
+
+@pytest.mark.parametrize('skipped', [(True, False, False, True), (False, True, True, False)])
+def test_the_search_finds_which_imports_to_skip_and_moves_nothing_else(skipped):
+    def answers(policy):
+        common = {'is_pass': 1, 'thin_lto': 1, 'caller_instructions': 500}
+        return tuple(odds(policy, **common, **group) > 0 for group in offsets.IMPORTS)
+
+    assert offsets.search_imports(SHIPPED, lambda policy: answers(policy) == skipped) == skipped
+    for row in ({'is_pass': 1, 'pass_gvn': 1}, {'is_last_call': 1}, {'llvm_choice': 1}):
+        after = odds(offsets.with_imports(SHIPPED, skipped), **row)
+        assert after == pytest.approx(odds(SHIPPED, **row), abs=1e-3)

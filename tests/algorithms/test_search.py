@@ -98,3 +98,13 @@ def test_a_callee_that_is_gone_comes_back_for_all_its_calls_or_none():
     calls = {f: {f'{f} - link inline g 1': search.Site('g', 1, 100, 0.1)} for f in 'ab'}
     [move] = search.Outline(calls, {}, Footprint({'a': 100, 'b': 100})).moves(None)
     assert (move.kind, move.region) == ('keep all link', {'a', 'b', 'g'})
+
+
+def test_an_import_is_no_move(monkeypatch):
+    monkeypatch.setattr(references, 'dynamic_bytes', lambda program: {})
+    program = build(1, html={'render': 7000})
+    (part,) = program.parts.values()
+    for subject, count in (('gvn', 1), ('import', 0)):
+        part.choices.sites[0] = f'render html.c compile skip {subject} 1'
+        outline = search.Outline.of(program, SimpleNamespace(problem=None))
+        assert len(list(outline.moves(lambda skips, _: skips[0]))) == count

@@ -109,7 +109,7 @@ def test_under_lto_it_echoes_steers_and_ignores_threads(build, tmp_path, lto):
 
 
 @pytest.mark.parametrize(
-    ('activation', 'by_quantile', 'width'), [('relu', False, 80), ('tanh', True, 40 + 8 + 2 + 1)]
+    ('activation', 'by_quantile', 'width'), [('relu', False, 84), ('tanh', True, 40 + 8 + 2 + 1)]
 )
 def test_its_network_is_numpys(compiler, activation, by_quantile, width):
     seen, shipped = compiler.run(Heuristic(SIZE)).advisor, files.load(policies.SHIPPED)
@@ -118,13 +118,15 @@ def test_its_network_is_numpys(compiler, activation, by_quantile, width):
     shapes = [(len(inputs), width), (width,), (width, width), (width,), (width, 2), (2,)]
     weights = tuple(random.normal(0, 0.2, shape).astype('f') for shape in shapes)
     policy = dataclasses.replace(shipped, encoder=encoder, weights=weights, activation=activation)
+
+    def odds(advisor):
+        layout, decisions = advisor.layout, advisor.layout.parse(advisor.records)
+        return policy.logits(encoder.encode(layout, decisions), layout.masks(decisions)) @ [-1, 1]
+
+    weights[-1][1] -= np.median(odds(seen))  # So that both answers are given.
     advisor = compiler.run(policy).advisor
-    decisions = advisor.layout.parse(advisor.records)
-    logits = policy.logits(
-        encoder.encode(advisor.layout, decisions), advisor.layout.masks(decisions)
-    )
-    clear = abs(logits[:, 1] - logits[:, 0]) > 1e-3
-    assert (logits.argmax(axis=1) == advisor.actions)[clear].all() and clear.mean() > 0.99
+    clear = abs(odds(advisor)) > 1e-3
+    assert ((odds(advisor) > 0) == advisor.actions)[clear].all() and clear.mean() > 0.99
     assert set(advisor.actions) == {0, 1}
 
 
@@ -214,6 +216,43 @@ def test_under_lto_it_sees_which_callees_are_alike(build, tmp_path):
     names = ('one', 'two', 'more', 'other')
     assert [rows[f'f - compile inline {n} 1']['callee_twins'] for n in names] == [1, 1, 0, 0]
     assert rows['one - compile inline to_g 1']['caller_twins'] == 1
+
+
+EXPORTS = """
+int puts(const char *);
+static int count;
+int say(const char *text) { return puts(text) + puts("and") + puts(text) + puts("!"); }
+int next(void) { return ++count; }
+int same(int x) { return x + 1; }
+__attribute__((noinline)) int apart(const char *text) { return say(text) + 1; }
+int only(const char *text) { return apart(text); }
+"""
+IMPORTER = """
+int say(const char *), next(void), same(int), apart(const char *), only(const char *);
+int main(int n, char **words) { return say(*words) + next() + same(n) + apart("") + only(""); }
+"""
+
+
+@pytest.mark.parametrize('skipped', [0, 1])
+def test_a_function_that_is_not_imported_may_still_be_inlined_at_home(build, tmp_path, skipped):
+    (tmp_path / 'b.c').write_text(EXPORTS)
+    policy = policies.echo().pinned({'say - compile skip import 1': Pin(skipped)})
+    rows = recorded(build, tmp_path, IMPORTER, '-flto=thin', '-fuse-ld=lld', 'b.c', policy=policy)
+    assert ('main - link inline say 1' in rows) != skipped
+    assert {'main - link inline next 1', 'apart - link inline say 1'} <= rows.keys()
+    assert not [site for site in rows if ' inline apart ' in site]
+
+
+@pytest.mark.parametrize('flag', ['-flto=thin', '-flto=full', '-fno-lto'])
+def test_imports_are_asked_about_before_a_thin_link_alone(build, tmp_path, flag):
+    rows = recorded(build, tmp_path, EXPORTS, '-c', flag)
+    seen = {
+        site.split()[0]: (row['names_own_symbol'], row['is_wrapper'])
+        for site, row in rows.items()
+        if ' skip import ' in site
+    }
+    expected = {'say': (1, 0), 'next': (1, 1), 'same': (0, 1), 'only': (1, 1)}
+    assert seen == (expected if flag == '-flto=thin' else {})
 
 
 def test_it_sees_what_passes_look_for(build, tmp_path):
@@ -320,7 +359,7 @@ def test_every_listed_pass_is_asked_about_on_some_target(build, tmp_path):
         build(packed.pack(None, record=True), f'--target={target}', '-c', 'unit0.cc').succeeded()
         asked |= {site.split()[4] for _, some, _ in plugin.records(tmp_path / 'p') for site in some}
     listed = re.findall(r'^PASS\((\w+)', (plugin.SOURCE / 'passes.def').read_text(), re.MULTILINE)
-    assert len(listed) > 20 and set(listed) - asked == set()
+    assert len(listed) > 20 and set(listed) - asked == {'import'}  # That needs ThinLTO.
 
 
 def test_growth_is_limited(build, tmp_path):
