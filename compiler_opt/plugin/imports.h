@@ -1,43 +1,53 @@
 // Asks the policy whether ThinLTO may import a function into other modules. What an imported
 // function names must stay visible, so its own module can then no longer remove or change that.
 //
-// The link decides from summaries, before any plugin runs, and passes over `noinline` functions.
-// So the compile lends a function that attribute, and the back end takes it off again.
+// The link decides from summaries, before any plugin runs. It cannot rename a local variable that
+// has a section, so it imports no function that names one. The compile gives the function a dead
+// instruction that does. `noinline` would serve too, but a link without the plugin would obey it.
 #pragma once
 
 #include "decider.h"
 #include "summary.h"
 
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/PassManager.h"
 
 namespace compiler_opt {
 
+// The last pass of a compile.
 class ImportGate : public PassInfoMixin<ImportGate> {
 public:
   explicit ImportGate(Decider &Decide) : Decide(&Decide) {}
 
-  // It is the last pass of a compile. No analysis that is still wanted reads the attribute.
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
-    if (Decide->isBeforeThinLink())
-      for (Function &F : M)
-        if (isFree(F) && skips(F)) {
-          F.addFnAttr(Attribute::NoInline);
-          F.addFnAttr(Lent);
-        }
-    return PreservedAnalyses::all();
+    if (!Decide->isBeforeThinLink())
+      return PreservedAnalyses::all();
+    for (Function &F : M)
+      if (isFree(F) && skips(F))
+        IRBuilder<>(&F.getEntryBlock(), F.getEntryBlock().begin()).CreateFreeze(anchor(M));
+    return M.getNamedGlobal(AnchorName) ? PreservedAnalyses::none() : PreservedAnalyses::all();
   }
 
-  static void restore(Module &M) {
-    for (Function &F : M)
-      if (F.hasFnAttribute(Lent)) {
-        F.removeFnAttr(Attribute::NoInline);
-        F.removeFnAttr(Lent);
-      }
+  // LLVM would remove them too, but only after the features have counted them.
+  static void removeMarks(Module &M) {
+    if (GlobalVariable *Anchor = M.getNamedGlobal(AnchorName))
+      for (User *Each : make_early_inc_range(Anchor->users()))
+        if (auto *Mark = dyn_cast<FreezeInst>(Each))
+          Mark->eraseFromParent();
   }
 
 private:
-  static constexpr StringLiteral Lent = "compiler-opt-no-import";
+  static constexpr StringLiteral AnchorName = "compiler-opt.anchor";
+
+  static GlobalVariable *anchor(Module &M) {
+    Type *Byte = Type::getInt8Ty(M.getContext());
+    auto *Anchor = cast<GlobalVariable>(M.getOrInsertGlobal(AnchorName, Byte));
+    Anchor->setInitializer(Constant::getNullValue(Byte));
+    Anchor->setLinkage(GlobalValue::PrivateLinkage);
+    Anchor->setSection("llvm.metadata"); // It is never written to an object file.
+    return Anchor;
+  }
 
   bool isFree(const Function &F) const {
     return !F.isDeclarationForLinker() && Decide->steers(F) &&

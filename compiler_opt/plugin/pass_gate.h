@@ -99,7 +99,7 @@ private:
 
   void begin(Module &M) {
     Watched = &M;
-    ImportGate::restore(M);
+    ImportGate::removeMarks(M);
     Decide.begin(M);
     codeGenerator().Latest = this;
     if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.

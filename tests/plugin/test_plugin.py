@@ -243,6 +243,19 @@ def test_a_function_that_is_not_imported_may_still_be_inlined_at_home(build, tmp
     assert not [site for site in rows if ' inline apart ' in site]
 
 
+@pytest.mark.parametrize('flags', [[], ['-g'], ['-ffat-lto-objects']])
+def test_a_link_without_the_plugin_is_not_hindered_by_the_marks(build, tmp_path, flags):
+    """One module has nothing to import, so the program is to be the same."""
+    (tmp_path / 'a.c').write_text(EXPORTS + IMPORTER)
+    marks = {f'{name} - compile skip import 1': Pin(1) for name in ('say', 'next', 'only', 'main')}
+    objects, linked = [], []
+    for policy in (None, packed.pack(policies.echo().pinned(marks))):
+        objects.append(made(build(policy, '-flto=thin', *flags, '-c', 'a.c'), tmp_path))
+        (tmp_path / 'out').rename(tmp_path / 'a.o')
+        linked.append(made(build(None, '-flto=thin', *flags, '-fuse-ld=lld', 'a.o'), tmp_path))
+    assert objects[0] != objects[1] and linked[0] == linked[1]
+
+
 @pytest.mark.parametrize('flag', ['-flto=thin', '-flto=full', '-fno-lto'])
 def test_imports_are_asked_about_before_a_thin_link_alone(build, tmp_path, flag):
     rows = recorded(build, tmp_path, EXPORTS, '-c', flag)
