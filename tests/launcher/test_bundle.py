@@ -81,7 +81,9 @@ def test_moved_and_without_python_it_builds_what_evaluate_measured(clang, tmp_pa
         [clang, *flags, '-Wl,--gc-sections,--icf=all', 'main.o', 'unit0.o', '-o', 'app'],
     )
     bundle(
-        policies.linear(-1, is_pass=0.5, pass_block_placement=2, callee_is_link_once=3)
+        policies.linear(
+            -1, is_pass=0.5, pass_block_placement=2, pass_import=2, callee_is_link_once=3
+        )
     ).succeeded()
     figures = driving.call('evaluate', '--data_path=c', '--policy=policy', '--json').json
 

@@ -1,0 +1,32 @@
+"""The last steps of `pretrain --problem size`, on one small program."""
+
+from compiler_opt.commands import arguments, pretrain_size
+from tests import driving
+from tests.plugin import policies
+
+SOURCES = {
+    'main.c': 'void all(char **); int main(int count, char **words) { all(words); }',
+    'all.c': """
+    int puts(const char *);
+    static void say(const char *text) { puts(text); puts("and"); puts(text); puts("!"); }
+    void all(char **words) { say(words[0]); say(words[1]); say(words[2]); say(words[3]); }
+    """,
+}
+
+
+def test_the_search_before_a_thin_link_makes_the_program_smaller(clang, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, source in SOURCES.items():
+        (tmp_path / name).write_text(source)
+    driving.linked_corpus(tmp_path, clang, list(SOURCES), '-flto=thin')
+    parser = arguments.Parser('pretrain', None, '')
+    parser.add_workers()
+    start = policies.linear(0.5, is_pass=-4, at_link=-4, llvm_choice=8)  # It inlines all, early.
+    found = pretrain_size._with_best_offsets(start, 'thin', [tmp_path / 'c'], parser.parse_args([]))
+
+    def size(policy):
+        flag = f'--policy={policies.saved(policy, tmp_path / "policy")}'
+        return driving.call('evaluate', '--data_path=c', flag, '--json').json['policy_linked_bytes']
+
+    assert size(found) < size(start)
+    assert len(found.weights[1]) == len(start.weights[1]) + 8  # A unit for each group.
