@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -117,6 +119,23 @@ def test_no_cache_serves_another_policys_object(clang, tmp_path, monkeypatch):
         made.append([Path(name).read_bytes() for name in ('c.o', 'a.out')])
     assert made[0] == made[2] and made[0][0] != made[1][0] and made[0][1] != made[1][1]
     assert '_cache_hit\t1' in driving.execute('ccache', '--print-stats').out
+
+
+@driving.needs('sccache')
+def test_nor_does_sccache(clang, tmp_path, monkeypatch, request):
+    with socket.create_server(('127.0.0.1', 0)) as free:
+        monkeypatch.setenv('SCCACHE_SERVER_PORT', str(free.getsockname()[1]))
+    monkeypatch.setenv('SCCACHE_DIR', str(tmp_path / 'sccache'))
+    driving.execute('sccache', '--start-server').succeeded()
+    request.addfinalizer(lambda: driving.execute('sccache', '--stop-server'))
+    made = []
+    for policy in (policies.echo(), policies.inlining_all(), policies.echo()):
+        bundle(policy).succeeded()
+        for flag in ('@b/compile.rsp', f'-fpass-plugin={next(tmp_path.glob("b/*.so"))}'):
+            driving.execute('sccache', clang, '-Oz', flag, '-c', 'unit0.cc').succeeded()
+            made.append(Path('unit0.o').read_bytes())
+    assert made[0] == made[1] == made[4] == made[5] != made[2] == made[3]
+    assert re.search(r'Cache hits +[1-9]', driving.execute('sccache', '--show-stats').out)
 
 
 def test_launch_makes_the_bundles_object(clang):
