@@ -39,6 +39,7 @@ def _next_version(workspace: Workspace) -> Figures:
 def run(workspace: Workspace) -> Figures:
     chosen = [projects.BY_NAME[name] for name in ('libyaml', 'lua', 'cmark', 'fasttext')]
     chosen += [each.for_target('m4') for each in chosen[:2]]
-    chosen += [executables.firmware(workspace), projects.BY_NAME['fasttext'].linked('full')]
+    chosen += [projects.BY_NAME['fasttext'].linked(lto) for lto in ('full', 'thin')]
+    chosen.append(executables.firmware(workspace))
     figures = {each.name: _curve(workspace, each) for each in chosen}
     return figures | {'lua 5.3, then 5.4': _next_version(workspace)}
