@@ -32,7 +32,7 @@ _LEAST_PROMISE = 0.02
 
 
 def promise(run: str) -> float:
-    """How much a pass and a number are worth trying. It orders experiments, and decides nothing."""
+    """How much a pass and a number are worth trying. It orders experiments; at 0, none is made."""
     return _PROMISES.get(run, _PROMISES.get(run.partition(' ')[0], _LEAST_PROMISE))
 
 

@@ -368,11 +368,12 @@ def test_pins_as_people_save_them(tmp_path):
 
 def test_every_listed_pass_is_asked_about_on_some_target(build, tmp_path):
     asked = set()
-    for target in ('x86_64-linux-gnu', 'thumbv7em-none-eabi', 'aarch64-none-elf'):
-        build(packed.pack(None, record=True), f'--target={target}', '-c', 'unit0.cc').succeeded()
+    targets = ('x86_64-linux-gnu', 'thumbv7em-none-eabi', 'aarch64-none-elf')
+    for flag in (*(f'--target={each}' for each in targets), '-flto=thin'):
+        build(packed.pack(None, record=True), flag, '-c', 'unit0.cc').succeeded()
         asked |= {site.split()[4] for _, some, _ in plugin.records(tmp_path / 'p') for site in some}
     listed = re.findall(r'^PASS\((\w+)', (plugin.SOURCE / 'passes.def').read_text(), re.MULTILINE)
-    assert len(listed) > 20 and set(listed) - asked == {'import'}  # That needs ThinLTO.
+    assert len(listed) > 20 and set(listed) - asked == set()
 
 
 def test_growth_is_limited(build, tmp_path):
