@@ -1,4 +1,4 @@
-"""Executables at -O2 with a profile, each with two workloads."""
+"""Executables at -O2, with a profile or without, each with two workloads."""
 
 import dataclasses
 import os
@@ -12,6 +12,7 @@ from compiler_opt import projects
 from compiler_opt.llvm import toolchain
 
 NAMES = ('lua', 'cmark', 'libyaml')
+_MAINS = {'libyaml': 'copy_yaml.c', 'marisa': 'marisa.cc'}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,26 +32,33 @@ def _arguments(name: str) -> tuple[list[str], list[str]]:
     if name == 'lua':
         here = Path(__file__).parent
         return [f'{here}/workload.lua', '4'], [f'{here}/unseen.lua']
+    if name == 'marisa':
+        return [f'a{n * 7919 % 10007}-{n}' for n in range(6000)], [f'a{n**3}' for n in range(6000)]
     if name == 'cmark':
         return _files('libuv', '*.md', 20), _files('brotli', '*.md', 100)
     return _files('libuv', '.github/workflows/*.yml', 10), _files('ninja', '../../**/*.y*ml', 100)
 
 
-def program(workspace: Workspace, name: str) -> Program:
-    tools, project = toolchain.find(), projects.BY_NAME[name].linked()
-    if name == 'libyaml':
-        project = executables.with_main(workspace, project, 'copy_yaml.c')
-    folder, (seen, unseen) = workspace.root / 'profiles' / name, _arguments(name)
+def _profile(folder: Path, project: projects.Project, arguments: list[str]) -> Path:
     if not (profile := folder / 'merged').exists():
-        flags = ['-O2', '-fprofile-generate']
+        tools, flags = toolchain.find(), ['-O2', '-fprofile-generate']
         project.build(folder, tools, flags, flags)
         environment = os.environ | {'LLVM_PROFILE_FILE': str(raw := folder / 'raw')}
         subprocess.run(
-            [folder / 'program', *seen], check=True, env=environment, capture_output=True
+            [folder / 'program', *arguments], check=True, env=environment, capture_output=True
         )
         profdata = Path(tools.clang).resolve().with_name('llvm-profdata')
         subprocess.run([profdata, 'merge', raw, '-o', profile], check=True)
-    with_profile = f'{project.flags} -O2 -fprofile-use={profile}'
-    project = dataclasses.replace(project, name=f'{name}-profiled', flags=with_profile)
+    return profile
+
+
+def program(workspace: Workspace, name: str, with_profile: bool = True) -> Program:
+    project, (seen, unseen) = projects.BY_NAME[name].linked(), _arguments(name)
+    if name in _MAINS:
+        project = executables.with_main(workspace, project, _MAINS[name])
+    flags, kind = f'{project.flags} -O2', 'profiled' if with_profile else 'guessed'
+    if with_profile:
+        flags += f' -fprofile-use={_profile(workspace.root / "profiles" / name, project, seen)}'
+    project = dataclasses.replace(project, name=f'{name}-{kind}', flags=flags)
     commands = (f'{{}} {shlex.join(each)}' for each in (seen, unseen))
     return Program(workspace.captured(project), *commands)

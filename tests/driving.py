@@ -21,6 +21,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.errors import Error
+from compiler_opt.llvm import elf
 from compiler_opt.policy import files, folders
 from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.run_dir import run_files
@@ -175,6 +176,12 @@ def link_bitcode(*command):
     if re.search('Producer:|Invalid summary version', answer.err):
         pytest.skip("this lld is older than clang, and cannot read clang's bitcode")
     answer.succeeded()
+
+
+def loaded(object_file):
+    """The sections that a program loads, which leaves out the map of basic blocks."""
+    sections = (each for each in elf.Elf(object_file).sections if each.stored_bytes)
+    return [(each.name, object_file[each.offset :][: each.size]) for each in sections]
 
 
 def launched(clang, corpus, policies, flags, scratch, index=0):

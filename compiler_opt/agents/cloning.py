@@ -15,6 +15,7 @@ from compiler_opt.problems.base import RULE_RATIO, Array, Problem
 from compiler_opt.system import seeds
 
 _STEPS_PER_CALL = 100
+_BELL_WIDTH = 6  # The square of the distance at which an action's odds are those of `confidence`.
 
 
 def clone(
@@ -35,6 +36,9 @@ def clone(
     if RULE_RATIO in encoder.features:  # Close choices are then the first to be explored.
         against = layout.table(decisions, [RULE_RATIO])[:, :, 0]
     targets = np.where(taught, np.exp(min(cloning.confidence, 50)), masks / against)
+    if problem.has_ordered_actions:  # A bell, which a slope on the logits moves along the scale.
+        distances = np.arange(layout.actions) - actions[:, None]
+        targets = np.exp(-cloning.confidence * distances**2 / _BELL_WIDTH)
     targets = (targets / targets.sum(axis=1, keepdims=True)).astype(np.float32)
 
     sizes = [len(encoder.inputs), *network.hidden_layers, problem.actions_per_row]

@@ -30,12 +30,15 @@ from compiler_opt.run_dir.history import Row
 from compiler_opt.settings import Count, Positive, Settings, Share, Whole, configurable
 from compiler_opt.system import seeds
 
-_SMALL_COST = 5  # About one reload.
-_LARGEST_LOG_RATIO = 0.3
-
 
 def _noise(policy: Policy, seed: int) -> Array:
-    return np.random.default_rng(seed).standard_normal(sum(w.size for w in policy.weights))
+    """Where the actions are ordered, it only tilts the last layer: a choice moves up or down."""
+    random, size = np.random.default_rng(seed), sum(w.size for w in policy.weights)
+    if not policy.problem.has_ordered_actions:
+        return random.standard_normal(size)
+    units, actions = policy.weights[-2].shape
+    tilts = np.outer(random.standard_normal(units + 1), np.arange(actions) - (actions - 1) / 2)
+    return np.pad(tilts.ravel(), (size - tilts.size, 0))
 
 
 def _moved(policy: Policy, step: Array) -> Policy:
@@ -136,7 +139,7 @@ class EvolutionStrategies(Settings, Algorithm):
                 scale=self.noise,
                 baseline=iteration.environment.baselines.get(module),
             )
-            jobs.append(Job(policy.problem, module, task))
+            jobs.append(Job(iteration.environment.problem, module, task))
         return jobs
 
     def _gains(
@@ -148,8 +151,7 @@ class EvolutionStrategies(Settings, Algorithm):
         if not problem.in_code_generator:
             linked, alone = (each.gain(module, changes) for each in (link, LinkModel({})))
             return [(seed, damped(linked + self.object_share * (alone - linked)))]
-        gain = (lambda old, new: damped(old - new)) if module.has_profile else _guessed_gain
-        return [(seeds.stable_hash(seed, unit), gain(old, new)) for unit, old, new, _ in changes]
+        return [(seeds.stable_hash(seed, unit), damped(old - new)) for unit, old, new, _ in changes]
 
     def update(self, state: State, experience: Experience, iteration: Iteration) -> Improvement:
         assert isinstance(experience, _Gains)
@@ -166,13 +168,6 @@ class EvolutionStrategies(Settings, Algorithm):
         layers = zip(state.policy.weights, policy.weights, strict=True)
         average = tuple(decay * old + (1 - decay) * new for old, new in layers)
         return Improvement(dataclasses.replace(policy, weights=average), policy)
-
-
-def _guessed_gain(before: float, after: float) -> float:
-    """With no profile a cost grows 32-fold with each nested loop, so ratios count, not amounts."""
-    ratio = math.log((before + _SMALL_COST) / (after + _SMALL_COST))
-    weight = math.log1p(min(before, after) / (2 * _SMALL_COST))
-    return weight * max(-_LARGEST_LOG_RATIO, min(ratio, _LARGEST_LOG_RATIO))
 
 
 def _changes(before: Costs, after: Costs) -> list[Change]:

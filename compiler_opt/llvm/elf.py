@@ -3,7 +3,7 @@
 import functools
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from compiler_opt.errors import InputError
 
@@ -75,6 +75,14 @@ class Elf:
     @property
     def stored_bytes(self) -> int:
         return sum(section.stored_bytes for section in self.sections)
+
+    @property
+    def address_bytes(self) -> int:
+        return 8 if self._wide else 4
+
+    @property
+    def byte_order(self) -> Literal['little', 'big']:
+        return 'little' if self._order == '<' else 'big'
 
     def address(self, value: int) -> int:
         """Where a function starts. On Arm, bit 0 of its symbol's value says that it is Thumb."""

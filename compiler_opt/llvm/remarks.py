@@ -1,6 +1,7 @@
 """Reads LLVM's optimisation remarks. A YAML parser would take longer than the compile."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _INLINING = re.compile(rb'\nFunction: +([^\n]+)\n(?:Hotness:[^\n]*\n)?Args:\n  - Callee: +([^\n]+)')
@@ -70,15 +71,27 @@ def allocation_totals(remarks: bytes) -> list[tuple[str, dict[str, float]]]:
     return totals
 
 
-def executed(remarks: bytes) -> dict[str, Executed]:
-    """From `asm-printer`, which lists each block's opcodes and its count in the profile."""
-    functions: dict[str, Executed] = {}
+def _blocks(remarks: bytes) -> Iterator[tuple[str, int, int, bytes]]:
+    """From `asm-printer`: each block's function, count in the profile, instructions and remark."""
     for remark in remarks.split(b'\n--- '):
         if block := _BLOCK.search(remark):
-            function, runs = _name(block[1]), int(block[2] or 0)
-            instructions, jumps = functions.get(function, Executed())
-            functions[function] = Executed(
-                instructions + runs * sum(map(int, _OPCODE_COUNT.findall(remark))),
-                jumps + bool(_INDIRECT_JUMP.search(remark)),
-            )
+            instructions = sum(map(int, _OPCODE_COUNT.findall(remark)))
+            yield _name(block[1]), int(block[2] or 0), instructions, remark
+
+
+def instruction_counts(remarks: bytes) -> dict[str, list[int]]:
+    """Of each function's blocks, in the order of its code. An empty block has none."""
+    functions: dict[str, list[int]] = {}
+    for function, _, instructions, _ in _blocks(remarks):
+        functions.setdefault(function, []).append(instructions)
+    return functions
+
+
+def executed(remarks: bytes) -> dict[str, Executed]:
+    functions: dict[str, Executed] = {}
+    for function, runs, instructions, remark in _blocks(remarks):
+        total, jumps = functions.get(function, Executed())
+        functions[function] = Executed(
+            total + runs * instructions, jumps + bool(_INDIRECT_JUMP.search(remark))
+        )
     return functions

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_opt.llvm.channel import Header
-from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, RULE_ROW, Array, Problem
+from compiler_opt.problems.base import LAST_ROW, Array, Problem
 
 # Stands in for infinity, which eviction features can be. NaN becomes 0.
 LARGEST_FEATURE = 1e9
@@ -32,11 +32,8 @@ class Layout:
 
     def column(self, decisions: Any, name: str, ops: Any = np) -> Any:
         """A feature that the compiler sent, or one that follows from those."""
-        if name == RULE_ROW:
-            chosen = self._problem.rule_rows(decisions, ops)
-            return ops.equal(chosen[:, None], np.arange(self.rows))
-        if name == RULE_RATIO:
-            return self._problem.rule_ratios(decisions, ops)
+        if name in self._problem.derived:
+            return self._problem.derive(name, decisions, ops)
         return self.last_row if name == LAST_ROW else decisions[name]
 
     def table(self, decisions: Array, names: Sequence[str]) -> Array:

@@ -12,7 +12,7 @@ from compiler_opt.llvm.channel import Header
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.pins import Pin
-from compiler_opt.problems.base import DERIVED, Array, Problem
+from compiler_opt.problems.base import LAST_ROW, Array, Problem
 
 # A finite stand-in for minus infinity, so that entropy and its gradient stay finite.
 MASKED_LOGIT = -1e9
@@ -62,7 +62,7 @@ class Policy:
         return self.describe_shape(list(map(len, self.weights[1:-2:2])), self.activation, features)
 
     def missing_features(self, header: Header) -> list[str]:
-        known = (*header.names, *DERIVED)
+        known = (*header.names, LAST_ROW, *self.problem.derived)
         return [name for name in self.encoder.features if name not in known]
 
     def require_features(self, header: Header, compiler: str = 'this compiler') -> None:
@@ -103,8 +103,14 @@ class Policy:
             scores[rows] = forward(layout.table(decision, names)[0, rows])
             return scores.ravel()
 
+        @functools.lru_cache(1)  # To a priority policy, most decisions look like the one before.
+        def score_row(row: bytes) -> Array:
+            return forward(np.frombuffer(row))
+
         if scalars:  # Such a record is its own row of features.
             return lambda record: forward(np.frombuffer(record, np.int64).astype(float))
+        if layout.rows == 1 and not self.problem.mask_feature:
+            return lambda record: score_row(layout.table(layout.parse([record]), names).tobytes())
         return score_legal_rows
 
     def chooser(self, layout: Layout) -> Choose:

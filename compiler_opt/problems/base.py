@@ -1,6 +1,7 @@
 """What the rest of the trainer needs to know about one kind of compiler decision."""
 
 import abc
+import copy
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -14,11 +15,9 @@ from compiler_opt.llvm.sizes import Costs
 
 Array = npt.NDArray[Any]
 
-# Features that the compiler does not send. Two are 1 in one row of a decision, and 0 in the others.
-LAST_ROW = 'is_last_row'
-RULE_ROW = 'is_rule_row'  # The one of `Problem.rule_rows`.
-RULE_RATIO = 'ratio_to_rule_row'  # See `Problem.rule_ratios`.
-DERIVED = (LAST_ROW, RULE_ROW, RULE_RATIO)
+# Features that the compiler does not send.
+LAST_ROW = 'is_last_row'  # Every problem has it.
+RULE_RATIO = 'ratio_to_rule_row'  # By what factor, 1 or more, a row differs from the rule's.
 
 
 class Input(NamedTuple):
@@ -54,6 +53,13 @@ class Probe(NamedTuple):
     weight: float = 1.0  # On its chance to be tried.
 
 
+class Reports(NamedTuple):
+    """What a compile must write for `Problem.costs` or `Problem.sites`."""
+
+    remark_passes: str
+    flags: tuple[str, ...] = ()  # For cc1. They change no code.
+
+
 class Problem(abc.ABC):
     """A decision has one row of features for each candidate, and `actions_per_row` actions each."""
 
@@ -61,11 +67,13 @@ class Problem(abc.ABC):
     decision: str  # The advice's name on the channel.
     levels: tuple[str, ...]  # The optimisation levels that it is meant for, the best first.
     remark_pass: str
-    profile_remark_pass: str | None = None  # In its place, for a module with a profile.
     measures_size: bool
+    cost_version = 1  # A run keeps the one that it began with, so that its rewards compare.
     in_code_generator = False  # There, a decision changes the cost of its own function alone.
     uses_plugin = False  # In place of the channel.
     actions_per_row = 1
+    has_ordered_actions = False  # They are steps on a scale, so neighbours do much the same.
+    derived: tuple[str, ...] = ()  # Features that follow from those that the compiler sends.
     mask_feature: str | None = None  # Says which rows may be chosen.
     default_feature: str | None = None  # Carries LLVM's own choice, which `inputs` hides.
     # The advice is `action * advice_step + min(tie_breaker, advice_step - 1)`.
@@ -85,16 +93,20 @@ class Problem(abc.ABC):
     def rule(self, features: Mapping[str, Array]) -> int:
         """A hand-written choice from the features alone. It stands in for LLVM's, if not sent."""
 
-    def rule_rows(self, features: Any, ops: Any) -> Any:
-        """`rule` for many decisions, if `inputs` has `RULE_ROW`. `ops` is NumPy or its like."""
-        raise NotImplementedError
-
-    def rule_ratios(self, features: Any, ops: Any) -> Any:
-        """For `RULE_RATIO`: by what factor, 1 or more, each row differs from the rule's."""
+    def derive(self, name: str, features: Any, ops: Any) -> Any:
+        """One of `derived`, for many decisions. `ops` is NumPy or its like."""
         raise NotImplementedError
 
     @abc.abstractmethod
     def costs(self, object_file: bytes, remarks: bytes) -> Costs: ...
+
+    def reports(self, has_profile: bool, clang_major: int) -> Reports:
+        return Reports(self.remark_pass)
+
+    def with_cost_version(self, version: int) -> 'Problem':
+        other = copy.copy(self)
+        other.cost_version = version
+        return other
 
     def inputs(self, header: Header) -> list[Input]:
         hidden = (self.mask_feature, self.default_feature)

@@ -1,37 +1,22 @@
 """The greedy register allocator's two choices: what to evict, and what to allocate first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from compiler_opt.llvm import remarks as llvm_remarks
+from compiler_opt.llvm import block_map
 from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.sizes import Costs
-from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, RULE_ROW, Array, Input, Problem
+from compiler_opt.problems import allocation_cost
+from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, Array, Input, Problem, Reports
 
-# These track LLVM's own allocation score. They estimate run time; they do not measure it.
-_WEIGHTS = {
-    'TotalReloadsCost': 4.0,
-    'TotalFoldedReloadsCost': 4.0,
-    'TotalSpillsCost': 1.0,
-    'TotalFoldedSpillsCost': 1.0,
-    'TotalCopiesCost': 0.2,
-}
-_INSTRUCTIONS = dict.fromkeys(('TotalReloadsCost', 'TotalSpillsCost', 'TotalCopiesCost'), 1.0)
-_MOST_JUMPS = 8
-_STAGE_SPLIT = 2
+RULE_ROW = 'is_rule_row'
+_STAGE_SPLIT = 2  # The first in which a live range comes back to the queue.
+# What a priority policy reads, and the typical value that stands in for it in the first round.
+_REQUEUED = {'requeued_size': ('li_size', 400), 'requeued_weight': ('weight', 0.007)}
 _OVER_ANY_SHARE = 2.0
 _LEAST_SHARE = 1e-7
-
-
-def _spill_code(remarks: bytes, weights: Mapping[str, float]) -> dict[str, float]:
-    """Each function's cost for a call, times its number of calls where a profile gives that."""
-    return {
-        function: totals.get('Hotness', 1.0)
-        * sum(weight * totals.get(name, 0.0) for name, weight in weights.items())
-        for function, totals in llvm_remarks.allocation_totals(remarks)
-    }
 
 
 def _spill_weights(features: Any, ops: Any) -> Any:
@@ -44,23 +29,20 @@ class _Allocation(Problem):
 
     levels = ('-O2', '-O3')
     remark_pass = 'regalloc'
-    profile_remark_pass = 'regalloc|asm-printer'
     measures_size = False
     in_code_generator = True
+    cost_version = 2
+
+    def reports(self, has_profile: bool, clang_major: int) -> Reports:
+        hotness = ('-fdiagnostics-show-hotness',)
+        if self.cost_version > 1 and has_profile:
+            return Reports('regalloc|asm-printer', hotness)
+        if self.cost_version > 1 and clang_major >= block_map.OLDEST_CLANG:
+            return Reports('asm-printer', block_map.FLAGS)
+        return Reports(self.remark_pass, hotness)
 
     def costs(self, object_file: bytes, remarks: bytes) -> Costs:
-        """With a profile, executed instructions. Else LLVM's score of one call's spill code."""
-        if not (executed := llvm_remarks.executed(remarks)):
-            return Costs(_spill_code(remarks, _WEIGHTS))
-        # LLVM copies an interpreter's dispatch into each of its cases, and its block counts are
-        # then far off. Those that the allocator saw still hold, so only its instructions count.
-        added = _spill_code(remarks, _INSTRUCTIONS)
-        return Costs(
-            {
-                function: instructions if jumps <= _MOST_JUMPS else added.get(function, 0.0)
-                for function, (instructions, jumps) in executed.items()
-            }
-        )
+        return Costs(allocation_cost.estimate(object_file, remarks))
 
 
 class Eviction(_Allocation):
@@ -69,6 +51,7 @@ class Eviction(_Allocation):
     name = 'regalloc_eviction'
     decision = 'index_to_evict'
     mask_feature = 'mask'
+    derived = (RULE_ROW, RULE_RATIO)
 
     def options(self, channel: str, with_default: bool) -> list[str]:
         return [
@@ -78,6 +61,13 @@ class Eviction(_Allocation):
 
     def rule(self, features: Mapping[str, Array]) -> int:
         return int(self.rule_rows(features, np))
+
+    def derive(self, name: str, features: Any, ops: Any) -> Any:
+        return (self.is_rule_row if name == RULE_ROW else self.rule_ratios)(features, ops)
+
+    def is_rule_row(self, features: Any, ops: Any) -> Any:
+        rows = np.arange(features['mask'].shape[-1])
+        return ops.equal(self.rule_rows(features, ops)[..., None], rows)
 
     def rule_rows(self, features: Any, ops: Any) -> Any:
         """LLVM's choice. Of the ranges lighter than the newcomer, it evicts one that holds a hint,
@@ -99,7 +89,7 @@ class Eviction(_Allocation):
         """Of spill weights. Where that is near 1, LLVM's choice was a close one."""
         weight = ops.minimum(_spill_weights(features, ops), _OVER_ANY_SHARE)
         weight = ops.maximum(weight, 0.0) + _LEAST_SHARE
-        chosen = ops.equal(self.rule_rows(features, ops)[..., None], np.arange(weight.shape[-1]))
+        chosen = self.is_rule_row(features, ops)
         theirs = ops.min(ops.where(chosen, weight, 2 * _OVER_ANY_SHARE), axis=-1, keepdims=True)
         return ops.maximum(weight / theirs, theirs / weight)
 
@@ -125,6 +115,8 @@ class Priority(_Allocation):
     actions_per_row = 8
     advice_step = 1 << 20
     tie_breaker = 'li_size'
+    has_ordered_actions = True
+    derived = tuple(_REQUEUED)
 
     def options(self, channel: str, with_default: bool) -> list[str]:
         return [
@@ -135,3 +127,20 @@ class Priority(_Allocation):
     def rule(self, features: Mapping[str, Array]) -> int:
         """Ranges that wait to be split go after the others."""
         return 2 if features['stage'][0] == _STAGE_SPLIT else 5
+
+    def derive(self, name: str, features: Any, ops: Any) -> Any:
+        sent, typical = _REQUEUED[name]
+        return ops.where(features['stage'] >= _STAGE_SPLIT, features[sent], typical)
+
+    def inputs(self, header: Header) -> list[Input]:
+        """All ranges of the first round look alike, so they keep their order by size.
+
+        That is near LLVM's order. No other was found to do better, and any other changes most
+        functions at random, which hides what the later rounds teach.
+        """
+        stages = (Input({'stage': 1}, stage - 1, stage) for stage in (2, 3, 4))
+        return [*stages, Input({'requeued_size': 1}), Input({'requeued_weight': 1e5}, 0, 1e7)]
+
+    def is_asked(self, decisions: Array, features: Sequence[str]) -> Array:
+        """A network that reads `li_size` itself can tell the first round's ranges apart."""
+        return np.asarray((decisions['stage'][:, 0] >= _STAGE_SPLIT) | ('li_size' in features))

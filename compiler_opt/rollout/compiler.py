@@ -171,9 +171,8 @@ class Compiler:
     ) -> None:
         problem, own = self.problem, []
         if (sites and not problem.uses_plugin) or not problem.measures_size:
-            by_profile = problem.profile_remark_pass if self.module.has_profile else None
-            own += remarks.flags(f'{folder}/{_REMARKS}', by_profile or problem.remark_pass)
-            own += [] if problem.measures_size else ['-fdiagnostics-show-hotness']
+            passes, flags = problem.reports(self.module.has_profile, _tools(self.clang).major)
+            own += [*remarks.flags(f'{folder}/{_REMARKS}', passes), *flags]
         if arguments[0] != '-cc1':  # A corpus's override may be a command for the driver.
             own = [word for flag in own for word in ('-Xclang', flag)]
             own += ['-c', '-fno-crash-diagnostics']
@@ -182,7 +181,7 @@ class Compiler:
         bitcode = arguments[-1]
         command = [self.clang, *arguments, *[bitcode] * (times - 1), *own, *route.compile_flags]
         if self.module.merged:  # Only a linker has the pipeline of full LTO.
-            command = [_linker(self.clang), '-r', bitcode, *route.link_flags]
+            command = [_tools(self.clang).linker(), '-r', bitcode, *route.link_flags]
         self._execute([*command, '-o', f'{folder}/{_OBJECT}'], folder, route.readers)
 
     def _execute(
@@ -213,8 +212,8 @@ class Compiler:
 
 
 @functools.cache
-def _linker(clang: str) -> str:
-    return toolchain.find(clang).linker()
+def _tools(clang: str) -> toolchain.Toolchain:
+    return toolchain.find(clang)
 
 
 @functools.cache

@@ -17,6 +17,7 @@ from compiler_opt.training.trainer import Trainer
 CONTENT = 'corpus content'
 # These two may differ, for as long as no module's plain compile does.
 COMPILER_FILES, BASELINES = 'compiler files', 'baselines'
+COST_VERSION = 'cost version'
 
 
 def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[str, str]:

@@ -116,7 +116,9 @@ class Session:
         trainer, agents, dataset = self.setup.trainer, self.setup.agents, self.setup.dataset
         problem, clang = PROBLEMS[trainer.problem], self.setup.toolchain.clang
         capable = capabilities.detect(clang, problem)
-        if state is None:
+        if state:
+            problem = problem.with_cost_version(state.identity.get(identity.COST_VERSION, 1))
+        else:
             origin, words = start.choose(trainer, problem, agents, capable.header, clang)
             terminal.say(
                 f'Training {problem.name} from {words}, with {self.setup.toolchain.version}.'
@@ -165,7 +167,11 @@ class Session:
                 )
             state = State({}, policy, policy, policy)
         totals = saved.get(identity.BASELINES, {}) | environment.baselines.totals()
-        state.identity = {**current, identity.BASELINES: totals}
+        state.identity = {
+            **current,
+            identity.BASELINES: totals,
+            identity.COST_VERSION: problem.cost_version,
+        }
         if not (self.root / run_files.MODULES).exists():  # A run of format 1.
             lineage.begin(self.root, dataset, None)
         cloned = 'percentage_correct' in (state.history.rows or [first_row or {}])[0]

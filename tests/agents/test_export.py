@@ -67,17 +67,17 @@ def test_both_models_give_the_launchers_object(
     clang, saved, small_corpus, fast_corpus, tmp_path, problem
 ):
     policy, inlining = files.load(saved), problem == 'inlining'
-    corpus = small_corpus if inlining else fast_corpus
+    corpus, view = (small_corpus, bytes) if inlining else (fast_corpus, driving.loaded)
     flags = ['-ffunction-sections', *(['-Oz'] if inlining else ['-O2', '-fwrapv'])]
     for index, module in enumerate(corpora.load(corpus).modules):
-        expected = driving.launched(clang, corpus, [saved], flags, tmp_path, index)
+        expected = view(driving.launched(clang, corpus, [saved], flags, tmp_path, index))
         compiler = Compiler(clang, Verbatim(policy.problem), module, 300)
-        if expected != compiler.plain().object_file:
+        if expected != view(compiler.plain().object_file):
             break
     else:
         pytest.fail('the policy changes no module')
     for model in (TFLite(saved), factory.saved_model(saved)):
-        assert compiler.run(model).object_file == expected
+        assert view(compiler.run(model).object_file) == expected
 
 
 @pytest.mark.parametrize('problem', PROBLEMS)

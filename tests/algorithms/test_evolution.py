@@ -74,12 +74,12 @@ def test_a_module_that_noise_does_not_move_gets_one_pair(clang, allocators, fast
     assert len(evolution._pairs(compiler, policy, [1, 2, 3], 1e-9, None)) == 1
 
 
-@pytest.mark.parametrize(
-    ('before', 'after', 'gain'),
-    [(10, 10, 0), (105, 95, 0.224), (95, 105, -0.224), (1e6, 90, 0.691), (9e6, 1e6, 3.454)],
-)
-def test_a_deep_loop_counts_by_the_logarithm_of_its_cost(before, after, gain):
-    assert evolution._guessed_gain(before, after) == pytest.approx(gain, abs=1e-3)
+def test_noise_moves_an_ordered_choice_along_its_scale(allocators):
+    policy = files.load(allocators / 'regalloc_priority' / 'saved_policy')
+    inputs = np.random.default_rng(0).normal(size=(20, 1, len(policy.encoder.inputs)))
+    moved, masks = evolution._moved(policy, evolution._noise(policy, 1)), np.ones((20, 8), bool)
+    slopes = np.diff(moved.logits(inputs, masks) - policy.logits(inputs, masks), axis=1)
+    assert np.allclose(slopes, slopes[:, :1], atol=1e-4) and slopes[:, 0].std() > 0.1
 
 
 def test_allocation_validates_an_average_and_resumes_exactly(fast_corpus, tmp_path):

@@ -58,19 +58,6 @@ def test_any_column_count_works_and_a_masked_column_is_never_chosen(allocators, 
         assert record['mask'][0, choose(record.tobytes())]
 
 
-def test_cost_weighs_reloads_spills_and_copies_but_not_loops_twice():
-    def remark(name, *lines):
-        return '\n'.join(['--- !Missed', f'Name:  {name}', 'Function:  f', *lines, '...', ''])
-
-    costs = [
-        "  - TotalReloadsCost: '2.0e+00'",
-        "  - TotalSpillsCost: '3'",
-        "  - TotalCopiesCost: '10'",
-    ]
-    text = remark('LoopSpillReloadCopies', *costs) + remark('SpillReloadCopies', *costs)
-    assert PROBLEMS['regalloc_eviction'].costs(b'', text.encode()).units == {'f': 13}
-
-
 @pytest.mark.parametrize(
     ('weights', 'others', 'chosen'),
     [
@@ -122,18 +109,18 @@ def test_eviction_starts_as_llvms_own_allocator(clang, fast_corpus, tmp_path, no
     assert evictions > 10
 
 
-def test_a_profile_counts_instructions_but_not_by_an_interpreters_final_blocks():
-    def block(function, runs, **opcodes):
-        lines = ['--- !Analysis', 'Name:  InstructionMix', f'Function:  {function}']
-        lines += [f'Hotness:  {runs}'] * (runs is not None)
-        return [*lines, *(f"  - INST_{name}:  '{n}'" for name, n in opcodes.items()), '...']
-
-    lines = block('f', 10, MOV32ri=2, RET64=1) + block('f', 1000, ADD32rr=4, JMP64r=1)
-    lines += block('never', None, RET64=1) + block('vm', 77, JMP64m=1) * 9
-    lines += ['--- !Missed', 'Name:  SpillReloadCopies', 'Function:  vm', 'Hotness:  2']
-    lines += [f"  - Total{kind}Cost: '3'" for kind in ('Reloads', 'FoldedReloads', 'Copies')]
-    costs = PROBLEMS['regalloc_priority'].costs(b'', '\n'.join(lines).encode())
-    assert costs.units == {'f': 5030, 'never': 0, 'vm': 12}
+def test_a_priority_policy_tells_apart_only_ranges_that_come_back(allocators):
+    policy = files.load(allocators / 'regalloc_priority' / 'saved_policy')
+    layout = Layout(policy.header, policy.problem)
+    decisions = layout.parse([bytes(sum(f.size for f in policy.header.features))] * 6).copy()
+    decisions['stage'][:, 0] = 1, 1, 1, 2, 2, 2
+    decisions['li_size'][:, 0] = 16, 900, 16, 16, 900, 16
+    decisions['weight'][:, 0] = 0.01, 0.01, np.inf, 0.01, 0.01, 0.02
+    score = policy.scorer(layout)
+    scores = [tuple(score(each.tobytes())) for each in decisions]
+    assert len(set(scores[:3])) == 1 and len(set(scores)) == 4
+    assert policy.problem.is_asked(decisions, policy.encoder.features).tolist() == [0] * 3 + [1] * 3
+    assert policy.problem.is_asked(decisions, ['li_size', 'stage', 'weight']).all()
 
 
 @pytest.fixture
