@@ -48,7 +48,6 @@ _TEACHER_WIDTH = 64
 _STUDENT_STEPS, _STUDENT_L2 = 4, 0.05  # Factors on a teacher's.
 _SMALLEST_FUNCTION = 30
 _BATCH, _RATE, _MOST_DRAWS = 512, 3e-3, 400_000
-_OFF = 100  # What a flag of another kind takes from a unit.
 
 
 def _column(policy: Policy, inputs: Array, name: str) -> Array:
@@ -115,7 +114,7 @@ def _joined(parts: Sequence[Policy], kinds: Sequence[Kind]) -> Policy:
         )
         first_bias[lamp] = second[lamp, lamp] = 1
         last[lamp] = bias + idle - sum(when_off)
-        column, constant = encoder.gate(kind.flags, _OFF)
+        column, constant = encoder.gate(kind.flags)
         first[:, start:end] += column[:, None]
         first_bias[start:end] += constant
     return dataclasses.replace(parts[0], weights=tuple(w.astype(np.float32) for w in joined))

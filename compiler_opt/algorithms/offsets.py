@@ -27,7 +27,6 @@ IMPORTS = tuple(
 )
 _SIZES = (1, 2, 4)  # In log-odds.
 _OFF = 10  # What a flag of another group takes from the unit.
-_ALL_OFF = 100  # What an import takes from the units that serve other decisions.
 
 
 def shifted(policy: Policy, flags: Mapping[str, int], offset: float) -> Policy:
@@ -68,7 +67,7 @@ def search(policy: Policy, mode: str, saving: Callable[[Policy], float]) -> tupl
 def with_imports(policy: Policy, skipped: Sequence[bool]) -> Policy:
     """For each group, one more unit says whether ThinLTO is kept from importing its functions."""
     (first, first_bias, *later), encoder = policy.weights, policy.encoder
-    column, constant = encoder.gate({'pass_import': 0}, _ALL_OFF)
+    column, constant = encoder.gate({'pass_import': 0})
     weights = (first + column[:, None], first_bias + constant, *later)
     policy = dataclasses.replace(policy, weights=weights)
     row = np.array([[[name == 'pass_import' for name in encoder.features]]], float)

@@ -48,7 +48,7 @@ class Encoder:
                 matrix[rows[name], column] = each.terms[name]
         return matrix
 
-    def gate(self, flags: Mapping[str, int], strength: float) -> tuple[Array, float]:
+    def gate(self, flags: Mapping[str, int], strength: float = 100) -> tuple[Array, float]:
         """A unit's weights and bias. It is 0 with these flags, and each that differs lowers it."""
         column, constant = np.zeros(len(self.inputs)), 0.0
         for name, value in flags.items():
