@@ -3,7 +3,7 @@
 import dataclasses
 
 from compiler_opt.llvm.sizes import Costs
-from compiler_opt.problems.base import Problem, Reports
+from compiler_opt.problems.base import Problem
 from compiler_opt.problems.regalloc import Eviction, Priority
 
 
@@ -15,10 +15,6 @@ class BothCosts(Costs):
 
 
 class _Both(Problem):
-    def reports(self, has_profile: bool, clang_major: int) -> Reports:
-        reports = super().reports(has_profile, clang_major)
-        return reports._replace(remark_passes='regalloc|asm-printer')
-
     def costs(self, object_file: bytes, remarks: bytes) -> Costs:
         ours, spill_code = (
             Eviction().costs(object_file, each).units

@@ -69,13 +69,17 @@ def _executed(workspace: Workspace, name: str, root: Path) -> Figures:
 
 def run(workspace: Workspace) -> Figures:
     roots = [train(workspace, *each) for each in _RUNS]
+    untrained = ['Trainer.num_iterations=0'], 'regalloc_priority.gin', 'O2'
+    roots.append(workspace.train('regalloc_priority-start', _TRAINED_ON, *untrained))
     figures = {}
     for root, unseen in zip(roots, _unseen(workspace, roots), strict=True):
         history = run_files.read_history(root)
+        executed = [*_EXECUTED, *['lua'] * root.name.endswith('-0')]  # Lua takes many turns.
         figures[root.name] = effort(root) | {
             'seconds': history.progress.seconds,
             'held_out': [row['validation_reward'] for row in history.scored],
+            'saved': history.best_reward,
             'unseen': unseen,  # The saving of the cost, and of the spill code's score.
-            'executed': {name: _executed(workspace, name, root) for name in _EXECUTED},
+            'executed': {name: _executed(workspace, name, root) for name in executed},
         }
     return figures

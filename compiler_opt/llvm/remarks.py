@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+HOTNESS = ('-fdiagnostics-show-hotness',)  # Puts a profile's counts into the remarks.
 _INLINING = re.compile(rb'\nFunction: +([^\n]+)\n(?:Hotness:[^\n]*\n)?Args:\n  - Callee: +([^\n]+)')
 _FEATURE = re.compile(rb"^  - [a-z_]+: +'(-?\d+)'$", re.MULTILINE)
 _INLINED = re.compile(rb"- ShouldInline: +'true'")

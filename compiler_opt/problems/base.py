@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from compiler_opt.llvm.channel import Header
+from compiler_opt.llvm.remarks import HOTNESS
 from compiler_opt.llvm.sizes import Costs
 
 Array = npt.NDArray[Any]
@@ -54,10 +55,10 @@ class Probe(NamedTuple):
 
 
 class Reports(NamedTuple):
-    """What a compile must write for `Problem.costs` or `Problem.sites`."""
+    """What a compile must write for `Problem.costs`."""
 
     remark_passes: str
-    flags: tuple[str, ...] = ()  # For cc1. They change no code.
+    flags: tuple[str, ...]  # For cc1. They change no code.
 
 
 class Problem(abc.ABC):
@@ -101,7 +102,8 @@ class Problem(abc.ABC):
     def costs(self, object_file: bytes, remarks: bytes) -> Costs: ...
 
     def reports(self, has_profile: bool, clang_major: int) -> Reports:
-        return Reports(self.remark_pass)
+        """For a problem that does not measure size."""
+        return Reports(self.remark_pass, HOTNESS)
 
     def with_cost_version(self, version: int) -> 'Problem':
         other = copy.copy(self)

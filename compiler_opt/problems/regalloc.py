@@ -7,6 +7,7 @@ import numpy as np
 
 from compiler_opt.llvm import block_map
 from compiler_opt.llvm.channel import Header
+from compiler_opt.llvm.remarks import HOTNESS
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.problems import allocation_cost
 from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, Array, Input, Problem, Reports
@@ -34,12 +35,10 @@ class _Allocation(Problem):
     cost_version = 2
 
     def reports(self, has_profile: bool, clang_major: int) -> Reports:
-        hotness = ('-fdiagnostics-show-hotness',)
-        if self.cost_version > 1 and has_profile:
-            return Reports('regalloc|asm-printer', hotness)
-        if self.cost_version > 1 and clang_major >= block_map.OLDEST_CLANG:
-            return Reports('asm-printer', block_map.FLAGS)
-        return Reports(self.remark_pass, hotness)
+        if self.cost_version == 1 or not (has_profile or clang_major >= block_map.OLDEST_CLANG):
+            return super().reports(has_profile, clang_major)
+        flags = HOTNESS if has_profile else block_map.FLAGS
+        return Reports(f'{self.remark_pass}|asm-printer', flags)
 
     def costs(self, object_file: bytes, remarks: bytes) -> Costs:
         return Costs(allocation_cost.estimate(object_file, remarks))

@@ -170,9 +170,11 @@ class Compiler:
         self, arguments: list[str], route: routes.Route, folder: str, sites: bool, times: int = 1
     ) -> None:
         problem, own = self.problem, []
-        if (sites and not problem.uses_plugin) or not problem.measures_size:
+        if not problem.measures_size:
             passes, flags = problem.reports(self.module.has_profile, _tools(self.clang).major)
             own += [*remarks.flags(f'{folder}/{_REMARKS}', passes), *flags]
+        elif sites and not problem.uses_plugin:
+            own += remarks.flags(f'{folder}/{_REMARKS}', problem.remark_pass)
         if arguments[0] != '-cc1':  # A corpus's override may be a command for the driver.
             own = [word for flag in own for word in ('-Xclang', flag)]
             own += ['-c', '-fno-crash-diagnostics']

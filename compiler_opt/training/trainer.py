@@ -210,7 +210,8 @@ class Trainer(Settings):
             score, best = score if coverage(added) > coverage(best) else None, None
         eligible = score is not None and (settings.best_after.reached(now) or (ending and not best))
         held_out = any(each != run.dataset.training.get(name) for name, each in sets.items())
-        if eligible and settings.is_new_best(score or 0.0, now, best, held_out):
+        first = next(iter(state.history.scored), None)
+        if eligible and settings.is_new_best(score or 0.0, now, best, held_out, first):
             health.require_same_compiler(run.environment.baselines)
             added['is_best'] = True
             state.best_policy, state.evidence = state.policy, evidence

@@ -76,16 +76,26 @@ class Validation(Settings):
             return False
         return self.first if before is None else period.passed_again(before, now)
 
-    def is_new_best(self, score: float, now: Progress, best: Row | None, held_out: bool) -> bool:
+    def is_new_best(
+        self,
+        score: float,
+        now: Progress,
+        best: Row | None,
+        held_out: bool,
+        first: Row | None = None,
+    ) -> bool:
         """The higher reward wins, unless the lower has twice the data and the gap is noise.
 
         Policies trained on little data vary widely. One of them is often lucky on a few held-out
-        modules, and does worse on other programs than a later one.
+        modules, and does worse on other programs than a later one. But none wins that does not
+        beat `first`, the earliest validation, if that is of the start.
         """
         if best is None or (record := score_of(best)) is None or score > record:
             return True
         since = now.compiles - best['compiles']
         if not (self.prefer_later and held_out and best['iteration']):
+            return False
+        if first and not first['iteration'] and score <= (score_of(first) or 0.0):
             return False
         outgrown = since >= max(best['compiles'], _FEWEST_COMPILES_TO_OUTGROW)
         return bool(outgrown and record - score < standard_error(best))

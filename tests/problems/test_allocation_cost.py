@@ -5,7 +5,7 @@ import json
 import pytest
 
 from compiler_opt.corpus import corpus as corpora
-from compiler_opt.llvm.block_map import Block
+from compiler_opt.llvm.block_map import FLAGS, Block
 from compiler_opt.problems import PROBLEMS, allocation_cost
 from compiler_opt.problems.regalloc import Priority
 from compiler_opt.rollout.compiler import Compiler
@@ -74,6 +74,19 @@ def test_real_code_costs_its_instructions_and_more_in_a_loop(clang, tmp_path):
     costs = Compiler(clang, PROBLEMS['regalloc_priority'], module, 300).plain().costs.units
     assert costs['seven'] == 2  # A move and a return.
     assert 2 * costs['once'] < costs['often'] < 6 * costs['once']
+
+
+@pytest.mark.parametrize(
+    ('major', 'has_profile', 'passes', 'mapped'),
+    [
+        (19, False, 'regalloc|asm-printer', True),
+        (19, True, 'regalloc|asm-printer', False),
+        (18, False, 'regalloc', False),
+    ],
+)
+def test_the_map_is_asked_for_where_it_is_needed_and_known(major, has_profile, passes, mapped):
+    reports = PROBLEMS['regalloc_eviction'].reports(has_profile, major)
+    assert reports.remark_passes == passes and (reports.flags == FLAGS) == mapped
 
 
 def test_a_released_run_keeps_the_cost_that_it_began_with(

@@ -45,16 +45,23 @@ def test_the_best_is_recorded_only_after_the_given_point(fake):
 
 
 @pytest.mark.parametrize(
-    ('later', 'binding', 'expected'),
-    [(4.9, 'prefer_later=True', 30), (4.9, 'prefer_later=False', 1), (2, 'prefer_later=True', 1)],
+    ('start', 'later', 'binding', 'expected'),
+    [
+        (0, 4.9, 'prefer_later=True', 30),
+        (0, 4.9, 'prefer_later=False', 1),
+        (0, 2, 'prefer_later=True', 1),
+        (4.95, 4.9, 'prefer_later=True', 1),  # It would be worse than no training.
+    ],
 )
-def test_a_much_later_policy_replaces_one_that_was_barely_better(fake, later, binding, expected):
+def test_a_much_later_policy_replaces_one_that_was_barely_better(
+    fake, start, later, binding, expected
+):
     """An iteration is 5 compiles and its validation 31, so 1,013 lie between validations 1 and 30.
 
     The modules' rewards differ by up to 9 points.
     """
     held_out = {'b': str(fakes.write_corpus(fake.folder / 'b', 31))}
-    mean = {0: 0, 4: 5}
+    mean = {0: start, 4: 5}
     fake.reward = lambda module, steps: mean.get(steps, later) + int(module.name[-3])
     status = fake.train(
         'Trainer.num_iterations=31', f'Validation.corpora={held_out}', f'Validation.{binding}'
