@@ -3,6 +3,7 @@
 It is the one place where LLVM gives the final code's block frequencies without a profile.
 """
 
+import functools
 import io
 from typing import NamedTuple
 
@@ -47,13 +48,7 @@ def read(object_file: bytes) -> dict[str, list[Block]]:
 
 def _function(stream: io.BytesIO, file: elf.Elf) -> tuple[int, list[Block]]:
     """Returns where its address stands in the section, and its blocks if they have frequencies."""
-
-    def number() -> int:
-        value = bits = 0
-        while (byte := stream.read(1)[0]) > 127:
-            value, bits = value | (byte & 127) << bits, bits + 7
-        return value | byte << bits
-
+    number = functools.partial(elf.leb128, stream, 'basic blocks')
     version = stream.read(1)[0]
     width = 1 + (version >= _FIRST_WITH_WIDE_FEATURES)
     features = int.from_bytes(stream.read(width), file.byte_order)

@@ -1,6 +1,7 @@
 """Reads the tables of an ELF file. It runs after every compile, where pyelftools is too slow."""
 
 import functools
+import io
 import struct
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -140,18 +141,19 @@ def read(data: bytes) -> Elf:
     return Elf(data)
 
 
+def leb128(stream: io.BytesIO, what: str, signed: bool = False) -> int:
+    """The next number. `what` names the table, in the plural."""
+    value = bits = 0
+    while byte := stream.read(1):
+        value, bits = value | (byte[0] & 127) << bits, bits + 7
+        if byte[0] < 128:
+            return value - (1 << bits if signed and byte[0] & 64 else 0)
+    raise InputError(f'an ELF file whose {what} are cut short')
+
+
 def _compact_relocations(content: bytes) -> Iterator[tuple[int, int, int | None]]:
     """CREL: each field is a LEB128 difference from the last relocation's, left out if it is 0."""
-    stream = iter(content)
-
-    def number(signed: bool) -> int:
-        value = bits = 0
-        for byte in stream:
-            value, bits = value | (byte & 127) << bits, bits + 7
-            if byte < 128:
-                return value - (1 << bits if signed and byte & 64 else 0)
-        raise InputError('an ELF file whose CREL relocations are cut short')
-
+    number = functools.partial(leb128, io.BytesIO(content), 'CREL relocations')
     header, offset, symbol, addend = number(False), 0, 0, 0
     has_addends, shift = bool(header & 4), header & 3
     for _ in range(header >> 3):
