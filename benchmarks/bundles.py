@@ -9,6 +9,7 @@ from compiler_opt.llvm import toolchain
 from compiler_opt.system import storage
 
 _CALLS = (300, 3000)
+_TURNS = 7
 
 
 def _caller_seconds(workspace: Workspace, calls: int, flags: list[str]) -> list[float]:
@@ -23,9 +24,9 @@ def _caller_seconds(workspace: Workspace, calls: int, flags: list[str]) -> list[
 def run(workspace: Workspace) -> Figures:
     """Each figure is a pair: without the bundle, then with it."""
     tools, flags, figures = toolchain.find(), workspace.bundle('pretrained-size'), Figures()
-    for name, turns in (('lua', 7), ('fasttext', 3)):
+    for name in ('lua', 'fasttext'):
         for lto in ('none', 'thin'):
             project, folder = projects.BY_NAME[name].linked(lto), workspace.root / 'timed'
             works = [functools.partial(project.build, folder, tools, *f) for f in ((), flags)]
-            figures[project.name] = watching.side_by_side(works, turns)
+            figures[project.name] = watching.side_by_side(works, _TURNS)
     return figures | {f'{n} calls': _caller_seconds(workspace, n, flags[0]) for n in _CALLS}

@@ -42,6 +42,7 @@ KINDS = (
     Kind({'is_pass': 0, 'llvm_choice': 1}, 3, 1, 1500, 6e-3, 8, 1 / 3, 2.0),
 )
 AT_LINK = Kind({**_SHARED, 'at_link': 1}, 8, 6, 1500, 6e-3, 8, 0.1, 0.25)
+MODES = Kind({'is_mode': 1, 'llvm_choice': 0}, 11, 3, 2000, 1e-3, 24, 0, 0.25)
 _LARGEST_LOSS = 24  # As `largest_gain`.
 _NEAR, _FAR = 0.27, 1.5  # Noise, in standard deviations, on the inputs that are not flags.
 _TEACHER_WIDTH = 64
@@ -99,22 +100,22 @@ def _part(policy: Policy, samples: Samples, kind: Kind, random: np.random.Genera
     return fitted(inputs, probabilities(logits), kind.width - 1, steps, l2)
 
 
-def _joined(parts: Sequence[Policy], kinds: Sequence[Kind]) -> Policy:
-    """Puts the parts side by side. A decision of another kind turns a part's first layer off."""
-    encoder, width = parts[0].encoder, sum(kind.width for kind in kinds)
+def _joined(parts: Sequence[Policy], served: Sequence[Mapping[str, int]]) -> Policy:
+    """Puts the parts side by side. A decision with other flags turns a part's first layer off."""
+    encoder, width = parts[0].encoder, sum(len(part.weights[1]) + 1 for part in parts)
     shapes = [(len(encoder.inputs), width), width, (width, width), width, (width, 2), 2]
     joined = first, first_bias, second, second_bias, last, _ = [np.zeros(s) for s in shapes]
     when_off = [part.weights[3].clip(0) @ part.weights[4] for part in parts]
     end = 0
-    for part, kind, idle in zip(parts, kinds, when_off, strict=True):
-        start, end = end, end + kind.width
+    for part, flags, idle in zip(parts, served, when_off, strict=True):
+        start, end = end, end + len(part.weights[1]) + 1
         own, lamp = slice(start, end - 1), end - 1  # The lamp is 1 while its part is on.
         first[:, own], first_bias[own], second[own, own], second_bias[own], last[own], bias = (
             part.weights
         )
         first_bias[lamp] = second[lamp, lamp] = 1
         last[lamp] = bias + idle - sum(when_off)
-        column, constant = encoder.gate(kind.flags)
+        column, constant = encoder.gate(flags)
         first[:, start:end] += column[:, None]
         first_bias[start:end] += constant
     return dataclasses.replace(parts[0], weights=tuple(w.astype(np.float32) for w in joined))
@@ -132,4 +133,11 @@ def refit(policy: Policy, samples: Samples, kinds: Sequence[Kind] = KINDS) -> Po
     for kind in kinds:
         has = [_column(policy, inputs, name) == value for name, value in kind.flags.items()]
         parts.append(_part(policy, samples[np.all(has, axis=0)], kind, random))
-    return _joined(parts, kinds)
+    return _joined(parts, [kind.flags for kind in kinds])
+
+
+def with_modes(policy: Policy, samples: Samples, kind: Kind = MODES) -> Policy:
+    """A new part decides the code generator's modes, and `policy` all else, as it did."""
+    samples = dataclasses.replace(samples.as_pairwise(), inputs=samples.inputs[:, 0])
+    part = _part(policy, samples, kind, seeds.generator(0, 'modes'))
+    return _joined([policy, part], [{'is_mode': 0}, {'is_mode': 1}])

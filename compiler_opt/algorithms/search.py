@@ -70,17 +70,25 @@ class Outline:
     passes: dict[str, dict[str, Skip]]
     footprint: Footprint
     noise: float = 0  # The bytes by which a function may change through moves in others.
+    may_grow_stack: bool = False
     # By a move's sites: the functions whose decisions the network was seen to change in its wake.
     wakes: dict[tuple[str, ...], frozenset[str]] = dataclasses.field(default_factory=dict)
     features: dict[str, Array] = dataclasses.field(default_factory=dict)  # As in `Choices`.
     split: set[str] = dataclasses.field(default_factory=set)  # Calls that modules decide both ways.
 
     @classmethod
-    def of(cls, build: Build, policy: Policy, before: 'Outline | None' = None) -> 'Outline':
+    def of(
+        cls,
+        build: Build,
+        policy: Policy,
+        before: 'Outline | None' = None,
+        may_grow_stack: bool = False,
+    ) -> 'Outline':
         """A trial is given the outline from before it, so that both name functions alike."""
         local = before.footprint.local if before else local_names(build)
         footprint = Footprint.of(build, policy.problem, local)
         outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), footprint)
+        outline.may_grow_stack = may_grow_stack
         outline.noise = before.noise if before else _OUTLINER_NOISE * build.program.is_outlined
         for module, choices in build.choices(policy, trial=bool(before)):
             outline._note(module, choices)
@@ -96,7 +104,7 @@ class Outline:
             if verb == 'skip':
                 kind = f'{"run" if action else "skip"} {subject} {phase}'
                 exposure = (doubt + _LEAST_SKIP_DOUBT) ** 0.5 * first_size / _TYPICAL_SIZE
-                if promise := size.promise(subject):
+                if promise := size.promise(subject, self.may_grow_stack):
                     pin = Pin(1 - action, first_size)
                     self.passes[function][name] = Skip(name, kind, pin, exposure * promise)
             else:

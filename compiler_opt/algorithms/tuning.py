@@ -58,6 +58,7 @@ class Tuning(Settings, Algorithm):
     trials: Count = 11
     check_command: Text | None = None  # `{}` stands for the linked program.
     check_seconds: Positive = 600
+    may_grow_stack: bool = False  # It then tries a frame pointer in each function, on x86.
 
     def check(self) -> None:
         if self.check_command is not None:
@@ -97,7 +98,7 @@ class Tuning(Settings, Algorithm):
         builds, name = environment.builds, _program(environment)
         before = builds.under(name, state.policy, counted=False)
         plain, size = builds.baselines[name].program.stored, float(before.program.stored)
-        outline = search.Outline.of(before, state.policy)
+        outline = search.Outline.of(before, state.policy, may_grow_stack=self.may_grow_stack)
         steady = state.policy.pinned(outline.steadying_pins() | dict(state.policy.pins))
         kept: list[tuple[Move, float]] = []
         losses, tried = [], 0

@@ -2,18 +2,21 @@
 
 import argparse
 import contextlib
+import functools
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt import projects, size_projects
-from compiler_opt.algorithms import offsets
+from compiler_opt.algorithms import modes, offsets
 from compiler_opt.commands import arguments, extract, train, workers
 from compiler_opt.corpus import corpus
 from compiler_opt.errors import InputError
+from compiler_opt.execution.jobs import Job
 from compiler_opt.llvm import toolchain
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.network import Policy
+from compiler_opt.policy.samples import Samples
 from compiler_opt.reward import evaluation
 from compiler_opt.system import terminal
 
@@ -65,6 +68,7 @@ def make(output: Path, flags: argparse.Namespace) -> int:
     for mode in offsets.MODES:
         programs = captured([each for each in size_projects.LINKS if f'-flto={mode}' in each.flags])
         policy = _with_best_offsets(policy, mode, programs, flags)
+    policy = _with_modes(policy, captured([*size_projects.C, *size_projects.CXX]), flags)
     files.save(policy, output / folders.PRETRAINED_SIZE)
     terminal.say(f'Wrote {output / folders.PRETRAINED_SIZE}')
     return 0
@@ -95,3 +99,15 @@ def _with_best_offsets(
         if mode == 'thin':
             policy = offsets.with_imports(policy, offsets.search_imports(policy, saving))
         return offsets.with_offsets(policy, mode, offsets.search(policy, mode, saving))
+
+
+def _with_modes(policy: Policy, corpora: Sequence[Path], flags: argparse.Namespace) -> Policy:
+    from compiler_opt.agents import generalising
+
+    task = functools.partial(modes.sweep, policy=policy)
+    jobs = [Job(policy.problem, m, task) for each in corpora for m in corpus.load(each).modules]
+    terminal.say(f"Trying the code generator's modes in {len(jobs)} modules.")
+    tools = toolchain.find(flags.clang_path)
+    with contextlib.closing(workers.executor(flags, tools, terminal.Terminal())) as executor:
+        found = [result.value for result in executor.map(jobs) if result.value]
+    return generalising.with_modes(policy, Samples.join(found))

@@ -52,6 +52,8 @@ public:
 
   bool isBeforeThinLink() const { return ThinLTO && !AtLink; }
 
+  const Triple &target() const { return Target; }
+
   bool knows(Feature Which) const { return Policy.Known[Which]; }
 
   // The site is "FUNCTION FILE PHASE VERB OBJECT N". FILE is "-" unless the function is local to

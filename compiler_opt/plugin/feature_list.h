@@ -28,7 +28,11 @@
   X(is_pass) X(earlier_runs) X(cost_estimate) X(callee_code_size) X(is_invoke) X(is_tail) \
   X(result_unused) X(stack_arguments) X(calls_from_caller) X(leads_to_unreachable) X(thin_lto) \
   X(full_lto) X(callee_is_held) X(is_last_call) X(caller_twins) X(callee_twins) \
-  X(names_own_symbol) X(is_wrapper)
+  X(names_own_symbol) X(is_wrapper) X(is_mode)
+
+// A uniform store writes all zeros or all ones.
+#define MODE_COUNTS(X) \
+  X(small_constants) X(constant_divisions) X(uniform_stores) X(switch_span) X(switch_ranges)
 
 // A value is far if another block uses it, and an edge is critical if it leaves a branch.
 #define PATTERNS(X) \
@@ -43,7 +47,8 @@
   X(adjacent_copies) X(block_copies)
 
 #define FEATURES \
-  OTHERS(PLAIN) COSTS(PLAIN) PATTERNS(PLAIN) COUNTS(CALLER) TRAITS(CALLER) COUNTS(CALLEE) TRAITS(CALLEE)
+  OTHERS(PLAIN) COSTS(PLAIN) PATTERNS(PLAIN) MODE_COUNTS(PLAIN) \
+  COUNTS(CALLER) TRAITS(CALLER) COUNTS(CALLEE) TRAITS(CALLEE)
 // clang-format on
 
 namespace compiler_opt {

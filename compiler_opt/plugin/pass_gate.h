@@ -3,6 +3,7 @@
 
 #include "decider.h"
 #include "imports.h"
+#include "modes.h"
 #include "patterns.h"
 #include "summary.h"
 
@@ -107,13 +108,28 @@ private:
   }
 
   bool runsInCodeGenerator(StringRef Pass, StringRef Unit) {
-    if (!ByName.contains(Pass) || !Unit.consume_front("function (") || !Unit.consume_back(")"))
+    const SkippablePass *Listed = ByName.lookup(Pass);
+    if (!Listed || !Unit.consume_front("function (") || !Unit.consume_back(")"))
       return true;
-    const Function *F = Watched->getFunction(Unit);
+    Function *F = Watched->getFunction(Unit);
     const bool Runs = !F || runs(Pass, *F);
+    if (F && Listed->Flag == pass_codegenprepare && Decide.steers(*F))
+      chooseModes(*F);
     if (Decide.AtLink) // lld exits without running destructors.
       Decide.Log.flush();
     return Runs;
+  }
+
+  // By now the function's IR is all but final, and no later link can inline it.
+  void chooseModes(Function &F) {
+    const Modes Choices(F, Decide.target());
+    Choices.choose([&](Feature Flag, StringRef Name) {
+      Features Row{};
+      Row[is_pass] = Row[is_mode] = Row[Flag] = 1;
+      describeCaller(Row, Counted == &F ? Body : Summary(F), Traits(F));
+      Choices.describe(Row);
+      return Decide.decide(F, "skip", Name, Row, 1, Decide.knows(Flag));
+    });
   }
 
   // One answer serves all the loops of a function.

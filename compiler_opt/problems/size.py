@@ -12,6 +12,7 @@ from compiler_opt.problems.inlining import Inlining
 # A function of this many bytes has each of its skips tried as often as one of its calls.
 _BYTES_FOR_EQUAL_WEIGHT = 500
 _SKIP = ' skip '
+_GROWS_STACK = 'frame_pointer_omission'  # So no network has an input for it.
 # Probes start at a callee's first kept call, so few samples would teach what a held one means.
 _REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
 # Most runs of most passes change no function's size. These are the bytes that changing a policy's
@@ -26,14 +27,17 @@ _PROMISES = {
     **dict.fromkeys(('licm', 'instcombine 1', 'branch_folder', 'sroa', 'indvars'), 0.12),
     **dict.fromkeys('arm_prera_ldst type_promotion x86_fixup_leas post_ra_sink'.split(), 0.06),
     **dict.fromkeys('correlated_propagation late_instcombine if_converter'.split(), 0.06),
+    **dict.fromkeys(('minsize', 'jump_tables'), 0.25),
     'import': 0.0,  # Its bytes land in other modules, where no experiment can read them.
 }
 _LEAST_PROMISE = 0.02
 
 
-def promise(run: str) -> float:
+def promise(run: str, may_grow_stack: bool = False) -> float:
     """How much a pass and a number are worth trying. It orders experiments; at 0, none is made."""
-    return _PROMISES.get(run, _PROMISES.get(run.partition(' ')[0], _LEAST_PROMISE))
+    if (name := run.partition(' ')[0]) == _GROWS_STACK:
+        return float(may_grow_stack)
+    return _PROMISES.get(run, _PROMISES.get(name, _LEAST_PROMISE))
 
 
 class Size(Inlining):
@@ -63,7 +67,8 @@ class Size(Inlining):
         # LLVM's choice is among them, so that a policy can keep it where it knows no better.
         calls = [Input({'callee_direct_calls': 1}, count, count + 1) for count in (1, 2, 3)]
         calls.append(Input({'callee_direct_calls': 1, 'calls_from_caller': -1}, 0, 1))
-        names = [name for name in header.names if name not in _REMOVABLE.terms]
+        left_out = (*_REMOVABLE.terms, f'pass_{_GROWS_STACK}')
+        names = [name for name in header.names if name not in left_out]
         return [*(Input({name: 1}) for name in names), _REMOVABLE, *calls]
 
     def is_asked(self, decisions: Array, features: Sequence[str]) -> Array:
