@@ -15,6 +15,7 @@ from compiler_opt.policy import packed
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems import PROBLEMS
+from compiler_opt.problems.base import Input
 from compiler_opt.rollout import capabilities
 from compiler_opt.system import process
 
@@ -49,7 +50,7 @@ def _even_odds(clang: str) -> Policy:
     """It has an input for every listed pass, or it would not be asked about them all."""
     problem = PROBLEMS['size']
     header = capabilities.detect(clang, problem).header
-    count = len(inputs := tuple(problem.inputs(header)))
+    count = len(inputs := tuple(Input({name: 1}) for name in header.names))
     encoder = Encoder(inputs, np.zeros(count), np.ones(count))
     return Policy(problem, header, encoder, (np.zeros((count, 2)), np.zeros(2)), 'relu')
 

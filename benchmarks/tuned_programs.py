@@ -31,10 +31,9 @@ def _peak_stack(workload: Sequence[object], log: Path) -> int:
     return max(map(int, re.findall(r'mem_stacks_B=(\d+)', log.read_text())))
 
 
-def _compare(workspace: Workspace, name: str) -> Figures:
+def _compare(workspace: Workspace, name: str, root: Path) -> Figures:
     """Each figure is a pair: plain, then built with a bundle of the tuned run."""
     project = projects.BY_NAME[name]
-    root = tune.tuned(workspace, project, *['Trainer.num_iterations=2'] * (name == 'brotli'))
     files = [workspace.root / side / 'program' for side in ('plain', 'tuned')]
     for file, flags in zip(files, ((), workspace.bundle(root)), strict=True):
         storage.remove(file.parent)
@@ -51,4 +50,10 @@ def _compare(workspace: Workspace, name: str) -> Figures:
 
 
 def run(workspace: Workspace) -> Figures:
-    return {name: _compare(workspace, name) for name in ('lua', 'cmark', 'brotli')}
+    figures, short = Figures(), 'Trainer.num_iterations=2'
+    for name in ('lua', 'cmark', 'brotli'):
+        root = tune.tuned(workspace, projects.BY_NAME[name], *[short] * (name == 'brotli'))
+        figures[name] = _compare(workspace, name, root)
+    lua = workspace.captured(projects.BY_NAME['lua'])
+    root = workspace.fit('tune', 'tune-lua-stack', lua, 'Tuning.may_grow_stack=True')
+    return figures | {'lua, may_grow_stack': _compare(workspace, 'lua', root)}

@@ -3,6 +3,20 @@
 import json
 import random
 
+# It gets a jump table, and needs small constants.
+SWITCH = """
+void note(int, int);
+int pick(int x) {
+  switch (x) {
+  case 0: note(x + 9, 2); return x;
+  case 2: note(3, x); break;
+  case 4: note(x * x, 4); return -x;
+  case 6: note(5, -x); break;
+  case 8: case 9: note(x ^ 77, 6); return ~x;
+  }
+  return 0;
+}
+"""
 SHARED = """
 void sink(int);
 template <int N> int mix(int a, int b) {

@@ -1,6 +1,7 @@
 """`tune`, with real clang and programs that run."""
 
 import itertools
+import platform
 import shutil
 
 import pytest
@@ -126,7 +127,18 @@ def test_a_decision_that_fails_the_check_is_found_and_dropped(tuned, project, tm
     )
     assert dropped and all(site.startswith(name) and site in answer.err for site in dropped)
     kept = files.load(tmp_path / 'run' / 'saved_policy').pins
-    assert kept and not any(site.startswith(name) for site in kept)
+    assert kept and kept.keys().isdisjoint(dropped)
+    changed = [
+        str(evaluate(each, project / 'c')['functions']) for each in (tuned, tmp_path / 'run')
+    ]
+    assert ['crowded_0' in each for each in changed] == [True, False]
+
+
+@pytest.mark.skipif(platform.machine() != 'x86_64', reason='the mode is for x86')
+def test_it_keeps_frame_pointers_only_if_the_stack_may_grow(tuned, project, tmp_path):
+    tune(tmp_path, project, 'Tuning.may_grow_stack=True').succeeded()
+    pins = [(each / 'saved_policy' / 'pins.txt').read_text() for each in (tuned, tmp_path)]
+    assert ['skip frame_pointer_omission 1: yes' in each for each in pins] == [False, True]
 
 
 def test_bad_use(project, small_corpus, tmp_path):

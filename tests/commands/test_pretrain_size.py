@@ -1,6 +1,10 @@
 """The last steps of `pretrain --problem size`, on one small program."""
 
+import itertools
+
 from compiler_opt.commands import arguments, pretrain_size
+from compiler_opt.corpus import corpus
+from compiler_opt.rollout.compiler import Compiler
 from tests import driving
 from tests.plugin import policies
 
@@ -30,3 +34,29 @@ def test_the_search_before_a_thin_link_makes_the_program_smaller(clang, tmp_path
 
     assert size(found) < size(start)
     assert len(found.weights[1]) == len(start.weights[1]) + 8  # A unit for each group.
+
+
+def test_the_last_step_learns_where_to_skip_minsize_and_changes_nothing_else(clang, tmp_path):
+    """Small constants gain by it, and divisions lose."""
+    source = 'void note(int, int);'
+    for count in range(3, 9):
+        source += f'int many{count}(int x) {{ {"note(2, 3);" * count} return x; }}'
+        quotients = ''.join(f'p[{index}] /= {1001 + 2 * index};' for index in range(count))
+        source += f'int few{count}(long *p, int x) {{ {quotients} note(x, 2); return x; }}'
+    (tmp_path / 'a.c').write_text(source)
+    flags = ('--target=x86_64-linux-gnu', '-ffunction-sections')
+    captured = driving.linked_corpus(
+        tmp_path, clang, ['a.c'], *flags, link=['-shared', '-nostdlib']
+    )
+    parser = arguments.Parser('pretrain', None, '')
+    parser.add_workers()
+    start = policies.linear(-1, knee=10, pass_gvn=4)
+    found = pretrain_size._with_modes(start, [captured], parser.parse_args([]))
+
+    def skipped(policy):
+        (module,) = corpus.load(captured).modules
+        advisor = Compiler(clang, policy.problem, module, 300).run(policy).advisor
+        return set(itertools.compress(advisor.contexts, advisor.actions))
+
+    learnt = {f'many{count} - compile skip minsize 1' for count in range(3, 9)}
+    assert skipped(start) and skipped(found) == skipped(start) | learnt

@@ -9,7 +9,7 @@ from compiler_opt.policy import files, folders
 SHIPPED = folders.locate('pretrained-size')
 
 
-def linear(bias=0.0, **weights):
+def linear(bias=0.0, knee=1000, **weights):
     """Its log-odds of action 1 are the bias, plus each weight times asinh of its feature."""
     shipped = files.load(SHIPPED)
     encoder = shipped.encoder
@@ -17,10 +17,10 @@ def linear(bias=0.0, **weights):
     layers = [np.zeros_like(each) for each in shipped.weights]
     for name, weight in weights.items():
         layers[0][[each.terms for each in encoder.inputs].index({name: 1}), 0] = weight
-    layers[1][0] = 1000  # Keeps the one path through the network above the ReLU's knee.
+    layers[1][0] = knee  # Keeps the one path through the network above the ReLU's knee.
     for kernel in layers[2:-2:2]:
         kernel[0, 0] = 1
-    layers[-2][0, 1], layers[-1][1] = 1, bias - 1000
+    layers[-2][0, 1], layers[-1][1] = 1, bias - knee
     return dataclasses.replace(shipped, encoder=encoder, weights=tuple(layers))
 
 

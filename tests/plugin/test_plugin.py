@@ -1,19 +1,16 @@
-"""The plugin inside real clang. With PLUGIN_SANITIZERS set, under ASan and UBSan."""
+"""The plugin inside real clang."""
 
 import dataclasses
 import itertools
-import os
 import re
 import shutil
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xxhash
 
 from compiler_opt.algorithms import credit
-from compiler_opt.corpus import corpus as corpora
 from compiler_opt.errors import InputError
 from compiler_opt.llvm import plugin, toolchain
 from compiler_opt.policy import files, packed, pins
@@ -25,61 +22,10 @@ from compiler_opt.problems.base import Input
 from compiler_opt.rollout.compiler import Compiler
 from tests import driving, programs
 from tests.plugin import policies
+from tests.plugin.reading import made, recorded
 
 SIZE = PROBLEMS['size']
 SITE = '_Z11crowded_100Pii - compile skip early_cse 1'
-
-
-@pytest.fixture(autouse=True)
-def _sanitizers(clang, once, monkeypatch):
-    if not os.environ.get('PLUGIN_SANITIZERS'):
-        return
-
-    def make(folder):
-        folder.mkdir()
-        # LLVM's own code is not instrumented, and would trip over its allocator's poison.
-        flags = ['-O0', '-fsanitize=address,undefined', '-fno-sanitize=vptr,function']
-        flags += ['-fno-sanitize-recover=all', '-shared-libsan', f'-Wl,-rpath,{runtime.parent}']
-        plugin.build(toolchain.find(clang), folder / 'plugin', flags)
-
-    name = f'libclang_rt.asan-{os.uname().machine}.so'
-    runtime = Path(driving.execute(clang, f'-print-file-name={name}').out.strip())
-    stem = once('sanitized', make) / 'plugin'
-    monkeypatch.setattr(plugin, 'built', lambda clang: stem)
-    monkeypatch.setenv('LD_PRELOAD', str(runtime))
-    options = 'detect_leaks=0 allow_user_poisoning=0 alloc_dealloc_mismatch=0 use_sigaltstack=0'
-    monkeypatch.setenv('ASAN_OPTIONS', options)
-
-
-@pytest.fixture
-def compiler(clang, small_corpus):
-    return Compiler(clang, SIZE, corpora.load(small_corpus).modules[0], 300)
-
-
-@pytest.fixture
-def build(clang, tmp_path):
-    """Runs clang on a small program, with a plugin that has these bytes for its policy."""
-    programs.write_project(tmp_path, 2)
-    programs.write_main(tmp_path)
-
-    def run(policy, *flags, compiler=clang):
-        own = []
-        if policy is not None:
-            for old in tmp_path.glob('p.*'):
-                old.unlink()
-            loaded = plugin.place(clang, tmp_path / 'p', policy)
-            own = [
-                f'-fpass-plugin={loaded}',
-                *[f'-Wl,--load-pass-plugin={loaded}'] * ('-c' not in flags),
-            ]
-        return driving.execute(compiler, '-Oz', '-fwrapv', *own, *flags, '-o', 'out', cwd=tmp_path)
-
-    return run
-
-
-def made(answer, folder):
-    answer.succeeded()
-    return (folder / 'out').read_bytes()
 
 
 def test_echoing_llvm_gives_plain_clangs_object(compiler):
@@ -109,7 +55,7 @@ def test_under_lto_it_echoes_steers_and_ignores_threads(build, tmp_path, lto):
 
 
 @pytest.mark.parametrize(
-    ('activation', 'by_quantile', 'width'), [('relu', False, 84), ('tanh', True, 40 + 8 + 2 + 1)]
+    ('activation', 'by_quantile', 'width'), [('relu', False, 96), ('tanh', True, 40 + 8 + 2 + 1)]
 )
 def test_its_network_is_numpys(compiler, activation, by_quantile, width):
     seen, shipped = compiler.run(Heuristic(SIZE)).advisor, files.load(policies.SHIPPED)
@@ -126,7 +72,8 @@ def test_its_network_is_numpys(compiler, activation, by_quantile, width):
     weights[-1][1] -= np.median(odds(seen))  # So that both answers are given.
     advisor = compiler.run(policy).advisor
     clear = abs(odds(advisor)) > 1e-3
-    assert ((odds(advisor) > 0) == advisor.actions)[clear].all() and clear.mean() > 0.99
+    asked = SIZE.is_asked(advisor.layout.parse(advisor.records), encoder.features)
+    assert (asked * (odds(advisor) > 0) == advisor.actions)[clear].all() and clear.mean() > 0.99
     assert set(advisor.actions) == {0, 1}
 
 
@@ -164,17 +111,6 @@ def test_it_sees_linkage_and_keeps_the_callers_size_up_to_date(compiler):
         second['caller_instructions']
         == first['caller_instructions'] + first['callee_instructions'] - 2
     )
-
-
-def recorded(build, folder, source, *flags, policy=None):
-    """Each site's features."""
-    (folder / 'a.c').write_text(source)
-    build(packed.pack(policy, record=True), *flags, 'a.c').succeeded()
-    found = {}
-    for names, sites, rows in plugin.records(folder / 'p'):
-        table = np.frombuffer(rows, np.int32).reshape(-1, len(names) + 2).tolist()
-        found |= {s: dict(zip(names, r, strict=False)) for s, r in zip(sites, table, strict=True)}
-    return found
 
 
 TWO_CALLS = """
@@ -368,6 +304,8 @@ def test_pins_as_people_save_them(tmp_path):
 
 def test_every_listed_pass_is_asked_about_on_some_target(build, tmp_path):
     asked = set()
+    with (tmp_path / 'unit0.cc').open('a') as source:
+        source.write(programs.SWITCH)
     targets = ('x86_64-linux-gnu', 'thumbv7em-none-eabi', 'aarch64-none-elf')
     for flag in (*(f'--target={each}' for each in targets), '-flto=thin'):
         build(packed.pack(None, record=True), flag, '-c', 'unit0.cc').succeeded()

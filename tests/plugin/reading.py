@@ -1,0 +1,22 @@
+"""Reads what the `build` fixture leaves."""
+
+import numpy as np
+
+from compiler_opt.llvm import plugin
+from compiler_opt.policy import packed
+
+
+def made(answer, folder):
+    answer.succeeded()
+    return (folder / 'out').read_bytes()
+
+
+def recorded(build, folder, source, *flags, policy=None):
+    """Each site's features."""
+    (folder / 'a.c').write_text(source)
+    build(packed.pack(policy, record=True), *flags, 'a.c').succeeded()
+    found = {}
+    for names, sites, rows in plugin.records(folder / 'p'):
+        table = np.frombuffer(rows, np.int32).reshape(-1, len(names) + 2).tolist()
+        found |= {s: dict(zip(names, r, strict=False)) for s, r in zip(sites, table, strict=True)}
+    return found
