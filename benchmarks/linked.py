@@ -46,7 +46,7 @@ def _size(workspace: Workspace, name: str, decider: Decider | None, key: str) ->
         modules = corpus.load(workspace.corpus(name)).modules
         executor = local.LocalExecutor(tools.clang, 600, local.usable_cores())
         with contextlib.closing(executor), process.scratch() as folder:
-            objects = []
+            objects: list[Path] = []
             for result in executor.map([Job(PROBLEMS['inlining'], m, task) for m in modules]):
                 if result.value is None:  # As `launch` does.
                     print(f'{name}/{result.module.name} falls back to LLVM: {result.error}')

@@ -55,7 +55,7 @@ def _unseen(workspace: Workspace, roots: Sequence[Path]) -> list[Figures]:
             results = pool.map([Job(problem, module, task) for module in modules])
             if errors := [each.error for each in results if each.error]:
                 raise SystemExit(f'{len(errors)} modules of {name} fail, as {errors[0]}')
-            plain, *steered = np.sum([each.value for each in results], axis=0)
+            plain, *steered = np.array([each.value for each in results]).sum(axis=0)
             for of_run, costs in zip(figures, steered, strict=True):
                 of_run[name] = (100 * (1 - costs / plain)).tolist()
     return figures

@@ -1,6 +1,7 @@
 """Runs `compiler-opt pretrain`, puts its policy in the package, and measures it."""
 
 import shutil
+from pathlib import Path
 import subprocess
 
 from benchmarks import learning, linked
@@ -18,7 +19,11 @@ def run(workspace: Workspace) -> Figures:
         *(workspace.root / 'runs' / name for name in ('careful', 'eager', 'c')),
         *seeds.values(),
     ]
-    policies = {**seeds, 'pretrained': made, 'hand rule': linked.HandRule()}
+    policies: dict[str, Path | linked.HandRule] = {
+        **seeds,
+        'pretrained': made,
+        'hand rule': linked.HandRule(),
+    }
     names = [project.name for project in projects.SELECTION]
     return {
         'compiles': {root.name: effort(root)['compiles'] for root in runs},

@@ -64,7 +64,7 @@ def _outcome(root: Path) -> object:
         raise SystemExit(f'{root} has no checkpoint')
     keys = ('steps', 'compiles', 'loss', 'train_reward', 'validation_reward')
     return (
-        [[row[key] for key in keys] for row in state.history.rows],
+        [[row.get(key) for key in keys] for row in state.history.rows],
         {name: array.tobytes() for name, array in state.learner.items()},
         [(root / name / folders.FILE).read_bytes() for name in (folders.BEST, folders.LATEST)],
     )
