@@ -35,13 +35,11 @@ def read(object_file: bytes) -> dict[str, list[Block]]:
     for relocations in (each for each in file.sections if each.type in elf.RELOCATIONS):
         if (section := file.sections[relocations.info]).type != _SECTION_TYPE:
             continue
-        targets = {at: (symbols[index], add) for at, index, add in file.relocations(relocations)}
+        targets = file.targets(relocations, symbols)
         stream = io.BytesIO(object_file[section.offset : section.offset + section.size])
         while stream.tell() < section.size:
             at, blocks = _function(stream, file)
-            symbol, addend = targets[at]
-            addend = file.word_at(section, at) if addend is None else addend
-            starts[symbol.section, file.address(symbol.value + addend)] = blocks
+            starts[targets[at]] = blocks
     places = ((each, (each.section, file.address(each.value))) for each in symbols)
     return {each.name: starts[at] for each, at in places if each.is_function and starts.get(at)}
 

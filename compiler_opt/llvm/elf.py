@@ -134,6 +134,14 @@ class Elf:
             return [(at, info >> shift, None) for at, info in self._rows(section, layout[:-1])]
         return [(at, info >> shift, add) for at, info, add in self._rows(section, layout)]
 
+    def targets(self, relocations: Section, symbols: list[Symbol]) -> dict[int, tuple[int, int]]:
+        """By offset: the section and the address that each relocation points to."""
+        patched, targets = self.sections[relocations.info], {}
+        for offset, index, addend in self.relocations(relocations):
+            addend = self.word_at(patched, offset) if addend is None else addend
+            targets[offset] = (symbols[index].section, self.address(symbols[index].value + addend))
+        return targets
+
 
 @functools.lru_cache(1)
 def read(data: bytes) -> Elf:

@@ -119,11 +119,7 @@ def _add_unwind_entries(
     units: dict[str, float],
 ) -> None:
     """An entry is a length, a pointer to common data, and then its function's address."""
-    frames = file.sections[relocations.info]
-    targets: dict[int, tuple[int, int]] = {}
-    for offset, index, addend in file.relocations(relocations):
-        addend = file.word_at(frames, offset) if addend is None else addend
-        targets[offset] = (symbols[index].section, file.address(symbols[index].value + addend))
+    frames, targets = file.sections[relocations.info], file.targets(relocations, symbols)
     offset = 0
     while offset + 8 <= frames.size:
         length = file.word_at(frames, offset) + 4
