@@ -1,8 +1,8 @@
 """Runs `compiler-opt pretrain`, puts its policy in the package, and measures it."""
 
 import shutil
-from pathlib import Path
 import subprocess
+from pathlib import Path
 
 from benchmarks import learning, linked
 from benchmarks.workspace import COMMAND, Figures, Workspace, effort
