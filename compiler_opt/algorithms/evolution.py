@@ -30,14 +30,31 @@ from compiler_opt.run_dir.history import Row
 from compiler_opt.settings import Count, Positive, Settings, Share, Whole, configurable
 from compiler_opt.system import seeds
 
+_TILT = 3.0  # So that noise of 0.2 moves a clone's choice by about one step.
+_WEAKEST = 1e-3  # Of the hidden layer's directions that are used, against the strongest.
+
+
+@functools.lru_cache(1)
+def _tilts(policy: Policy) -> Array:
+    """[units and bias, trends]: the mix of the last hidden layer that is nearest to each trend.
+
+    Its units are much alike. Noise on each would mostly move all choices the same way.
+    """
+    features, shifts = policy.problem.trends()
+    table = np.stack([features[name] for name in policy.encoder.features], axis=1)
+    hidden = policy.hidden(policy.encoder.encode_table(table))
+    hidden = np.column_stack([hidden, np.ones(len(hidden))])
+    return np.asarray(_TILT * np.linalg.lstsq(hidden, shifts, rcond=_WEAKEST)[0])
+
 
 def _noise(policy: Policy, seed: int) -> Array:
     """Where the actions are ordered, it only tilts the last layer: a choice moves up or down."""
     random, size = np.random.default_rng(seed), sum(w.size for w in policy.weights)
     if not policy.problem.has_ordered_actions:
         return random.standard_normal(size)
-    units, actions = policy.weights[-2].shape
-    tilts = np.outer(random.standard_normal(units + 1), np.arange(actions) - (actions - 1) / 2)
+    trends, actions = _tilts(policy), len(policy.weights[-1])
+    mix = trends @ random.standard_normal(trends.shape[1])
+    tilts = np.outer(mix, np.arange(actions) - (actions - 1) / 2)
     return np.pad(tilts.ravel(), (size - tilts.size, 0))
 
 

@@ -72,12 +72,16 @@ class Policy:
                 'send; use the clang that it was trained with, or train a policy with this one'
             )
 
-    def logits(self, inputs: Array, masks: Array) -> Array:
-        """[decisions, actions], from encoded inputs."""
+    def hidden(self, inputs: Array) -> Array:
+        """[decisions * rows, units]: what the last layer reads."""
         values = inputs.reshape(-1, inputs.shape[-1])
         for kernel, bias in zip(self.weights[:-2:2], self.weights[1:-2:2], strict=True):
             values = ACTIVATIONS[self.activation](values @ kernel + bias)
-        values = values @ self.weights[-2] + self.weights[-1]
+        return values
+
+    def logits(self, inputs: Array, masks: Array) -> Array:
+        """[decisions, actions], from encoded inputs."""
+        values = self.hidden(inputs) @ self.weights[-2] + self.weights[-1]
         return np.where(masks, values.reshape(masks.shape), np.float32(MASKED_LOGIT))
 
     def scorer(self, layout: Layout) -> Callable[[bytes], Array]:

@@ -54,6 +54,13 @@ class Probe(NamedTuple):
     weight: float = 1.0  # On its chance to be tried.
 
 
+class Trends(NamedTuple):
+    """The ways in which noise may move ordered actions, each given at the same few decisions."""
+
+    features: Mapping[str, Array]  # Each is [decisions].
+    shifts: Array  # [decisions, trends], in steps along the scale.
+
+
 class Reports(NamedTuple):
     """What a compile must write for `Problem.costs`."""
 
@@ -113,6 +120,10 @@ class Problem(abc.ABC):
     def inputs(self, header: Header) -> list[Input]:
         hidden = (self.mask_feature, self.default_feature)
         return [Input({name: 1}) for name in header.names if name not in hidden]
+
+    def trends(self) -> Trends:
+        """For a problem that has ordered actions."""
+        raise NotImplementedError
 
     def landmarks(self, header: Header) -> list[str]:
         """The features by which a decision is recognised after distant ones have changed."""

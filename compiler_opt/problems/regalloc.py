@@ -10,7 +10,7 @@ from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.remarks import HOTNESS
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.problems import allocation_cost
-from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, Array, Input, Problem, Reports
+from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, Array, Input, Problem, Reports, Trends
 
 RULE_ROW = 'is_rule_row'
 _STAGE_SPLIT = 2  # The first in which a live range comes back to the queue.
@@ -139,6 +139,17 @@ class Priority(_Allocation):
         """
         stages = (Input({'stage': 1}, stage - 1, stage) for stage in (2, 3, 4))
         return [*stages, Input({'requeued_size': 1}), Input({'requeued_weight': 1e5}, 0, 1e7)]
+
+    def trends(self) -> Trends:
+        """For each later round: all of its ranges alike, by size, and by weight."""
+        axes = np.arange(6.0), np.geomspace(16, 30_000, 9), np.geomspace(1e-5, 100, 13)
+        stage, size, weight = (each.ravel() for each in np.meshgrid(*axes))
+        features = {'stage': stage, 'li_size': size, 'weight': weight}
+        features |= {name: self.derive(name, features, np) for name in self.derived}
+        slopes = (np.log(features[sent] / typical) / 2 for sent, typical in _REQUEUED.values())
+        shapes = [1, *(2 * np.tanh(each / 2) for each in slopes)]
+        rounds = (stage == _STAGE_SPLIT, stage == _STAGE_SPLIT + 1, stage > _STAGE_SPLIT + 1)
+        return Trends(features, np.stack([each * s for each in rounds for s in shapes], axis=1))
 
     def is_asked(self, decisions: Array, features: Sequence[str]) -> Array:
         """A network that reads `li_size` itself can tell the first round's ranges apart."""

@@ -82,6 +82,19 @@ def test_noise_moves_an_ordered_choice_along_its_scale(allocators):
     assert np.allclose(slopes, slopes[:, :1], atol=1e-4) and slopes[:, 0].std() > 0.1
 
 
+def test_noise_tries_each_trend_alike_and_spares_the_first_round(allocators):
+    policy = files.load(allocators / 'regalloc_priority' / 'saved_policy')
+    features, shifts = policy.problem.trends()
+    table = np.stack([features[name] for name in policy.encoder.features], axis=1)
+    inputs, masks = policy.encoder.encode_table(table), np.ones((len(table), 8), bool)
+    moved = (evolution._moved(policy, evolution._noise(policy, seed)) for seed in range(200))
+    tilts = np.array([m.logits(inputs, masks) - policy.logits(inputs, masks) for m in moved])
+    tilts = tilts[..., 1] - tilts[..., 0]
+    spreads = np.linalg.lstsq(shifts, tilts.T, rcond=None)[0].std(axis=1)
+    assert spreads.min() > 0.6 * spreads.max()
+    assert tilts[:, features['stage'] < 2].std() < 0.01 * tilts.std()
+
+
 def test_allocation_validates_an_average_and_resumes_exactly(fast_corpus, tmp_path):
     def state(name, iterations):
         bindings = (f'Trainer.num_iterations={iterations}', 'EvolutionStrategies.more_pairs=1')
