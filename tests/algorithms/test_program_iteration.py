@@ -51,7 +51,7 @@ def train(root, project, *bindings, configs=('size.gin', 'programs.gin')):
 
 def test_choices_before_and_in_the_link_earn_what_the_program_gains(project, tmp_path):
     start = f'Trainer.warmstart_policy_dir={project / "echo"}'
-    train(tmp_path, project, start, 'ProgramIteration.probe_builds=6').succeeded()
+    train(tmp_path, project, start, 'ProgramIteration.probe_builds=16').succeeded()
     state, row = checkpoints.load_latest(tmp_path), driving.rows(tmp_path)[1]
     assert row['steps'] > 0 and row['train_reward'] == 0 < row['regret']
 
