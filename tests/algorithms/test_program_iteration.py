@@ -63,5 +63,16 @@ def test_choices_before_and_in_the_link_earn_what_the_program_gains(project, tmp
     assert state.replay.advantages.max() > 0
 
 
+def test_a_resumed_run_equals_an_unbroken_one(project, tmp_path):
+    unbroken, resumed = tmp_path / 'unbroken', tmp_path / 'resumed'
+    start = f'Trainer.warmstart_policy_dir={project / "echo"}', 'ProgramIteration.probe_builds=3'
+    for root, iterations in (unbroken, 2), (resumed, 1), (resumed, 2):
+        train(root, project, *start, f'Trainer.num_iterations={iterations}').succeeded()
+    first, second = driving.rows(resumed)[1:]
+    assert 0 < first['steps'] < second['steps']
+    assert driving.timeless(resumed) == driving.timeless(unbroken)
+    assert driving.contents(resumed / 'saved_policy') == driving.contents(unbroken / 'saved_policy')
+
+
 def test_it_needs_the_plugin(project, tmp_path):
     train(tmp_path, project, configs=['programs.gin']).refuses('size.gin')
