@@ -16,7 +16,7 @@ from compiler_opt.policy import files, folders
 from compiler_opt.policy.network import Policy, PortableDecider
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward import evaluation
-from compiler_opt.reward.measure import Disqualified, Measure, require_command
+from compiler_opt.reward.measure import UNITS, Disqualified, Measure, require_command
 from compiler_opt.rollout import capabilities
 from compiler_opt.system import terminal
 
@@ -102,7 +102,9 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
         terminal.complain('note', note)
     if flags.measure is not None:
         require_command(flags.measure, '--measure')
-    workload = Measure(command=flags.measure)
+    elif flags.measure_unit != 'auto':
+        raise InputError("--measure_unit has nothing to run; give --measure '{} ARGUMENTS' too")
+    workload = Measure(command=flags.measure, unit=flags.measure_unit)
     if workload.command and [bool(each.link) for each in corpora] != [True]:
         raise InputError(
             '--measure runs one program; give one corpus, extracted with --target or --link'
@@ -167,6 +169,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         help='exit with 1 below this saving',
     )
     parser.add_measure()
+    parser.add_argument(
+        '--measure_unit',
+        choices=UNITS,
+        default='auto',
+        help='what --measure compares (default: instructions, where they can be counted)',
+    )
     parser.add_json()
     parser.add_workers()
     parser.add_scheduler()

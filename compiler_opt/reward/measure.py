@@ -14,6 +14,7 @@ from compiler_opt.errors import CompileError, InputError
 from compiler_opt.settings import Positive, Settings, Text, configurable, one_of
 from compiler_opt.system import interrupts, process, storage
 
+UNITS = ('auto', 'instructions', 'seconds')
 _PERF = 'perf stat -x , -e instructions:u -o'.split()
 _CACHEGRIND = 'valgrind -q --tool=cachegrind --cache-sim=no --trace-children=yes'.split()
 _FEWEST_TURNS, _MOST_TURNS = 3, 12  # Of each program. Few will do for a count that is steady.
@@ -82,7 +83,7 @@ class Measure(Settings):
     """What `--measure` sets."""
 
     command: Text | None = None  # `{}` stands for the linked program.
-    unit: Annotated[str, one_of('auto', 'instructions', 'seconds')] = 'auto'
+    unit: Annotated[str, one_of(*UNITS)] = 'auto'
     timeout: Positive = 600  # Seconds for one run.
 
     def check(self) -> None:

@@ -112,6 +112,14 @@ def test_evaluate_runs_the_program(project):
     assert found['unit'] == 'instructions'
 
 
+def test_evaluate_can_use_the_clock_where_it_could_count(project, monkeypatch):
+    monkeypatch.setattr(measure, '_counter', lambda: 'cachegrind')
+    flags = ['--data_path', project / 'c', '--policy=pretrained', '--measure_unit=seconds']
+    found = driving.call('evaluate', *flags, '--measure={}', '--json').json['measured']
+    assert found['unit'] == 'seconds' and found['baseline'] > 0
+    driving.call('evaluate', *flags).refuses('give --measure')
+
+
 def test_bad_use(project, small_corpus, tmp_path):
     cases = [(project / 'c', 'make test', '{}'), (small_corpus, '{}', '--target')]
     commands = [['evaluate', '--policy=pretrained'], ['train', f'--root_dir={tmp_path}']]
