@@ -13,14 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.algorithms import search
+from compiler_opt.algorithms import pinning, search
 from compiler_opt.algorithms.bandit import Bandit
 from compiler_opt.algorithms.base import Algorithm, Experience, Improvement, Iteration
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.algorithms.search import Move
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.policy.network import Policy
-from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Input
 from compiler_opt.reward import measure
 from compiler_opt.reward.builds import Build
@@ -28,8 +27,6 @@ from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import Row
 from compiler_opt.settings import Count, Positive, Settings, Text, configurable
 from compiler_opt.system import interrupts, process
-
-_EVEN = 0.49  # Of a doubt, less what rounding may change.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +96,8 @@ class Tuning(Settings, Algorithm):
         before = builds.under(name, state.policy, counted=False)
         plain, size = builds.baselines[name].program.stored, float(before.program.stored)
         outline = search.Outline.of(before, state.policy, may_grow_stack=self.may_grow_stack)
-        steady = state.policy.pinned(outline.steadying_pins() | dict(state.policy.pins))
+        steady = pinning.by_site(state.policy, before)
+        steady = steady.pinned(outline.steadying_pins() | dict(steady.pins))
         kept: list[tuple[Move, float]] = []
         losses, tried = [], 0
         left = (
@@ -117,7 +115,7 @@ class Tuning(Settings, Algorithm):
         if kept:
             after = builds.under(name, verified)
             chosen = search.with_moves(policy, [move for move, _ in kept])
-            policy = dataclasses.replace(verified, pins=_needed(verified, chosen, after))
+            policy = pinning.lasting(verified, chosen.pins, after)
         builds.remember(name, policy, after)
         saved_by: dict[str, float] = collections.defaultdict(float)
         for move, gain in kept:
@@ -227,13 +225,3 @@ def _try(
             outline.adopt(after, move, region)
             paid.append((move, gain))
     return paid
-
-
-def _needed(policy: Policy, chosen: Policy, build: Build) -> dict[str, Pin]:
-    """The pins that the build took. One that only steadied it goes if the network agrees."""
-    return {
-        site: policy.pins[site]
-        for _, each in build.choices(policy, trial=False)
-        for site, pinned, doubt in zip(each.sites, each.pinned, each.doubts, strict=True)
-        if pinned and (site in chosen.pins or doubt > _EVEN)
-    }

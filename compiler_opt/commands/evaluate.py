@@ -12,7 +12,7 @@ from compiler_opt.commands import arguments, workers
 from compiler_opt.corpus import corpus, inspection
 from compiler_opt.errors import Error, InputError
 from compiler_opt.llvm import symbols, toolchain
-from compiler_opt.policy import files, folders
+from compiler_opt.policy import files, folders, pins
 from compiler_opt.policy.network import Policy, PortableDecider
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward import evaluation
@@ -140,7 +140,8 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     by_corpus = {name: _figures(each, problem) for name, each in totals.items()}
     figures = _figures(overall, problem) | {'problem': problem.name, 'corpora': by_corpus}
     if isinstance(decider, Policy) and decider.pins:
-        figures |= {'pins': len(decider.pins), 'applied_pins': len(set(overall.pinned))}
+        applied = {s if s in decider.pins else pins.every_call(s) for s in overall.pinned}
+        figures |= {'pins': len(decider.pins), 'applied_pins': len(applied)}
     if workload.command and (link := corpora[0].link):
         try:
             figures['measured'] = workload.compare(link.program, *overall.programs)._asdict()

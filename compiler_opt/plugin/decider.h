@@ -4,6 +4,7 @@
 #include "pins.h"
 #include "policy_file.h"
 #include "record.h"
+#include "summary.h"
 #include "twins.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -34,7 +35,7 @@ public:
       for (const BasicBlock &Block : F)
         Size += static_cast<int32_t>(Block.sizeWithoutDebug());
       if (Size)
-        FirstSizes[F.getName()] = Size;
+        First[F.getName()] = {Size, static_cast<int32_t>(count_if(F.uses(), directCall))};
       ModuleSize += Size;
     }
     Target = Triple(M.getTargetTriple());
@@ -67,19 +68,33 @@ public:
     Row[is_x86] = Target.isX86();
     Row[is_arm] = Target.isARM() || Target.isThumb();
     Row[is_riscv] = Target.isRISCV();
-    Row[caller_first_size] = FirstSizes.lookup(F.getName());
+    const FirstCounts Caller = First.lookup(F.getName());
+    const FirstCounts Callee = Row[is_pass] ? FirstCounts() : First.lookup(Object);
+    Row[caller_first_size] = Caller.Size;
+    Row[callee_first_size] = Callee.Size;
+    Row[callee_first_calls] = Callee.Calls;
     const bool NeedsName = Policy.Records || Policy.Seed || !Policy.Pins.empty();
     const StringRef Site = NeedsName ? name(F, Verb, Object, Nth) : "";
-    const std::optional<bool> Pinned = findPin(Policy.Pins, Site, Row[caller_first_size]);
-    const bool Action = Pinned                  ? *Pinned
+    const std::optional<Pin> Own = findPin(Policy.Pins, Site);
+    const std::optional<Pin> Found = Own || Row[is_pass] ? Own : pinOfEveryCall(Site);
+    const bool Pinned = Found && Found->fits(Own ? Caller : Callee);
+    const bool Action = Pinned                  ? Found->Action
                         : Policy.Net && IsKnown ? Policy.Net->logOdds(Row) > threshold(Site)
                                                 : Row[llvm_choice] != 0;
     if (Pinned || !(Policy.OmitsSkips && Row[is_pass]))
-      Log.add(Site, Row, Action, Pinned.has_value());
+      Log.add(Site, Row, Action, Pinned);
     return Action;
   }
 
 private:
+  // Its site is "* * PHASE inline CALLEE *".
+  std::optional<Pin> pinOfEveryCall(StringRef Site) const {
+    if (Policy.Pins.empty())
+      return std::nullopt;
+    const StringRef Middle = Site.split(' ').second.split(' ').second.rsplit(' ').first;
+    return findPin(Policy.Pins, ("* * " + Middle + " *").str());
+  }
+
   // Logistic noise makes the comparison a sample. It depends on the site alone, not on threads.
   double threshold(StringRef Site) const {
     if (!Policy.Seed)
@@ -113,7 +128,7 @@ private:
   PolicyFile Policy;
   Triple Target;
   bool ThinLTO = false, FullLTO = false;
-  StringMap<int32_t> FirstSizes;
+  StringMap<FirstCounts> First;
   StringMap<unsigned> Meetings;
 };
 

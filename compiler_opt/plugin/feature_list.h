@@ -28,7 +28,7 @@
   X(is_pass) X(earlier_runs) X(cost_estimate) X(callee_code_size) X(is_invoke) X(is_tail) \
   X(result_unused) X(stack_arguments) X(calls_from_caller) X(leads_to_unreachable) X(thin_lto) \
   X(full_lto) X(callee_is_held) X(is_last_call) X(caller_twins) X(callee_twins) \
-  X(names_own_symbol) X(is_wrapper) X(is_mode)
+  X(names_own_symbol) X(is_wrapper) X(is_mode) X(callee_first_size) X(callee_first_calls)
 
 // A uniform store writes all zeros or all ones.
 #define MODE_COUNTS(X) \

@@ -1,4 +1,4 @@
-// Decisions that are fixed by name. Each is a line "SITE\tACTION\tSIZE", in byte order.
+// Decisions that are fixed by name. Each is a line "SITE\tACTION\tSIZE\tCALLS", in byte order.
 #pragma once
 
 #include "llvm/ADT/StringRef.h"
@@ -9,22 +9,35 @@
 namespace compiler_opt {
 using namespace llvm;
 
-// A pin no longer fits a function whose size has changed by this factor. 0 fits any.
-inline bool fits(int64_t Then, int64_t Now) {
-  return !Then || (2 * Now <= 3 * Then && 2 * Then <= 3 * Now);
-}
+// A function before any pass: its instructions, and the calls to it in its module.
+struct FirstCounts {
+  int32_t Size = 0, Calls = 0;
+};
 
-inline std::optional<bool> findPin(StringRef Lines, StringRef Site, int64_t FunctionSize) {
+struct Pin {
+  bool Action = false;
+  int64_t Size = 0, Calls = 0; // 0 fits any.
+
+  // To inline every call pays by removing the callee, and each call more takes from that.
+  bool fits(FirstCounts Now) const {
+    const int64_t NewSize = Now.Size;
+    return (!Size || (2 * NewSize <= 3 * Size && 2 * Size <= 3 * NewSize)) &&
+           (!Calls || Now.Calls <= Calls);
+  }
+};
+
+inline std::optional<Pin> findPin(StringRef Lines, StringRef Site) {
   while (!Lines.empty()) {
     const size_t Start = Lines.rfind('\n', Lines.size() / 2) + 1;
     const auto [Line, Later] = Lines.substr(Start).split('\n');
     const auto [Name, Value] = Line.split('\t');
     if (Name == Site) {
-      const auto [Action, Digits] = Value.split('\t');
-      int64_t Size = 0;
-      if (Digits.getAsInteger(10, Size) || !fits(Size, FunctionSize))
+      const auto [Action, Counts] = Value.split('\t');
+      const auto [Size, Calls] = Counts.split('\t');
+      Pin Found{Action == "1"};
+      if (Size.getAsInteger(10, Found.Size) || Calls.getAsInteger(10, Found.Calls))
         return std::nullopt;
-      return Action == "1";
+      return Found;
     }
     Lines = Name < Site ? Later : Lines.take_front(Start ? Start - 1 : 0);
   }

@@ -92,6 +92,12 @@ struct UntilDeleted : ValueMapConfig<const CallBase *> {
 };
 using KeptCalls = ValueMap<const CallBase *, bool, UntilDeleted>;
 
+// Null unless this use of a function calls it.
+inline const CallBase *directCall(const Use &Each) {
+  const auto *Call = dyn_cast<CallBase>(Each.getUser());
+  return Call && Call->isCallee(&Each) ? Call : nullptr;
+}
+
 // How a function is declared and used.
 struct Traits {
   TRAITS(FIELD)
@@ -100,10 +106,9 @@ struct Traits {
                   const KeptCalls *Kept = nullptr) {
     constexpr int32_t MostUses = 48; // So that a much-used callee takes constant time.
     for (const Use &Each : F.uses()) {
-      const auto *Call = dyn_cast<CallBase>(Each.getUser());
-      const bool IsCall = Call && Call->isCallee(&Each);
-      ++(IsCall ? direct_calls : other_uses);
-      if (IsCall && Asked) {
+      const CallBase *Call = directCall(Each);
+      ++(Call ? direct_calls : other_uses);
+      if (Call && Asked) {
         CallsFromCaller += Call->getFunction() == Asked->getFunction();
         IsHeld |= Call != Asked && Kept->count(Call);
       }

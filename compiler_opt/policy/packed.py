@@ -42,7 +42,8 @@ def pack(policy: Policy | None, record: int = 0, seed: int = 0) -> bytes:
     body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
     body += b''.join(_network(policy)) if policy else bytes(8)
     pins = policy.pins.items() if policy else ()
-    body += b'\n'.join(sorted(os.fsencode(f'{site}\t{p.action}\t{p.size}') for site, p in pins))
+    lines = (f'{site}\t{p.action}\t{p.size}\t{p.calls}' for site, p in pins)
+    body += b'\n'.join(sorted(map(os.fsencode, lines)))
     return _FIRST_LINE + struct.pack('<Q', xxhash.xxh3_64_intdigest(body)) + body
 
 

@@ -12,6 +12,7 @@ from compiler_opt.problems.inlining import Inlining
 # A function of this many bytes has each of its skips tried as often as one of its calls.
 _BYTES_FOR_EQUAL_WEIGHT = 500
 _SKIP = ' skip '
+FOR_PINS = ('callee_first_size', 'callee_first_calls')  # No network has an input for them.
 _GROWS_STACK = 'frame_pointer_omission'  # So no network has an input for it.
 # Probes start at a callee's first kept call, so few samples would teach what a held one means.
 _REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
@@ -67,7 +68,7 @@ class Size(Inlining):
         # LLVM's choice is among them, so that a policy can keep it where it knows no better.
         calls = [Input({'callee_direct_calls': 1}, count, count + 1) for count in (1, 2, 3)]
         calls.append(Input({'callee_direct_calls': 1, 'calls_from_caller': -1}, 0, 1))
-        left_out = (*_REMOVABLE.terms, f'pass_{_GROWS_STACK}')
+        left_out = (*_REMOVABLE.terms, *FOR_PINS, f'pass_{_GROWS_STACK}')
         names = [name for name in header.names if name not in left_out]
         return [*(Input({name: 1}) for name in names), _REMOVABLE, *calls]
 

@@ -19,6 +19,7 @@ from compiler_opt.policy import packed
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.problems.base import Array, Problem
+from compiler_opt.problems.size import FOR_PINS
 from compiler_opt.reward import evaluation, programs
 from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.system import process
@@ -36,13 +37,14 @@ class Choices(NamedTuple):
     pinned: list[int]
     sizes: list[int]  # Of each one's function, for a pin.
     doubts: list[float]  # The network's chance of the other action. Empty in a trial.
+    callees: Sequence[tuple[int, int]] = ()  # For a pin: its size and calls. Empty in a trial.
     features: Mapping[str, Array] = {}  # In a trial: the network's, at each pinned site.
 
     @classmethod
     def of(cls, advisor: Advisor, policy: Policy, trial: bool) -> 'Choices':
         if not (policy.problem.uses_plugin and advisor.layout and advisor.actions):
             return cls([], [], [], [], [])
-        layout, doubts, features = advisor.layout, [], {}
+        layout, doubts, callees, features = advisor.layout, [], [], {}
         decisions = layout.parse(advisor.records)
         if trial:
             pinned = np.flatnonzero(advisor.pinned)
@@ -54,8 +56,9 @@ class Choices(NamedTuple):
             )
             odds = (logits[:, 1] - logits[:, 0]) * (2 * np.array(advisor.actions) - 1)
             doubts = (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()
+            callees = list(zip(*(decisions[name][:, 0].tolist() for name in FOR_PINS), strict=True))
         first_sizes = decisions['caller_first_size'][:, 0].tolist()
-        columns = (advisor.contexts, advisor.actions, advisor.pinned, first_sizes, doubts)
+        columns = (advisor.contexts, advisor.actions, advisor.pinned, first_sizes, doubts, callees)
         # A trial needs only calls. And a pass that changed nothing need not be skipped.
         unwanted = decisions['is_pass'][:, 0] if trial else np.array(advisor.idle) > advisor.pinned
         wanted = (unwanted == 0).tolist()

@@ -72,8 +72,9 @@ def test_it_only_shrinks_and_evaluate_agrees(tuned, project):
     assert rewards[0] == 0 and rewards == sorted(rewards) and rewards[-1] > 1
     figures = evaluate(tuned, project / 'c')
     assert figures['linked_saving_percent'] == pytest.approx(rewards[-1])
-    lines = (tuned / 'saved_policy' / 'pins.txt').read_text().splitlines()[1:]
+    lines = (tuned / 'saved_policy' / 'pins.txt').read_text().splitlines()[2:]
     assert figures['pins'] == figures['applied_pins'] == len(lines) and lines == sorted(lines)
+    assert lines[0].startswith('* * compile inline ')
     assert figures['pins'] <= figures['differing_decisions']  # None that only steadied is left.
     assert driving.curve(tuned, 'reward/validation') == [0, 1, 2]
     assert driving.status(tuned)['next_command'].startswith('compiler-opt tune ')

@@ -13,7 +13,7 @@ import xxhash
 from compiler_opt.algorithms import credit
 from compiler_opt.errors import InputError
 from compiler_opt.llvm import plugin, toolchain
-from compiler_opt.policy import files, packed, pins
+from compiler_opt.policy import files, packed
 from compiler_opt.policy.advisor import Heuristic, Sampling
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.pins import Pin
@@ -22,10 +22,9 @@ from compiler_opt.problems.base import Input
 from compiler_opt.rollout.compiler import Compiler
 from tests import driving, programs
 from tests.plugin import policies
-from tests.plugin.reading import made, recorded
+from tests.plugin.reading import SITE, made, recorded
 
 SIZE = PROBLEMS['size']
-SITE = '_Z11crowded_100Pii - compile skip early_cse 1'
 
 
 def test_echoing_llvm_gives_plain_clangs_object(compiler):
@@ -228,23 +227,6 @@ def test_it_sees_what_passes_look_for(build, tmp_path):
         assert {name: row[name] for name in expected} == expected
 
 
-def test_a_pin_wins_while_it_fits(compiler):
-    def action(*pin):
-        others = {f'{letter} - compile skip gvn 1': Pin(1) for letter in 'AZ_az'}
-        advisor = compiler.run(policies.echo().pinned(others | {SITE: Pin(*pin)})).advisor
-        assert sum(advisor.pinned) == advisor.differences()
-        row = advisor.layout.parse(advisor.records)[advisor.contexts.index(SITE)]
-        return advisor.differences(), int(row['caller_first_size'][0])
-
-    fired, size = action(1)
-    assert (
-        fired,
-        action(1, size * 5 // 4)[0],
-        action(1, size * 2)[0],
-        action(1, size // 2)[0],
-    ) == (1, 1, 0, 0)
-
-
 def test_a_record_without_skips_still_has_those_that_are_pinned(compiler):
     policy = policies.echo().pinned({SITE: Pin(1)})
     whole, short = (compiler.run(packed.Packed.of(policy, each)) for each in (True, False))
@@ -290,16 +272,6 @@ def test_probes_skip_no_idle_pass_and_none_at_weight_0(compiler, skip_weight, mo
     skips = {site for policy in pinned for site in policy.pins if ' skip ' in site}
     assert pinned and bool(skips) == skip_weight
     assert skips.isdisjoint(itertools.compress(plain.contexts, plain.idle))
-
-
-def test_pins_as_people_save_them(tmp_path):
-    wanted = {SITE: Pin(1, 30), 'f a.c link inline g 2': Pin(0)}
-    text = pins.text(wanted).replace(' 0\n', '\n\n').replace(' skip', '\t skip')
-    (tmp_path / pins.FILE).write_bytes(text.replace('\n', ' \r\n').encode('utf-8-sig'))
-    assert pins.read(tmp_path) == wanted
-    (tmp_path / pins.FILE).write_text('<<<<<<< HEAD\n')
-    with pytest.raises(InputError, match='line 1 of'):
-        pins.read(tmp_path)
 
 
 def test_every_listed_pass_is_asked_about_on_some_target(build, tmp_path):

@@ -1,0 +1,42 @@
+"""The pins that `tune` saves for calls."""
+
+from unittest import mock
+
+import pytest
+
+from compiler_opt.algorithms import pinning
+from compiler_opt.policy.pins import Pin
+from compiler_opt.reward.builds import Choices
+from tests.plugin import policies
+
+A, B, EVERY_CALL = 'a - compile inline g 1', 'b - compile inline g 1', '* * compile inline g *'
+OTHERS = {'a - link inline g 1': (0, 10, 1), 'a - compile skip gvn 1': (1, 0, 0)}
+
+
+def module(decisions):
+    """From each site's action, and its callee's size and calls. Every function has size 50."""
+    count, rows = len(decisions), decisions.values()
+    actions, callees = [row[0] for row in rows], [row[1:] for row in rows]
+    return Choices(list(decisions), actions, [1] * count, [50] * count, [0.9] * count, callees)
+
+
+def test_calls_that_went_one_way_share_a_pin_which_fits_each_module():
+    skip = {'a - compile skip gvn 1': Pin(1, 50)}
+    choices = [module({A: (1, 10, 2), **OTHERS}), module({B: (1, 12, 3)})]
+    assert pinning.by_callee({A: Pin(1, 50), **skip}, choices) == {
+        EVERY_CALL: Pin(1, 12, 3),
+        **skip,
+    }
+
+
+@pytest.mark.parametrize('other', [(0, 10, 2), (1, 16, 2)], ids=['kept', 'a namesake'])
+def test_they_do_not_if_that_would_change_the_build(other):
+    choices = [module({A: (1, 10, 2)}), module({B: other})]
+    assert pinning.by_callee({A: Pin(1, 50)}, choices) == {A: Pin(1, 50)}
+
+
+def test_a_search_gets_a_pin_for_each_call_again():
+    build = mock.Mock()
+    build.choices.return_value = [('m', module({A: (1, 10, 2), B: (1, 10, 2), **OTHERS}))]
+    policy = policies.echo().pinned({EVERY_CALL: Pin(1, 10, 2)})
+    assert pinning.by_site(policy, build).pins == {A: Pin(1, 50), B: Pin(1, 50)}

@@ -1,0 +1,93 @@
+"""Pins: when the plugin applies them, and their file."""
+
+import pytest
+
+from compiler_opt.errors import InputError
+from compiler_opt.policy import pins
+from compiler_opt.policy.pins import Pin
+from tests.plugin import policies
+from tests.plugin.reading import SITE, recorded
+
+EVERY_CALL = '* * compile inline say *'
+TWO_CALLERS = """
+int puts(const char *);
+static void say(const char *text) { puts(text); puts("and"); puts(text); puts("!"); }
+void first(const char *text) { say(text); }
+void second(const char *text) { say(text + 1); }
+"""
+
+
+@pytest.fixture
+def inlined(build, tmp_path):
+    """The functions that inline `say`, with a pin for its every call as it is in `TWO_CALLERS`."""
+    row = recorded(build, tmp_path, TWO_CALLERS, '-c')['first - compile inline say 1']
+    assert (row['llvm_choice'], row['callee_first_calls']) == (0, 2)
+    shared = {EVERY_CALL: Pin(1, row['callee_first_size'], 2)}
+
+    def callers(source, more=(), flags=()):
+        for old in tmp_path.glob('p.*.sites'):
+            old.unlink()
+        policy = policies.echo().pinned(shared | dict(more))
+        rows = recorded(build, tmp_path, source, '-c', *flags, policy=policy)
+        return sorted(s.split()[0] for s, row in rows.items() if ' say 1' in s and row['action'])
+
+    return callers
+
+
+def test_a_pin_for_every_call_outlasts_edits_to_the_callers(inlined):
+    assert inlined(TWO_CALLERS) == inlined(TWO_CALLERS, flags=['-g']) == ['first', 'second']
+    assert inlined(TWO_CALLERS.replace('second', 'renamed')) == ['first', 'renamed']
+    grown = TWO_CALLERS.replace('say(text + 1);', 'say(text + 1);' + 'puts(text);' * 50)
+    assert inlined(grown) == ['first', 'second']
+
+
+def test_it_lapses_as_a_whole_once_the_callee_has_grown_or_has_more_calls(inlined):
+    assert inlined(TWO_CALLERS + 'void third(void) { say("x"); }') == []
+    assert inlined(TWO_CALLERS.replace('puts("!");', 'puts("!");' * 50)) == []
+
+
+def test_a_calls_own_pin_comes_first_and_falls_back_to_the_network(inlined):
+    site = 'first - compile inline say 1'
+    assert inlined(TWO_CALLERS, {site: Pin(0)}) == ['second']
+    assert inlined(TWO_CALLERS, {site: Pin(1, 1000)}) == ['second']
+
+
+def test_a_pin_wins_while_it_fits(compiler):
+    def action(*pin):
+        others = {f'{letter} - compile skip gvn 1': Pin(1) for letter in 'AZ_az'}
+        advisor = compiler.run(policies.echo().pinned(others | {SITE: Pin(*pin)})).advisor
+        assert sum(advisor.pinned) == advisor.differences()
+        row = advisor.layout.parse(advisor.records)[advisor.contexts.index(SITE)]
+        return advisor.differences(), int(row['caller_first_size'][0])
+
+    fired, size = action(1)
+    assert (
+        fired,
+        action(1, size * 5 // 4)[0],
+        action(1, size * 2)[0],
+        action(1, size // 2)[0],
+    ) == (1, 1, 0, 0)
+
+
+def test_pins_as_people_save_them(tmp_path):
+    wanted = {SITE: Pin(1, 30), 'f a.c link inline g 2': Pin(0)}
+    wanted |= {'* * link inline g *': Pin(1, 12, 3), '* * compile inline h *': Pin(0)}
+    text = pins.text(wanted).replace(' 0\n', '\n\n').replace(' skip', '\t skip')
+    (tmp_path / pins.FILE).write_bytes(text.replace('\n', ' \r\n').encode('utf-8-sig'))
+    assert pins.read(tmp_path) == wanted
+
+
+@pytest.mark.parametrize(
+    'line',
+    [
+        '<<<<<<< HEAD',
+        '* * compile skip gvn *: yes',
+        '* * compile inline g 1: yes',
+        'f - compile inline g *: yes',
+        'f - compile inline g 1: yes 12 3',
+    ],
+)
+def test_a_line_that_the_plugin_could_not_apply_is_refused(tmp_path, line):
+    (tmp_path / pins.FILE).write_text(f'{line}\n')
+    with pytest.raises(InputError, match='line 1 of'):
+        pins.read(tmp_path)
