@@ -2,6 +2,7 @@
 
 A search pins one call at a time. But once the code has changed, some of a callee's pins would apply
 without the rest, and inline it without removing it. So one pin is saved for all of its calls.
+Likewise a skip paid only beside its function's other skips, so those are saved with it.
 """
 
 import collections
@@ -10,9 +11,12 @@ from collections.abc import Container, Sequence
 
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Pin, every_call
+from compiler_opt.problems.size import promise
 from compiler_opt.reward.builds import Build, Choices
 
 _EVEN = 0.49  # Of a doubt, less what rounding may change.
+# To pin every skip of every tuned function keeps little more, in several times the lines.
+_LARGE_FUNCTION, _PROMISING = 200, 0.12  # Instructions; a `promise`.
 
 
 def by_site(policy: Policy, build: Build) -> Policy:
@@ -26,9 +30,9 @@ def by_site(policy: Policy, build: Build) -> Policy:
 
 
 def lasting(policy: Policy, chosen: Container[str], build: Build) -> Policy:
-    """A policy that gives the same build, with only the pins that it took.
+    """A policy that gives the same build, with pins that should outlast an edit.
 
-    One that was not chosen, and only steadied the build, goes if the network agrees.
+    One that the build did not take goes. So does one that only steadied it, if the network agrees.
     """
     choices = _choices(policy, build)
     needed = {
@@ -37,7 +41,24 @@ def lasting(policy: Policy, chosen: Container[str], build: Build) -> Policy:
         for site, pinned, doubt in zip(each.sites, each.pinned, each.doubts, strict=True)
         if pinned and (site in chosen or doubt > _EVEN)
     }
-    return dataclasses.replace(policy, pins=by_callee(needed, choices))
+    return dataclasses.replace(policy, pins=by_callee(with_other_skips(needed, choices), choices))
+
+
+def with_other_skips(pins: dict[str, Pin], choices: Sequence[Choices]) -> dict[str, Pin]:
+    """In a large function with a pinned skip, the passes that matter are pinned as they went."""
+    skips = collections.defaultdict(list)
+    for each in choices:
+        for site, action, size in zip(each.sites, each.actions, each.sizes, strict=True):
+            if size > _LARGE_FUNCTION and not every_call(site):
+                *function, _, run = site.split(' ', 4)
+                skips[tuple(function)].append((site, promise(run), Pin(action, size)))
+    others = {}
+    for seen in skips.values():
+        sites = {site for site, _, _ in seen}
+        # The copies of a function in several modules may have gone different ways.
+        if len(sites) == len(seen) and not pins.keys().isdisjoint(sites):
+            others |= {site: pin for site, worth, pin in seen if worth >= _PROMISING}
+    return others | pins
 
 
 def by_callee(pins: dict[str, Pin], choices: Sequence[Choices]) -> dict[str, Pin]:

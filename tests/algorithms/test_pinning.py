@@ -1,4 +1,4 @@
-"""The pins that `tune` saves for calls."""
+"""The pins that `tune` saves."""
 
 from unittest import mock
 
@@ -10,18 +10,19 @@ from compiler_opt.reward.builds import Choices
 from tests.plugin import policies
 
 A, B, EVERY_CALL = 'a - compile inline g 1', 'b - compile inline g 1', '* * compile inline g *'
-OTHERS = {'a - link inline g 1': (0, 10, 1), 'a - compile skip gvn 1': (1, 0, 0)}
+GVN, LICM = 'a - compile skip gvn 1', 'a - compile skip licm 1'
+OTHERS = {'a - link inline g 1': (0, 10, 1), GVN: (1, 0, 0)}
 
 
-def module(decisions):
-    """From each site's action, and its callee's size and calls. Every function has size 50."""
+def module(decisions, size=50):
+    """From each site's action, and its callee's size and calls. Every function has this size."""
     count, rows = len(decisions), decisions.values()
     actions, callees = [row[0] for row in rows], [row[1:] for row in rows]
-    return Choices(list(decisions), actions, [1] * count, [50] * count, [0.9] * count, callees)
+    return Choices(list(decisions), actions, [1] * count, [size] * count, [0.9] * count, callees)
 
 
 def test_calls_that_went_one_way_share_a_pin_which_fits_each_module():
-    skip = {'a - compile skip gvn 1': Pin(1, 50)}
+    skip = {GVN: Pin(1, 50)}
     choices = [module({A: (1, 10, 2), **OTHERS}), module({B: (1, 12, 3)})]
     assert pinning.by_callee({A: Pin(1, 50), **skip}, choices) == {
         EVERY_CALL: Pin(1, 12, 3),
@@ -40,3 +41,16 @@ def test_a_search_gets_a_pin_for_each_call_again():
     build.choices.return_value = [('m', module({A: (1, 10, 2), B: (1, 10, 2), **OTHERS}))]
     policy = policies.echo().pinned({EVERY_CALL: Pin(1, 10, 2)})
     assert pinning.by_site(policy, build).pins == {A: Pin(1, 50), B: Pin(1, 50)}
+
+
+def test_a_large_functions_skip_is_saved_with_its_others_that_matter():
+    apart = ['a - compile skip reassociate 1', 'a - compile skip frame_pointer_omission 1', A]
+    apart += ['a - link skip licm 1', 'a a.c compile skip licm 1', 'b - compile skip licm 1']
+    choices = [module({GVN: (1, 0, 0)} | dict.fromkeys([LICM, *apart], (0, 0, 0)), 500)]
+    assert pinning.with_other_skips({GVN: Pin(1)}, choices) == {GVN: Pin(1), LICM: Pin(0, 500)}
+
+
+@pytest.mark.parametrize(('size', 'copies'), [(50, 1), (500, 2)], ids=['small', 'in two modules'])
+def test_another_functions_skip_is_saved_alone(size, copies):
+    choices = [module({GVN: (1, 0, 0), LICM: (action, 0, 0)}, size) for action in range(copies)]
+    assert pinning.with_other_skips({GVN: Pin(1)}, choices) == {GVN: Pin(1)}

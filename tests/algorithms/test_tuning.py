@@ -75,7 +75,10 @@ def test_it_only_shrinks_and_evaluate_agrees(tuned, project):
     lines = (tuned / 'saved_policy' / 'pins.txt').read_text().splitlines()[2:]
     assert figures['pins'] == figures['applied_pins'] == len(lines) and lines == sorted(lines)
     assert lines[0].startswith('* * compile inline ')
-    assert figures['pins'] <= figures['differing_decisions']  # None that only steadied is left.
+    # Only in the one large function do pins repeat the network's choice, which is to run a pass.
+    same = [line.split()[0] for line in lines if ' skip ' in line and ': no ' in line]
+    assert set(same) == {'_Z9crowded_0Pii'}
+    assert len(lines) - len(same) <= figures['differing_decisions']
     assert driving.curve(tuned, 'reward/validation') == [0, 1, 2]
     assert driving.status(tuned)['next_command'].startswith('compiler-opt tune ')
 
@@ -128,7 +131,7 @@ def test_a_decision_that_fails_the_check_is_found_and_dropped(tuned, project, tm
     )
     assert dropped and all(site.startswith(name) and site in answer.err for site in dropped)
     kept = files.load(tmp_path / 'run' / 'saved_policy').pins
-    assert kept and kept.keys().isdisjoint(dropped)
+    assert kept and not any(kept[site].action for site in kept.keys() & dropped)
     changed = [
         str(evaluate(each, project / 'c')['functions']) for each in (tuned, tmp_path / 'run')
     ]
