@@ -28,6 +28,7 @@ NAMES = (
     'echo',
     'bundles',
     'tune',
+    'pins',
     'tuned_programs',
     'csmith',
     'overhead',

@@ -79,11 +79,11 @@ MORE_CXX = (
     ),
     Project('symspell', 'symspellcpppy==0.0.18', '.', 'library.cpp', '-std=c++17 -Iinclude'),
 )
-_BY_NAME = projects.BY_NAME | {each.name: each for each in (*MORE_C, *MORE_CXX)}
+BY_NAME = projects.BY_NAME | {each.name: each for each in (*MORE_C, *MORE_CXX)}
 
 
 def _named(names: str) -> list[Project]:
-    return [_BY_NAME[name] for name in names.split()]
+    return [BY_NAME[name] for name in names.split()]
 
 
 _PORTABLE = 'lua chipmunk capstone fatfs lexbor littlefs llhttp picosat quickjs wasm3 zlib zopfli'
@@ -100,7 +100,7 @@ def _programs(
     name: str, link_flags: str = '', modes: str = 'thin full', target: str = ''
 ) -> list[Project]:
     """They are never run, so they may lack a part."""
-    project = _BY_NAME[name].for_target(target) if target else _BY_NAME[name]
+    project = BY_NAME[name].for_target(target) if target else BY_NAME[name]
     flags = f'-Wl,--gc-sections,--icf=all,--unresolved-symbols=ignore-all {link_flags}'
     return [dataclasses.replace(project.linked(lto), link_flags=flags) for lto in modes.split()]
 
