@@ -52,7 +52,7 @@ def with_other_skips(pins: dict[str, Pin], choices: Sequence[Choices]) -> dict[s
             if size > _LARGE_FUNCTION and not every_call(site):
                 *function, _, run = site.split(' ', 4)
                 skips[tuple(function)].append((site, promise(run), Pin(action, size)))
-    others = {}
+    others: dict[str, Pin] = {}
     for seen in skips.values():
         sites = {site for site, _, _ in seen}
         # The copies of a function in several modules may have gone different ways.
