@@ -2,8 +2,9 @@
 
 import argparse
 import contextlib
+import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,34 @@ def _load(folder: Path) -> PortableDecider:
     return files.load(folder)
 
 
+def _pin_figures(
+    policy: PortableDecider,
+    totals: evaluation.Totals,
+    under: Callable[[Policy, str], dict[str, evaluation.Totals]],
+) -> dict[str, int]:
+    """Where a pin has lapsed the code has changed, and the others may have ceased to pay."""
+    if not (isinstance(policy, Policy) and policy.pins):
+        return {}
+    applied = {site if site in policy.pins else pins.every_call(site) for site in totals.pinned}
+    figures = {'pins': len(policy.pins), 'applied_pins': len(applied)}
+    if len(applied) < len(policy.pins):
+        with contextlib.suppress(Error):  # Firmware may fit its flash only with the pins.
+            network = dataclasses.replace(policy, pins={})
+            alone = sum(under(network, 'Without pins').values(), evaluation.Totals())
+            if alone.modules == totals.modules and alone.linked[0] == totals.linked[0]:
+                figures['bytes_saved_by_pins'] = int(alone.linked[1] - totals.linked[1])
+    return figures
+
+
+def _describe_pins(figures: dict[str, Any]) -> str:
+    line = f'{figures["applied_pins"]:,} of {figures["pins"]:,} pins still apply.'
+    if (saved := figures.get('bytes_saved_by_pins')) is None:
+        return line
+    if saved < 0:
+        return f'{line} They cost {-saved:,} bytes against the network alone; tune again.'
+    return f'{line} They save {saved:,} bytes against the network alone.'
+
+
 def measure(flags: argparse.Namespace) -> dict[str, Any]:
     corpora = [each.pinned() for each in corpus.load_all(flags.data_path)]
     folder = folders.locate(flags.policy)
@@ -114,15 +143,20 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     with (
         corpus.in_use(corpora),
         contextlib.closing(workers.executor(flags, tools, display)) as executor,
-        display.counting('Measuring', sum(len(each.modules) for each in corpora)) as advance,
     ):
-        totals = {
-            each.name: evaluation.measure(
-                executor, tools, each, problem, decider, capable.sends_default, advance
-            )
-            for each in corpora
-        }
-    overall = sum(totals.values(), evaluation.Totals())
+
+        def under(policy: PortableDecider, title: str) -> dict[str, evaluation.Totals]:
+            with display.counting(title, sum(len(each.modules) for each in corpora)) as advance:
+                return {
+                    each.name: evaluation.measure(
+                        executor, tools, each, problem, policy, capable.sends_default, advance
+                    )
+                    for each in corpora
+                }
+
+        totals = under(decider, 'Measuring')
+        overall = sum(totals.values(), evaluation.Totals())
+        of_pins = _pin_figures(decider, overall, under)
     for failure in overall.failures:
         display.warn(f'left out of both sides: {failure}')
     for each in corpora:
@@ -139,9 +173,7 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
             )
     by_corpus = {name: _figures(each, problem) for name, each in totals.items()}
     figures = _figures(overall, problem) | {'problem': problem.name, 'corpora': by_corpus}
-    if isinstance(decider, Policy) and decider.pins:
-        applied = {s if s in decider.pins else pins.every_call(s) for s in overall.pinned}
-        figures |= {'pins': len(decider.pins), 'applied_pins': len(applied)}
+    figures |= of_pins
     if workload.command and (link := corpora[0].link):
         try:
             figures['measured'] = workload.compare(link.program, *overall.programs)._asdict()
@@ -193,7 +225,7 @@ def main(argv: Sequence[str]) -> int:
         if len(figures['corpora']) > 1:
             terminal.say(*describe('All', figures))
         if 'pins' in figures:
-            terminal.say(f'{figures["applied_pins"]:,} of {figures["pins"]:,} pins still apply.')
+            terminal.say(_describe_pins(figures))
         if 'measured' in figures:
             terminal.say(_speed(**figures['measured']))
     if flags.min_saving is not None:

@@ -74,7 +74,7 @@ def test_it_only_shrinks_and_evaluate_agrees(tuned, project):
     assert figures['linked_saving_percent'] == pytest.approx(rewards[-1])
     lines = (tuned / 'saved_policy' / 'pins.txt').read_text().splitlines()[2:]
     assert figures['pins'] == figures['applied_pins'] == len(lines) and lines == sorted(lines)
-    assert lines[0].startswith('* * compile inline ')
+    assert lines[0].startswith('* * compile inline ') and 'bytes_saved_by_pins' not in figures
     # Only in the one large function do pins repeat the network's choice, which is to run a pass.
     same = [line.split()[0] for line in lines if ' skip ' in line and ': no ' in line]
     assert set(same) == {'_Z9crowded_0Pii'}
@@ -110,6 +110,9 @@ def test_pins_outlast_an_edit_and_tuning_goes_on_from_them(tuned, project, clang
     (edited / 'unit0.cc').write_text(source)
     figures = evaluate(tuned, driving.linked_corpus(edited, clang, ['main.cc', 'unit0.cc']))
     assert 0 < figures['applied_pins'] < figures['pins']
+    # The network repeats LLVM's choices.
+    saved = figures['baseline_linked_bytes'] - figures['policy_linked_bytes']
+    assert figures['bytes_saved_by_pins'] == saved > 0
     tune(tmp_path / 'run', edited, 'Trainer.num_iterations=0', start=tuned).succeeded()
     assert driving.status(tmp_path / 'run')['best_reward'] == pytest.approx(
         figures['linked_saving_percent']
