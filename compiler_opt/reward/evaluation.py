@@ -146,9 +146,14 @@ def measure(
             )
         try:
             plain = programs.link(tools, corpus, objects[0], problem, None)
-            steered = programs.link(tools, corpus, objects[1], problem, decider, with_default)
         except CompileError as error:
             raise Error(f'{corpus.name}: {error}; extract it again with this clang') from None
+        try:
+            steered = programs.link(tools, corpus, objects[1], problem, decider, with_default)
+        except CompileError as error:
+            raise Error(
+                f'{corpus.name} links only without this policy ({error}); train or tune one on it'
+            ) from None
     for side, linked in enumerate((plain, steered)):
         totals.objects[side] += sum(elf.Elf(each).stored_bytes for each in linked.lto_objects)
     if steered.advisor:

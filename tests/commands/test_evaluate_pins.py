@@ -41,6 +41,7 @@ def test_it_says_what_they_save_or_cost_against_the_network(capture):
 def test_it_goes_on_if_the_program_links_only_with_them(capture, tmp_path):
     (tmp_path / 'flash.ld').write_text('ASSERT(SIZEOF(.text) < 2000, "the flash is full")')
     corpus = capture(str(tmp_path / 'flash.ld'))
-    assert 'the flash is full' in evaluate(corpus, policies.inlining_all()).err
+    alone = evaluate(corpus, policies.inlining_all())
+    assert alone.status == 1 and 'without this policy' in alone.err and 'flash is full' in alone.err
     pinned = policies.inlining_all().pinned(LAPSED | {EVERY_CALL: Pin(0)})
     assert evaluate(corpus, pinned).succeeded().out.endswith('1 of 2 pins still apply.\n')
