@@ -61,12 +61,11 @@ def test_a_pin_wins_while_it_fits(compiler):
         return advisor.differences(), int(row['caller_first_size'][0])
 
     fired, size = action(1)
-    assert (
-        fired,
-        action(1, size * 5 // 4)[0],
-        action(1, size * 2)[0],
-        action(1, size // 2)[0],
-    ) == (1, 1, 0, 0)
+    least, most = -(-2 * size // 3), 3 * size // 2
+    edges = (least - 1, least, most, most + 1)
+    assert fired and [action(1, each)[0] for each in edges] == [0, 1, 1, 0]
+    # `tune` must know the plugin's rule, to save pins that apply.
+    assert [Pin(1, each).fits(size) for each in edges] == [False, True, True, False]
 
 
 def test_pins_as_people_save_them(tmp_path):
