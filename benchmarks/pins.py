@@ -2,10 +2,12 @@
 
 import dataclasses
 import itertools
+from pathlib import Path
 
-from benchmarks import tune
 from benchmarks.workspace import Figures, Workspace, ask, saving
 from compiler_opt import projects, size_projects
+from compiler_opt.algorithms import tuning
+from compiler_opt.policy import files, folders
 
 _LUA_VERSIONS = ('5.1', '5.2', '5.3', '5.4')
 _EARLIER = {
@@ -25,11 +27,18 @@ def _lua(version: str) -> projects.Project:
     )
 
 
-def _next_version(workspace: Workspace, old: projects.Project, new: projects.Project) -> Figures:
-    root = tune.tuned(workspace, old, 'Trainer.num_iterations=5')
+def _next_version(
+    workspace: Workspace,
+    old: projects.Project,
+    new: projects.Project,
+    network: str = folders.PRETRAINED_SIZE,
+) -> Figures:
+    bindings = ('Trainer.num_iterations=5', f'Trainer.warmstart_policy_dir={network!r}')
+    name = f'pins-{old.name}-{Path(network).name}'
+    root = workspace.fit('tune', name, workspace.captured(old), *bindings)
     moved = ask('evaluate', f'--data_path={workspace.captured(new)}', f'--policy={root}')
     return {
-        'network': [saving(workspace.captured(each), 'pretrained-size') for each in (old, new)],
+        'network': [saving(workspace.captured(each), network) for each in (old, new)],
         'with_pins': [saving(workspace.captured(old), root), moved['linked_saving_percent']],
         'pins': [moved['pins'], moved['applied_pins']],
     }
@@ -40,6 +49,11 @@ def run(workspace: Workspace) -> Figures:
         f'lua {old}, then {new}': _next_version(workspace, _lua(old), _lua(new))
         for old, new in itertools.pairwise(_LUA_VERSIONS)
     }
+    echo = workspace.root / 'echo'
+    files.save(tuning.echo(files.load(folders.locate(folders.PRETRAINED_SIZE))), echo)
+    figures["lua 5.3 from LLVM's choices, then 5.4"] = _next_version(
+        workspace, _lua('5.3'), _lua('5.4'), str(echo)
+    )
     for name, requirement in _EARLIER.items():
         new = size_projects.BY_NAME[name]
         old = dataclasses.replace(new, name=f'{name}-earlier', requirement=requirement)

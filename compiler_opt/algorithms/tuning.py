@@ -37,7 +37,7 @@ class _Round(Experience):
     losses: Sequence[float] = ()  # After each trial: the predicted size, in percent of LLVM's.
 
 
-def _echo(policy: Policy) -> Policy:
+def echo(policy: Policy) -> Policy:
     """A network of the same shape that repeats LLVM's choices."""
     weights = [np.zeros_like(each) for each in policy.weights]
     encoder = dataclasses.replace(policy.encoder, quantiles=None, mean=0 * policy.encoder.mean)
@@ -82,7 +82,7 @@ class Tuning(Settings, Algorithm):
             raise InputError('--check needs a program that runs; extract with --target or --link')
         if fault := self._fault(environment, builds.baselines[name]):
             raise InputError(f'--check fails without any policy ({fault}); mend the command')
-        best, least = _echo(policy), builds.baselines[name].program.stored
+        best, least = echo(policy), builds.baselines[name].program.stored
         for each in [dataclasses.replace(policy, pins={})] * bool(policy.pins) + [policy]:
             with contextlib.suppress(CompileError):
                 build = builds.under(name, each)
