@@ -9,7 +9,7 @@ from compiler_opt import projects
 from compiler_opt.commands import arguments, bundle, evaluate, extract, train, tune
 from compiler_opt.errors import Error
 from compiler_opt.llvm import elf, toolchain
-from compiler_opt.system import process, terminal
+from compiler_opt.system import interrupts, process, terminal
 
 _TRAINED_ON = ('leveldb', 'protobuf-lite', 'lua')
 _MEASURED_ON = ('cmark', 'fasttext')
@@ -19,7 +19,22 @@ _TUNING = ('Trainer.num_iterations=2',)
 _SCRIPT = ('-e', 'assert(("abc"):rep(2):gsub("b", "-") == "a-ca-c"); print(_VERSION, "runs")')
 
 
+def _train_and_measure(output: Path, flags: argparse.Namespace) -> int:
+    shared = arguments.words(**vars(flags))
+    for name in (*_TRAINED_ON, *_MEASURED_ON):
+        extract.project(projects.BY_NAME[name], output / name, flags)
+    data = [f'--data_path={output / name}' for name in _TRAINED_ON]
+    bindings = [f'--gin_bindings={binding}' for binding in _BINDINGS]
+    if status := train.main([f'--root_dir={output / "run"}', *data, *bindings, *shared]):
+        return status
+    terminal.say('', 'On projects that it never saw, against plain -Oz:')
+    for name in _MEASURED_ON:
+        evaluate.main([f'--data_path={output / name}', f'--policy={output / "run"}', *shared])
+    return 0
+
+
 def _tune_and_run(output: Path, flags: argparse.Namespace) -> int:
+    terminal.say('', 'Now one program is tuned, on its own link.')
     lua, run, policy = (
         projects.BY_NAME['lua'].linked(),
         output / 'tune',
@@ -57,16 +72,6 @@ def main(argv: Sequence[str]) -> int:
     parser.add_workers()
     flags = parser.parse_args(argv)
     toolchain.find(flags.clang_path).linker()
-    output = Path(vars(flags).pop('output_dir')).expanduser()
-    shared = arguments.words(**vars(flags))
-    for name in (*_TRAINED_ON, *_MEASURED_ON):
-        extract.project(projects.BY_NAME[name], output / name, flags)
-    data = [f'--data_path={output / name}' for name in _TRAINED_ON]
-    bindings = [f'--gin_bindings={binding}' for binding in _BINDINGS]
-    if status := train.main([f'--root_dir={output / "run"}', *data, *bindings, *shared]):
-        return status
-    terminal.say('', 'On projects that it never saw, against plain -Oz:')
-    for name in _MEASURED_ON:
-        evaluate.main([f'--data_path={output / name}', f'--policy={output / "run"}', *shared])
-    terminal.say('', 'Now one program is tuned, on its own link.')
-    return _tune_and_run(output, flags)
+    with interrupts.steps_of(train.command_line('demo', flags)):
+        output = Path(vars(flags).pop('output_dir')).expanduser()
+        return _train_and_measure(output, flags) or _tune_and_run(output, flags)

@@ -3,6 +3,7 @@
 Corpora and runs are kept in the output directory, so the same command goes on from where it was.
 """
 
+import argparse
 import contextlib
 import functools
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from compiler_opt.execution.jobs import Job
 from compiler_opt.llvm import toolchain
 from compiler_opt.policy import files, folders
 from compiler_opt.run_dir import checkpoints
-from compiler_opt.system import terminal
+from compiler_opt.system import interrupts, terminal
 from compiler_opt.training.sampling import Sampling
 
 _CONFIG = 'pretrained.gin'
@@ -45,9 +46,13 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_workers()
     flags = parser.parse_args(argv)
-    output, shared = Path(vars(flags).pop('output_dir')).expanduser(), vars(flags)
-    if shared.pop('problem') == 'size':
-        return pretrain_size.make(output, flags)
+    with interrupts.steps_of(train_command.command_line('pretrain', flags)):
+        output = Path(vars(flags).pop('output_dir')).expanduser()
+        make = pretrain_size.make if vars(flags).pop('problem') == 'size' else _make
+        return make(output, flags)
+
+
+def _make(output: Path, flags: argparse.Namespace) -> int:
     paths = {p: extract.project(p, output / 'Oz' / p.name, flags) for p in (*_MIXED, *_C)}
 
     def train(name: str, on: Sequence[projects.Project], start: Path | None, more: str) -> Path:
@@ -59,7 +64,7 @@ def main(argv: Sequence[str]) -> int:
             ]
         data = [paths[each] for each in on]
         words = arguments.words(
-            root_dir=root, data_path=data, gin_files=start and _CONFIG, **shared
+            root_dir=root, data_path=data, gin_files=start and _CONFIG, **vars(flags)
         )
         if status := train_command.main([*words, *arguments.words(gin_bindings=bindings)]):
             raise SystemExit(status)

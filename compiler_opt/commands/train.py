@@ -8,6 +8,8 @@ from pathlib import Path
 from compiler_opt.commands import arguments, training_flags
 from compiler_opt.system.terminal import Terminal
 
+_PATHS = ('root_dir', 'data_path', 'output_dir')
+
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     example = '--root_dir run --data_path corpus --gin_bindings Budget.max_time=30m'
@@ -21,7 +23,7 @@ def command_line(command: str, flags: argparse.Namespace) -> list[str]:
     words = ['compiler-opt', command]
     for name, given in vars(flags).items():
         for value in given if isinstance(given, list) else [given]:
-            if name in ('root_dir', 'data_path') or (name == 'gin_files' and os.path.isfile(value)):
+            if name in _PATHS or (name == 'gin_files' and os.path.isfile(value)):
                 value = os.path.abspath(os.path.expanduser(value))
             value = mlgo.with_our_name(value) if name == 'gin_bindings' else value
             is_default = name == 'compilation_timeout' and value == arguments.COMPILATION_TIMEOUT

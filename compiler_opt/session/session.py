@@ -60,7 +60,7 @@ class Session:
         tools = self.setup.toolchain
         current = identity.of(trainer, dataset, tools.version, self.setup.agents.shape)
         current[identity.COMPILER_FILES] = tools.digest()
-        interrupts.say_on_exit(f'Interrupted. To go on: {shlex.join(self.command)}')
+        interrupts.say_on_exit(f'Interrupted. {interrupts.to_go_on(self.command)}')
         run_files.require_ours(self.root)
         with run_files.locked(self.root), corpus.in_use(dataset.corpora):
             state = checkpoints.load_latest(self.root)
@@ -204,7 +204,7 @@ class Session:
             # After a signal or a fault, what is in memory is from the middle of an iteration.
             state = checkpoints.load_latest(self.root) if status else run.state
             if state is None:
-                terminal.say(f'Stopped before iteration 0. To go on: {shlex.join(self.command)}')
+                terminal.say(f'Stopped before iteration 0. {interrupts.to_go_on(self.command)}')
                 return status
             run.recorder.finish(state, stop)
             return self._wind_up(summary, state, stop, status)
@@ -218,6 +218,6 @@ class Session:
                 self.setup.agents.export(self.root / name, name == folders.LATEST)
         lines = verdict.describe(state.history, summary, self.root)
         if stop.reason == 'interrupted':
-            lines[-1] = f'To go on: {shlex.join(self.command)}'
+            lines[-1] = interrupts.to_go_on(self.command)
         terminal.say(*lines)
         return status

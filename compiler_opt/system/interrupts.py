@@ -7,12 +7,14 @@ An exception raised by the handler itself would not do: TensorFlow swallows or w
 
 import contextlib
 import os
+import shlex
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 _deferring = False
 _received: int | None = None
 _parting_words = 'Interrupted.'
+_whole_command: Sequence[str] = ()
 _stderr = 2
 
 
@@ -41,6 +43,22 @@ def undiverted_stderr() -> int | None:
 def say_on_exit(words: str) -> None:
     global _parting_words
     _parting_words = words
+
+
+def to_go_on(command: Sequence[str]) -> str:
+    return f'To go on: {shlex.join(_whole_command or command)}'
+
+
+@contextlib.contextmanager
+def steps_of(command: Sequence[str]) -> Iterator[None]:
+    """A run in here is one step of this command, so it is this one that the user must repeat."""
+    global _whole_command
+    _whole_command = command
+    say_on_exit(f'Interrupted. {to_go_on(command)}')
+    try:
+        yield
+    finally:
+        _whole_command = ()
 
 
 def _handle(number: int, _frame: object) -> None:

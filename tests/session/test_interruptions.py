@@ -79,6 +79,37 @@ def test_a_signalled_and_resumed_run_equals_an_unbroken_one(
     assert not (root / 'saved_collect_policy' / 'model.tflite').exists()  # It would be stale.
 
 
+@pytest.mark.parametrize('during_the_run', [True, False])
+@pytest.mark.parametrize(
+    ('command', 'steps'),
+    [('pretrain --problem=size', 'pretrain_size.make'), ('demo', 'demo._train_and_measure')],
+)
+def test_a_command_of_several_runs_names_itself_to_go_on(
+    small_corpus, tmp_path, command, steps, during_the_run
+):
+    bindings = ('Trainer.num_iterations=0', *LIGHT)
+    flags = [*map(str, driving.train_flags(tmp_path / 'run', small_corpus, *bindings))]
+    script = f"""
+import signal, sys
+from compiler_opt import cli
+from compiler_opt.commands import demo, pretrain_size, train
+from compiler_opt.training.trainer import Trainer
+def stop(*_):
+    signal.raise_signal(signal.SIGINT)
+    cli.interrupts.check()
+if {during_the_run}:
+    Trainer.train = stop
+{steps} = lambda *_: train.main({[*flags, '--gin_files=size.gin']}) or stop()
+sys.exit(cli.main())
+"""
+    name, *more = command.split()
+    words = [sys.executable, '-c', script, name, '--output_dir=out', *more]
+    answer = driving.execute(*words, cwd=tmp_path)
+    assert answer.status == 130
+    wanted = ' '.join(['To go on: compiler-opt', name, f'--output_dir={tmp_path / "out"}', *more])
+    assert wanted in answer.out + answer.err
+
+
 def test_a_second_signal_exits_at_once(small_corpus, tmp_path):
     trainer = held(tmp_path, small_corpus, *LIGHT)
     trainer.send_signal(signal.SIGHUP)
