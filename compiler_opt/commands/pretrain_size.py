@@ -93,7 +93,9 @@ def _with_best_offsets(
 
         def saving(trial: Policy) -> float:
             totals = (evaluation.measure(executor, tools, c, trial.problem, trial) for c in corpora)
-            return statistics.fmean(evaluation.percent_saved(each.linked) for each in totals)
+            mean = statistics.fmean(evaluation.percent_saved(each.linked) for each in totals)
+            terminal.say(f'  A trial saves {mean:.2f}%.')
+            return mean
 
         terminal.say(f'Searching the offsets for -flto={mode} on {len(corpora)} programs.')
         if mode == 'thin':
