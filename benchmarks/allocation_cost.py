@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from compiler_opt.execution.jobs import Executor, Job
 from compiler_opt.llvm import toolchain
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Choose
-from compiler_opt.reward import builds, measure, programs
+from compiler_opt.reward import builds, programs
 from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.system import process
 
@@ -58,7 +59,9 @@ def _executed(linked: bytes, command: str) -> Units:
     """Cachegrind's count for each function."""
     with process.scratch() as folder:
         log, counts = Path(folder, 'counts'), collections.defaultdict[str, float](float)
-        words = measure.command_for(command, linked, Path(folder, 'program'))
+        (program := Path(folder, 'program')).write_bytes(linked)
+        program.chmod(0o755)
+        words = [word.replace('{}', str(program)) for word in shlex.split(command)]
         counter = [*_CACHEGRIND, f'--cachegrind-out-file={log}']
         subprocess.run([*counter, *words], check=True, capture_output=True)
         for part in log.read_text().split('\nfn=')[1:]:

@@ -35,13 +35,13 @@ def _builds(corpus: Path, root: Path) -> list[bytes]:
 def _program(workspace: Workspace, name: str) -> Figures:
     program, root = profiled.program(workspace, name), train(workspace, name)
     plain, steered = _builds(program.corpus, root)
-    figures = effort(root)
+    figures, corpus = effort(root), corpora.load(program.corpus)
     figures['seen'] = [row['validation_reward'] for row in run_files.read_history(root).scored]
     for unit in ('instructions', 'seconds'):
         workload = Measure(command=program.unseen, unit=unit)
-        figures[unit] = workload.compare(name, plain, steered)._asdict()
+        figures[unit] = workload.compare(corpus, plain, steered).measured._asdict()
         if name == 'cmark':
-            controls = (workload.compare(name, plain, plain) for _ in range(_CONTROLS))
+            controls = (workload.compare(corpus, plain, plain).measured for _ in range(_CONTROLS))
             figures[unit]['no_difference_from_itself'] = sum(not c.saving for c in controls)
     return figures
 

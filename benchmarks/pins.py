@@ -6,7 +6,6 @@ from pathlib import Path
 
 from benchmarks.workspace import Figures, Workspace, ask, saving
 from compiler_opt import projects, size_projects
-from compiler_opt.algorithms import tuning
 from compiler_opt.policy import files, folders
 
 _LUA_VERSIONS = ('5.1', '5.2', '5.3', '5.4')
@@ -50,7 +49,7 @@ def run(workspace: Workspace) -> Figures:
         for old, new in itertools.pairwise(_LUA_VERSIONS)
     }
     echo = workspace.root / 'echo'
-    files.save(tuning.echo(files.load(folders.locate(folders.PRETRAINED_SIZE))), echo)
+    files.save(files.load(folders.locate(folders.PRETRAINED_SIZE)).echo(), echo)
     figures["lua 5.3 from LLVM's choices, then 5.4"] = _next_version(
         workspace, _lua('5.3'), _lua('5.4'), str(echo)
     )

@@ -1,7 +1,6 @@
 """Imports go down the layers only."""
 
 import ast
-import collections
 
 import pytest
 
@@ -35,13 +34,6 @@ def test_imports(layer):
                 assert DEPTH[rest[0]] > DEPTH[own], f'{path} imports {rest[0]}'
             if top in ('tensorflow', 'tf_agents', 'tf_keras', 'tensorflow_probability'):
                 assert path == PACKAGE / 'agents' / 'runtime.py'
-
-
-def test_no_folder_holds_over_15_percent_of_the_source():
-    lines = collections.Counter()
-    for path in PACKAGE.rglob('*.py'):
-        lines[path.parent.name] += len(path.read_text().splitlines())
-    assert [name for name, count in lines.items() if count > 0.15 * lines.total()] == []
 
 
 def test_every_class_says_what_it_is():

@@ -118,6 +118,18 @@ class Algorithm(abc.ABC):
         """The policy of a new run's iteration 0, given the one that was chosen to start from."""
         return policy
 
+    @property
+    def requirements(self) -> str | None:
+        """The tests that it makes of each result itself, `--measure` included. None if it has none.
+
+        A run that resumes with other requirements hands its policy to `review`.
+        """
+        return None
+
+    def review(self, policy: Policy, environment: Environment) -> Policy:
+        """The policy itself if it meets today's requirements, or else one that does."""
+        return policy
+
     @abc.abstractmethod
     def collect(self, state: State, iteration: Iteration) -> Experience:
         """Compiles the iteration's modules."""

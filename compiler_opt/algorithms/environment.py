@@ -8,6 +8,7 @@ from compiler_opt.execution.runner import FailureLog, Runner
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward.baselines import Baselines
 from compiler_opt.reward.builds import Builds
+from compiler_opt.reward.enforcement import Enforcer
 from compiler_opt.system.terminal import Terminal
 
 
@@ -27,3 +28,11 @@ class Environment:
         self.runner = Runner(executor, problem, FailureLog(self.names.label, terminal), terminal)
         self.baselines = Baselines(self.runner, self.names.key)
         self.builds = Builds(self.runner, problem, sends_default)
+        self.enforcer = Enforcer(self.builds)
+        self._warned: set[str] = set()
+
+    def warn_once(self, message: str) -> None:
+        """Once for each kind of message, whatever its numbers and names."""
+        if (kind := message[:20]) not in self._warned:
+            self._warned.add(kind)
+            self.terminal.warn(message)

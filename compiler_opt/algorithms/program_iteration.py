@@ -23,7 +23,7 @@ from compiler_opt.problems.base import Array
 from compiler_opt.reward.builds import Builds
 from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import Row
-from compiler_opt.settings import Count, configurable
+from compiler_opt.settings import Count, Flag, configurable
 from compiler_opt.system import interrupts, seeds
 
 _CALL_WORTH = 3  # Against a skip, as a call moves more bytes.
@@ -71,7 +71,7 @@ class ProgramIteration(PolicyIteration):
     """Each iteration builds each program `probe_builds + 1` times. `Update` binds the rest."""
 
     probe_builds: Count = 11
-    only_link_calls: bool = False  # Other probes leave a build little room for these.
+    only_link_calls: Flag = False  # Other probes leave a build little room for these.
 
     @property
     def builds_programs(self) -> bool:

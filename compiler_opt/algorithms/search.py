@@ -10,7 +10,7 @@ from typing import NamedTuple
 from compiler_opt.algorithms.footprint import Footprint, local_names
 from compiler_opt.llvm import sizes
 from compiler_opt.policy.network import Policy
-from compiler_opt.policy.pins import Pin
+from compiler_opt.policy.pins import Edits, Pin
 from compiler_opt.problems import call_graph, size
 from compiler_opt.problems.base import Array, Probe, Trace
 from compiler_opt.reward.builds import Build, Choices
@@ -71,6 +71,7 @@ class Outline:
     footprint: Footprint
     noise: float = 0  # The bytes by which a function may change through moves in others.
     may_grow_stack: bool = False
+    edits: Edits = Edits()  # No move changes a decision that the user has made.
     # By a move's sites: the functions whose decisions the network was seen to change in its wake.
     wakes: dict[tuple[str, ...], frozenset[str]] = dataclasses.field(default_factory=dict)
     features: dict[str, Array] = dataclasses.field(default_factory=dict)  # As in `Choices`.
@@ -88,7 +89,7 @@ class Outline:
         local = before.footprint.local if before else local_names(build)
         footprint = Footprint.of(build, policy.problem, local)
         outline = cls(collections.defaultdict(dict), collections.defaultdict(dict), footprint)
-        outline.may_grow_stack = may_grow_stack
+        outline.may_grow_stack, outline.edits = may_grow_stack, policy.edits
         outline.noise = before.noise if before else _OUTLINER_NOISE * build.program.is_outlined
         for module, choices in build.choices(policy, trial=bool(before)):
             outline._note(module, choices)
@@ -104,7 +105,9 @@ class Outline:
             if verb == 'skip':
                 kind = f'{"run" if action else "skip"} {subject} {phase}'
                 exposure = (doubt + _LEAST_SKIP_DOUBT) ** 0.5 * first_size / _TYPICAL_SIZE
-                if promise := size.promise(subject, self.may_grow_stack):
+                if (promise := size.promise(subject, self.may_grow_stack)) and not self.edits.holds(
+                    name
+                ):
                     pin = Pin(1 - action, first_size)
                     self.passes[function][name] = Skip(name, kind, pin, exposure * promise)
             else:
@@ -152,8 +155,9 @@ class Outline:
                 yield Move(kind, {name: pin}, ((function, name),), region, exposure, stamp)
         for function, sites in self.calls.items():
             for name, site in sites.items() if copies(function) else ():
-                phase = name.split(' ', 3)[2]
-                by_callee[site.subject, site.action, phase].append((function, name, site))
+                if not self.edits.holds(name):
+                    phase = name.split(' ', 3)[2]
+                    by_callee[site.subject, site.action, phase].append((function, name, site))
         for (callee, action, phase), calls in by_callee.items():
             verb = 'keep' if action else 'inline'
             # The callee goes with the last call that is kept, and comes with the first.

@@ -68,12 +68,27 @@ class Parser(argparse.ArgumentParser):
 
     def add_scheduler(self) -> None:
         self.add_argument('--scheduler', metavar='ADDRESS', help=HELP['scheduler'])
+        self.add_argument(
+            '--insecure_scheduler',
+            action='store_const',
+            const=True,
+            help='allow a scheduler on another host without TLS; whoever reaches it can run code',
+        )
 
     def add_measure(self) -> None:
         self.add_argument(
             '--measure',
             metavar='COMMAND',
-            help='judge speed by running this; {} stands for the linked program',
+            help='measure speed by running this; {} stands for the linked program',
+        )
+
+    def add_protect(self) -> None:
+        self.add_argument(
+            '--protect',
+            action='append',
+            default=[],
+            metavar='GLOB',
+            help="leave functions exactly as plain clang makes them, such as 'flash_*'; repeats",
         )
 
     def add_json(self) -> None:
@@ -101,4 +116,5 @@ def percent(text: str) -> float:
 def words(**flags: object) -> list[str]:
     """A command line. A list stands for a flag that repeats, and None for one that is absent."""
     lists = {k: v if isinstance(v, list | tuple) else [v] for k, v in flags.items()}
-    return [f'--{name}={v}' for name, values in lists.items() for v in values if v is not None]
+    given = [(name, v) for name, values in lists.items() for v in values if v is not None]
+    return [f'--{name}' if v is True else f'--{name}={v}' for name, v in given if v is not False]

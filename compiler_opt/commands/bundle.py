@@ -32,6 +32,7 @@ def main(argv: Sequence[str]) -> int:
     parser = arguments.Parser('bundle', __doc__, '--policy pretrained-size --output_dir policy')
     parser.add_argument('--policy', required=True, help=arguments.HELP['policy'])
     parser.add_argument('--output_dir', required=True, metavar='DIR', help='where to write')
+    parser.add_protect()
     parser.add_clang()
     flags = parser.parse_args(argv)
     folder, output = folders.locate(flags.policy), Path(flags.output_dir).expanduser()
@@ -42,6 +43,7 @@ def main(argv: Sequence[str]) -> int:
         )
     policy, tools = files.load(folder), toolchain.find(flags.clang_path)
     policy.require_features(capabilities.detect(tools.clang, problem).header, 'the plugin')
+    policy = policy.constrained(policy.constraints.adding(globs=flags.protect))
     bundle.write(output, policy, tools, _origin(flags.policy, folder))
     cmake, *others = (
         shlex.quote(f'{sign}{output.resolve() / name}')

@@ -4,6 +4,8 @@ import argparse
 import contextlib
 import dataclasses
 import json
+import shlex
+import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,12 @@ from compiler_opt.corpus import corpus, inspection
 from compiler_opt.errors import Error, InputError
 from compiler_opt.llvm import symbols, toolchain
 from compiler_opt.policy import files, folders, pins
+from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Policy, PortableDecider
 from compiler_opt.problems.base import Problem
-from compiler_opt.reward import evaluation
-from compiler_opt.reward.measure import UNITS, Disqualified, Measure, require_command
+from compiler_opt.reward import evaluation, user_commands
+from compiler_opt.reward.constraints import Checker
+from compiler_opt.reward.measure import UNITS, Disqualified, Measure
 from compiler_opt.rollout import capabilities
 from compiler_opt.system import terminal
 
@@ -56,6 +60,34 @@ def _figures(totals: evaluation.Totals, problem: Problem) -> dict[str, Any]:
     return figures
 
 
+def _safety(
+    tools: toolchain.Toolchain, each: corpus.Corpus, totals: evaluation.Totals, given: Constraints
+) -> dict[str, Any]:
+    """The figures of the stack, and the constraints that the policy's program breaks."""
+    plain, steered = totals.programs
+    checker = Checker(tools, each, plain, totals.notes, given.globs)
+    inspected = checker.read(steered)
+    violations = checker.violations(inspected, given.may_grow_stack)
+    return checker.stack_figures(inspected.graph) | {'violations': [v.message for v in violations]}
+
+
+def _describe_stack(figures: dict[str, Any]) -> list[str]:
+    if figures['baseline_stack_bytes'] is None:
+        return []
+    depths = f'{figures["baseline_stack_bytes"]:,} -> {figures["policy_stack_bytes"]:,}'
+    lines = [f'  stack bytes:  {depths}, on the deepest static call path']
+    for title, side in (('before', 'baseline'), ('after', 'policy')):
+        path = ' > '.join(figures[f'{side}_stack_path'])
+        lines.append(f'    {title + ":":<7} {textwrap.shorten(path, 400, placeholder=" ...")}')
+    lines += ['  frames that grew most:'] * bool(figures['frames'])
+    return lines + _rows(figures['frames'])
+
+
+def _rows(functions: Sequence[dict[str, Any]]) -> list[str]:
+    sizes = ((each['baseline_bytes'], each['policy_bytes'], each['name']) for each in functions)
+    return [f'  {new - old:+8,} {old:8,} -> {new:<8,} {name[:120]}' for old, new, name in sizes]
+
+
 def _change(percent: float, better: str, worse: str) -> str:
     if round(percent, 2) < 0:
         return f'{-percent:.2f}% {worse} (a regression)'
@@ -76,9 +108,8 @@ def describe(name: str, figures: dict[str, Any]) -> list[str]:
     if figures['link'] == 'real':
         ram = f'{figures["baseline_ram_bytes"]:,} -> {figures["policy_ram_bytes"]:,}'
         lines.append(f'  RAM bytes:    {ram}')
-        for each in figures['functions']:
-            old, new = each['baseline_bytes'], each['policy_bytes']
-            lines.append(f'  {new - old:+8,} {old:8,} -> {new:<8,} {each["name"][:120]}')
+        lines += _rows(figures['functions'])
+    lines += _describe_stack(figures)
     if 'cost_saving_percent' in figures:
         cost = _change(figures['cost_saving_percent'], 'lower', 'higher')
         lines.append(f'  allocation cost: {cost}; an estimate, not a run time')
@@ -130,7 +161,7 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     for note in inspection.profile_notes(corpora, problem):
         terminal.complain('note', note)
     if flags.measure is not None:
-        require_command(flags.measure, '--measure')
+        user_commands.require_valid(flags.measure, '--measure')
     elif flags.measure_unit != 'auto':
         raise InputError("--measure_unit has nothing to run; give --measure '{} ARGUMENTS' too")
     workload = Measure(command=flags.measure, unit=flags.measure_unit)
@@ -140,6 +171,13 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
         )
     decider = _load(folder)
     decider.require_features(capable.header, tools.clang)
+    carried = decider.constraints if isinstance(decider, Policy) else Constraints()
+    given = carried.adding(globs=[glob for each in corpora for glob in each.protect])
+    if given != carried and isinstance(decider, Policy) and problem.uses_plugin:
+        decider = decider.constrained(given)
+        words = shlex.join(f'--protect={glob}' for glob in sorted(given.globs - carried.globs))
+        terminal.complain('note', f"the corpus's list is applied; give `bundle` {words} too")
+    tools.objdump()
     with (
         corpus.in_use(corpora),
         contextlib.closing(workers.executor(flags, tools, display)) as executor,
@@ -171,14 +209,27 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
                 f'{each.name} has full LTO, whose own inliner does not ask the channel; '
                 "the policy's side uses LLVM's module inliner, as `launch` does"
             )
-    by_corpus = {name: _figures(each, problem) for name, each in totals.items()}
-    figures = _figures(overall, problem) | {'problem': problem.name, 'corpora': by_corpus}
-    figures |= of_pins
-    if workload.command and (link := corpora[0].link):
+    safety = {each.name: _safety(tools, each, totals[each.name], given) for each in corpora}
+    for name, found in safety.items():
+        if broken := found['violations']:
+            more = f', and {len(broken) - 1} more' * (len(broken) > 1)
+            display.warn(
+                f'the policy breaks a constraint in {name}: {broken[0]}{more}; `compiler-opt tune` '
+                'on this corpus makes one that does not'
+            )
+    by_corpus = {name: _figures(each, problem) | safety[name] for name, each in totals.items()}
+    deepest = max(safety.values(), key=lambda each: each['policy_stack_bytes'] or 0)
+    figures = _figures(overall, problem) | deepest | {'problem': problem.name, 'corpora': by_corpus}
+    figures |= of_pins | {'violations': [v for each in safety.values() for v in each['violations']]}
+    if workload.command:
+        plain, steered = overall.programs
         try:
-            figures['measured'] = workload.compare(link.program, *overall.programs)._asdict()
+            comparison = workload.compare(corpora[0], plain, steered)
         except Disqualified as why:
             raise Error(f'--measure disqualifies the policy: {why}; do not ship it') from None
+        if comparison.counter_fault:
+            display.warn(comparison.counter_fault)
+        figures |= {'measured': comparison.measured._asdict(), 'clock': comparison.clock._asdict()}
     return figures
 
 
@@ -227,7 +278,8 @@ def main(argv: Sequence[str]) -> int:
         if 'pins' in figures:
             terminal.say(_describe_pins(figures))
         if 'measured' in figures:
-            terminal.say(_speed(**figures['measured']))
+            units = {each['unit']: each for each in (figures['measured'], figures['clock'])}
+            terminal.say(*(_speed(**each) for each in units.values()))
     if flags.min_saving is not None:
         _require_saving(figures, flags.min_saving)
     return 0
@@ -239,5 +291,8 @@ def _require_saving(figures: dict[str, Any], least: float) -> None:
     saving = figures.get('cost_saving_percent', figures['linked_saving_percent'])
     if 'measured' in figures and 'cost_saving_percent' in figures:
         saving = figures['measured']['saving']
+        saving = (
+            min(saving, figures['clock']['saving']) if figures['clock']['saving'] < 0 else saving
+        )
     if saving < least:
         raise Error(f'the saving, {saving:.4g}%, is below --min_saving={least:g}; train again')

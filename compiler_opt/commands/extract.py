@@ -11,7 +11,7 @@ from pathlib import Path
 
 from compiler_opt import projects
 from compiler_opt.commands import arguments, extract_link
-from compiler_opt.corpus import capture, corpus, database, link_archive
+from compiler_opt.corpus import capture, corpus, database, inspection, link_archive
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution import local
 from compiler_opt.llvm import toolchain
@@ -51,6 +51,7 @@ def main(argv: Sequence[str]) -> int:
         metavar='GLOB',
         help="leave out sources by their path or their object's, such as 'tests/*'; repeats",
     )
+    parser.add_protect()
     parser.add_workers()
     extract(parser.parse_args(argv))
     return 0
@@ -159,7 +160,7 @@ def extract(flags: argparse.Namespace) -> None:
             kept = {c: name for c, name in zip(compiles, names, strict=True) if name in captured}
             program.describe(partial, kept, flags)
         else:
-            corpus.describe(partial, list(captured))
+            corpus.describe(partial, list(captured), protect=getattr(flags, 'protect', ()))
 
     for failure in failures[:_NAMED_FAILURES]:
         display.warn(f'skipped {failure}')
@@ -167,6 +168,8 @@ def extract(flags: argparse.Namespace) -> None:
     terminal.say(f'Captured {len(captured)} modules in {flags.output_dir}{_reasons(skipped)}.')
     if link:
         terminal.say(f'It holds the link of {link.output.name}, which is what is measured.')
+    for glob in inspection.unmatched_globs(corpus.load(output), tools):
+        display.warn(f'--protect {glob} matches no function; check its spelling')
     if any(module.has_profile for module in corpus.load(output).modules):
         terminal.say("It holds a copy of the build's profile.")
     if dropped := sorted({flag for each in captured.values() for flag in each.dropped_flags}):

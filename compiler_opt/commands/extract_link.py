@@ -44,7 +44,10 @@ class Program:
     ) -> None:
         """Completes the corpus of the compiles that were captured, under these names."""
         objects = {self.compiles[c]: name + corpus.PRE_LINK * c.lto for c, name in names.items()}
-        link = link_archive.Description(self.link.output.name, built_bytes(self.link), objects)
+        output = self.link.output
+        link = link_archive.Description(
+            output.name, built_bytes(self.link), objects, folder=str(output.resolve().parent)
+        )
         corpus.describe(root, list(names.values()), link)
         tools = toolchain.find(flags.clang_path)
         with contextlib.closing(workers.executor(flags, tools, terminal.Terminal())) as executor:
@@ -55,7 +58,7 @@ class Program:
                     f'{link.program} cannot be built with {tools.clang}: {error}; build it with '
                     'that clang, or --exclude the sources that need another compiler'
                 ) from None
-        corpus.describe(root, list(names.values()), link)
+        corpus.describe(root, list(names.values()), link, getattr(flags, 'protect', ()))
 
 
 def capture(

@@ -9,6 +9,7 @@ import gc
 import os
 import signal
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from compiler_opt.commands import arguments
@@ -104,12 +105,13 @@ def main(argv: Sequence[str]) -> int:
         _become(words)
 
     places = [folders.locate(reference).resolve() for reference in flags.policy]
-    if caches.parent_is_ccache() and not caches.ccache_knows([p / folders.FILE for p in places]):
-        terminal.complain(
-            'compiler-opt',
-            'warning: ccache does not know the policy and may serve stale objects; '
-            'put it after the launcher: compiler-opt launch --policy P ccache clang',
-        )
+    policies = [place / folders.FILE for place in places]
+    if work.sources and caches.parent_is_ccache() and not caches.ccache_knows(policies):
+        # This is depend mode, or we are ccache's prefix, and it would store our object under a key
+        # that lacks the policy. When it finds no object, it runs us again and stores nothing.
+        if os.path.isfile(output := work.output or f'{Path(work.sources[0]).stem}.o'):
+            os.unlink(output)
+        return 0
 
     gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
     from compiler_opt.launcher.steering import SteeredCompile

@@ -28,7 +28,7 @@ def command_line(command: str, flags: argparse.Namespace) -> list[str]:
             value = mlgo.with_our_name(value) if name == 'gin_bindings' else value
             is_default = name == 'compilation_timeout' and value == arguments.COMPILATION_TIMEOUT
             if value is not None and not is_default:
-                words.append(f'--{name}={value}')
+                words += arguments.words(**{name: value})
     return words
 
 

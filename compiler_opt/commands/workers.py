@@ -12,6 +12,8 @@ def executor(flags: argparse.Namespace, toolchain: Toolchain, terminal: Terminal
     if address := getattr(flags, 'scheduler', None):
         from compiler_opt.execution import cluster
 
+        if not flags.insecure_scheduler:
+            cluster.require_secure(address)
         return cluster.ClusterExecutor(address, toolchain, flags.compilation_timeout, terminal.warn)
     workers = flags.num_workers or local.usable_cores()
     return local.LocalExecutor(toolchain.clang, flags.compilation_timeout, workers)

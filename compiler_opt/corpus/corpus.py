@@ -19,7 +19,9 @@ PROFILE, SAMPLE_PROFILE = '.profdata', '.sampleprof'
 SHIPPING = '.shipping'
 SUFFIXES = ('.bc', '.cmd', PROFILE, SAMPLE_PROFILE, SHIPPING)
 PRE_LINK = '.lto'  # Ends the name of a module that compiles to bitcode for the link.
-FORMAT_VERSION = 2  # One without a link is written as 1, so that earlier releases read it.
+# One with no `--protect` list is written as 2, and one with no link either as 1, so that earlier
+# releases read it.
+FORMAT_VERSION = 3
 MAX_DESCRIPTION_BYTES = 256 * storage.MEGABYTE
 MAX_COMMAND_BYTES = 16 * storage.MEGABYTE
 
@@ -113,6 +115,15 @@ class Corpus:
     link: link_archive.Description | None = dataclasses.field(default=None, compare=False)
     lto_modules: tuple[Module, ...] = ()  # Those before an LTO link, and its back ends.
     link_digest: str = ''  # See `pinned`.
+    protect: tuple[str, ...] = ()  # The globs of `extract --protect`.
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether it runs under an operating system. A command with no triple is for this one."""
+        for module in self.modules:
+            with contextlib.suppress(CompileError):
+                return cc1.is_hosted(cc1.triple(module.arguments()) or 'linux')
+        return True
 
     @property
     def link_kind(self) -> str:
@@ -146,7 +157,7 @@ class Corpus:
     def digest(self) -> str:
         """Of a pinned corpus's content. It is the same wherever the corpus lies."""
         parts = [f'{m.name}:{m.thinlto}:{m.digest}' for m in (*self.modules, *self.lto_modules)]
-        return f'{seeds.stable_hash(*parts, *filter(None, [self.link_digest])):016x}'
+        return f'{seeds.stable_hash(*parts, *filter(None, [self.link_digest, *self.protect])):016x}'
 
 
 class ModuleNames:
@@ -232,7 +243,8 @@ def load(path: str | Path) -> Corpus:
         others += [module(name, pre_link=True) for name in early]
         others += [module(name, thinlto=True) for name in link.back_ends]
         others += [module(name, merged=True) for name in link.merged]
-    return Corpus(root.name, folder, tuple(modules), link, tuple(others))
+    protect = _strings(description, 'protect', source)
+    return Corpus(root.name, folder, tuple(modules), link, tuple(others), protect=protect)
 
 
 def _link(value: Any, source: Path) -> link_archive.Description | None:
@@ -241,8 +253,11 @@ def _link(value: Any, source: Path) -> link_archive.Description | None:
             return None
         objects = {str(digest): str(name) for digest, name in value['objects'].items()}
         built = value['built_bytes'] and int(value['built_bytes'])
-        lists = (_strings(value, key, source) for key in ('dead', 'back_ends', 'merged'))
-        return link_archive.Description(str(value['program']), built, objects, *lists)
+        folder = str(value.get('folder', ''))
+        dead, thin, merged = (_strings(value, k, source) for k in ('dead', 'back_ends', 'merged'))
+        return link_archive.Description(
+            str(value['program']), built, objects, dead, thin, merged, folder
+        )
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError(f'"link" in {source} is damaged; extract the corpus again') from None
 
@@ -255,12 +270,17 @@ def _strings(description: dict[str, object], key: str, source: Path) -> tuple[st
 
 
 def describe(
-    root: Path, names: Sequence[str], link: link_archive.Description | None = None
+    root: Path,
+    names: Sequence[str],
+    link: link_archive.Description | None = None,
+    protect: Sequence[str] = (),
 ) -> None:
     """Writes the description, which makes the folder a corpus."""
     description = {'format_version': 1, 'has_thinlto': False, 'modules': sorted(names)}
     if link:
-        description |= {'format_version': FORMAT_VERSION, 'link': vars(link)}
+        description |= {'format_version': 2, 'link': vars(link)}
+    if protect:
+        description |= {'format_version': FORMAT_VERSION, 'protect': sorted(set(protect))}
     storage.write(root / DESCRIPTION, json.dumps(description, indent=1) + '\n')
 
 

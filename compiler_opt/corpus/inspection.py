@@ -2,12 +2,17 @@
 
 import collections
 import contextlib
+import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
-from compiler_opt.llvm import cc1
+from compiler_opt.llvm import cc1, symbols
+from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.problems.base import Problem
+from compiler_opt.system import process
 
 _SAMPLED_COMMANDS = 100
 
@@ -29,6 +34,19 @@ def check_commands(corpora: Sequence[Corpus], problem: Problem) -> str | None:
                 f'extract it with --opt_level={wanted[1:]}'
             )
     return warning
+
+
+def unmatched_globs(corpus: Corpus, tools: Toolchain) -> list[str]:
+    """Those of `--protect` that fit no function. Without llvm-nm, nothing is known."""
+    if not (corpus.protect and (lister := tools.companion('llvm-nm'))):
+        return []
+    with process.scratch() as folder:
+        files = process.response_file(
+            Path(folder, 'files'), (m.path('.bc') for m in corpus.modules)
+        )
+        listed = process.run([lister, '--defined-only', '-j', files], 600, keep_output=sys.maxsize)
+    names = set(os.fsdecode(listed.output).split('\n'))
+    return [glob for glob in corpus.protect if not any(symbols.matches(n, glob) for n in names)]
 
 
 def profile_notes(corpora: Sequence[Corpus], problem: Problem) -> list[str]:

@@ -4,6 +4,7 @@ The build's objects are known by their content, alone or inside a static library
 """
 
 import dataclasses
+import io
 import itertools
 import os
 import re
@@ -14,11 +15,12 @@ from typing import NamedTuple
 
 from compiler_opt.corpus.targets import Link
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import driver
+from compiler_opt.llvm import driver, elf
 from compiler_opt.system import process, storage
 
 FILE, PROGRAM = 'link.tar', '.program'
 MAX_BYTES = 16 * 1024 * storage.MEGABYTE
+_RESPONSE = 'response.txt'
 _SECONDS = 3600
 _ARCHIVE, _HEADER = b'!<arch>\n', 60
 _IS_LINKER = re.compile(r'(.*-)?ld(\.\w+)?(-\d+)?')
@@ -45,6 +47,7 @@ class Description:
     dead: tuple[str, ...] = ()  # The link keeps nothing of them.
     back_ends: tuple[str, ...] = ()  # Of ThinLTO.
     merged: tuple[str, ...] = ()  # The one of full LTO.
+    folder: str = ''  # Where the build put the program, which `$ORIGIN` stands for.
 
     @property
     def is_lto(self) -> bool:
@@ -98,9 +101,29 @@ def capture(linker: str, link: Link, path: Path) -> Capture:
             raise CompileError(outcome.problem())
     except CompileError as error:
         raise InputError(f'lld cannot link {link.output.name} ({error}); build it first') from None
+    _restore_run_paths(path, words)
     loaded = {os.path.basename(re.sub(r'.*?\.a\((.*)\)$', r'\1', line)) for line in lines}
     collecting = [word for word in words if re.fullmatch('--?(no-)?gc-sections', word)]
     return Capture(dropped, loaded, bool(collecting) and 'no-' not in collecting[-1])
+
+
+def _restore_run_paths(path: Path, words: Sequence[str]) -> None:
+    """lld rewrites `-rpath` as if it named an input, so a corrected command line is appended."""
+    given = [
+        found[1] or following
+        for word, following in itertools.pairwise([*words, ''])
+        if (found := re.fullmatch('--?rpath(?:=(.*))?|-R', word))
+    ]
+    if not given:
+        return
+    with tarfile.open(path, 'r:') as archive:
+        member = next(each for each in archive if each.name.partition('/')[2] == _RESPONSE)
+        text = os.fsdecode((archive.extractfile(member) or io.BytesIO()).read())
+    kept = re.sub(r'(?m)^(--?rpath|-R)[ =].*\n', '', text)
+    content = os.fsencode(kept + process.quoted(f'-rpath={each}' for each in given))
+    member.size = len(content)
+    with tarfile.open(path, 'a') as archive:
+        archive.addfile(member, io.BytesIO(content))
 
 
 def _files(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -145,6 +168,28 @@ def digests(path: Path) -> set[str]:
     return found
 
 
+def library_path(path: Path, link: Description, program: bytes, scratch: Path) -> list[str]:
+    """The folders in which the program finds its own shared libraries, when it is run elsewhere.
+
+    The libraries of a folder that is gone are taken from the archive, and put into `scratch`.
+    """
+    entries = ':'.join(elf.Elf(program).dynamic_strings(elf.DT_RUNPATH, elf.DT_RPATH)).split(':')
+    found, gone = [], set()
+    for entry in filter(None, entries):
+        folder = re.sub(r'\$ORIGIN|\$\{ORIGIN\}', lambda _: link.folder, entry)
+        # A corpus of release a5d5e30 has lost the first slash.
+        folder = os.path.normpath(os.path.join('/', folder))
+        if not os.path.isdir(folder):
+            gone.add(folder)
+        elif folder != os.path.normpath(entry):
+            found.append(folder)
+    for name, content in _files(path) if gone else ():
+        if os.path.dirname(f'/{name}') in gone and content.startswith(b'\x7fELF'):
+            for each in elf.Elf(content).dynamic_strings(elf.DT_SONAME) or [name]:
+                (scratch / os.path.basename(each)).write_bytes(content)
+    return found + [str(scratch)] * bool(gone)
+
+
 def unpack(path: Path, objects: Mapping[str, Path], folder: Path) -> None:
     """Writes the link's inputs, with these files in place of the objects of these digests."""
 
@@ -178,7 +223,7 @@ def run(
 ) -> Output:
     """Links what was unpacked into `folder`."""
     own = ['-o', PROGRAM, '--lto-obj-path=.native']
-    command = [linker, '@response.txt', *flags, *own]
+    command = [linker, f'@{_RESPONSE}', *flags, *own]
     with open(os.devnull, 'wb') as trace:
         outcome = process.run(command, _SECONDS, cwd=str(folder), readers=readers, stdout=trace)
     if outcome.status:

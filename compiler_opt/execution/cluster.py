@@ -8,18 +8,20 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import ipaddress
 import logging
 import pickle
 import queue
 import sys
 import time
+import urllib.parse
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic
 
-import compiler_opt
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import Error, InputError
+from compiler_opt.execution import release
 from compiler_opt.execution.jobs import Job, Result, T, longest_first
 from compiler_opt.llvm import toolchain
 from compiler_opt.system import interrupts
@@ -43,6 +45,21 @@ def _read(module: Module) -> dict[str, bytes]:
     """A missing file is left for the compile to complain about."""
     paths = {suffix: module.path(suffix) for suffix in module.suffixes}
     return {suffix: path.read_bytes() for suffix, path in paths.items() if path.is_file()}
+
+
+def require_secure(address: str) -> None:
+    """Dask runs the code of whoever reaches its port, and the trainer unpickles its answers."""
+    try:
+        parts = urllib.parse.urlsplit(address if '://' in address else f'tcp://{address}')
+        host = parts.hostname or ''
+        if parts.scheme == 'tls' or host == 'localhost' or ipaddress.ip_address(host).is_loopback:
+            return
+    except ValueError:
+        pass
+    raise InputError(
+        f'{address} is another host, and without TLS anyone who reaches it can run code here and '
+        'there; give a tls:// address as docs/cluster.md shows, or add --insecure_scheduler'
+    )
 
 
 class _Call(Generic[T]):
@@ -97,6 +114,7 @@ class ClusterExecutor:
         except (OSError, ValueError, RuntimeError, TypeError) as error:
             raise InputError(
                 f'no Dask scheduler answers at {address} ({error}); start one with `dask scheduler`'
+                + ", and check Dask's TLS settings" * address.startswith('tls')
             ) from None
         self._digests: dict[Module, str] = {}
         self._holders: dict[Module, set[str]] = collections.defaultdict(set)
@@ -173,8 +191,8 @@ class ClusterExecutor:
             files = _read(job.module)
             job.module.require_unchanged()
             self._digests[job.module] = hashlib.sha256(pickle.dumps(files)).hexdigest()
-        digest, release = self._digests[job.module], compiler_opt.__version__
-        return Order(job, digest, files, self._clang, release, self._timeout)
+        digest, ours = self._digests[job.module], release.digest()
+        return Order(job, digest, files, self._clang, ours, self._timeout)
 
     def _answers(self, futures: list[Any]) -> list[Any]:
         """Fetches them together, or one by one if any has failed. None stands for a lost one."""
@@ -226,7 +244,7 @@ class ClusterExecutor:
         self._refused = {worker: why for worker, why in self._refused.items() if worker in present}
         if present and present <= self._refused.keys():
             reason = self._refused[min(present)]
-            raise InputError(f'{reason}; give the workers the same clang and release')
+            raise InputError(f'{reason}; give the workers the same clang and the same compiler-opt')
         accepted = present - self._refused.keys()
         return sorted(accepted - self._stalled.keys() or accepted) or None
 

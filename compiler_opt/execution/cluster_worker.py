@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import distributed
 
-import compiler_opt
 from compiler_opt.errors import InputError
+from compiler_opt.execution import release
 from compiler_opt.execution.jobs import Job
 from compiler_opt.llvm import toolchain
 
@@ -57,8 +57,8 @@ def work(pickled: bytes) -> Done | Refusal | str:
     try:
         own = _own_clang(order.clang.clang)
         mine, wanted = (
-            f'"{clang.version}" and compiler-opt {release}'
-            for clang, release in ((own, compiler_opt.__version__), (order.clang, order.release))
+            f'"{clang.version}" and compiler-opt sources {digest}'
+            for clang, digest in ((own, release.digest()), (order.clang, order.release))
         )
         if mine != wanted:
             raise InputError(f'it has {mine}, and the trainer has {wanted}')

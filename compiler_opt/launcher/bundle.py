@@ -83,6 +83,7 @@ def _contents(policy: Policy, tools: Toolchain, origin: Mapping[str, object]) ->
         'host': os.uname().machine,
         **origin,
         'pins': len(policy.pins),
+        'protect': sorted(policy.constraints.globs),
     }
     return {
         NOTE: (json.dumps(note, indent=1) + '\n').encode(),

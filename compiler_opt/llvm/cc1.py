@@ -94,6 +94,11 @@ def triple(arguments: Sequence[str]) -> str:
     return arguments[arguments.index('-triple') + 1] if '-triple' in arguments[:-1] else ''
 
 
+def is_hosted(target: str) -> bool:
+    """Whether its programs have an operating system's large stack, and not bare metal's."""
+    return bool(re.search('linux|bsd|dragonfly|fuchsia|solaris|haiku|hurd', target))
+
+
 def require_elf(target: str) -> None:
     if _NOT_ELF.search(target) and not target.endswith('-elf'):
         raise InputError(

@@ -84,7 +84,7 @@ def without_wrappers(command: Sequence[str]) -> list[str]:
         if name == 'compiler-opt' and words[1:2] == ['launch']:
             del words[:2]
             while words and words[0].startswith('--'):
-                del words[: 1 if '=' in words[0] else 2]
+                del words[: 1 if '=' in words[0] or words[0] in ('--strict', '--') else 2]
         elif name == 'cmake' and words[1:3] == ['-E', '__run_co_compile'] and '--' in words:
             del words[: words.index('--') + 1]
         elif name in ('env', 'libtool') or (name == 'cmake' and words[1:3] == ['-E', 'env']):

@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple
 from compiler_opt.errors import InputError
 
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_REL, SHT_GROUP, SHT_SYMTAB_SHNDX = 2, 4, 8, 9, 17, 18
-SHT_DYNSYM, SHT_CREL = 11, 0x40000014
+SHT_DYNAMIC, SHT_DYNSYM, SHT_CREL = 6, 11, 0x40000014
 RELOCATIONS = (SHT_RELA, SHT_REL, SHT_CREL)
-SHF_WRITE, SHF_ALLOC = 0x1, 0x2
-_EM_MIPS, _EM_ARM = 8, 40
-_STT_FUNC, _SHN_LORESERVE, _SHN_XINDEX = 2, 0xFF00, 0xFFFF
+SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 0x1, 0x2, 0x4
+DT_SONAME, DT_RPATH, DT_RUNPATH = 14, 15, 29
+_EM_MIPS, EM_ARM = 8, 40
+_STT_FUNC, _STT_FILE, _SHN_LORESERVE, _SHN_XINDEX = 2, 4, 0xFF00, 0xFFFF
 
 
 class Section(NamedTuple):
@@ -22,6 +23,7 @@ class Section(NamedTuple):
     name: str
     type: int
     flags: int
+    address: int
     offset: int
     size: int
     link: int
@@ -31,6 +33,10 @@ class Section(NamedTuple):
     def stored_bytes(self) -> int:
         """Its size if it is both loaded and stored in the file."""
         return self.size if self.flags & SHF_ALLOC and self.type != SHT_NOBITS else 0
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.stored_bytes and self.flags & SHF_EXECINSTR)
 
 
 class Symbol(NamedTuple):
@@ -42,6 +48,7 @@ class Symbol(NamedTuple):
     size: int
     is_function: bool
     is_local: bool
+    is_file: bool = False  # It names the source of the local symbols that follow it.
 
 
 class Elf:
@@ -54,17 +61,16 @@ class Elf:
         self._symbols: dict[int, list[Symbol]] = {}
         self._wide = data[4] == 2
         self._order = '<' if data[5] == 1 else '>'
-        (self._machine,) = struct.unpack_from(f'{self._order}18xH', data)
+        (self.machine,) = struct.unpack_from(f'{self._order}18xH', data)
         word = 'Q' if self._wide else 'I'
-        table, count, names = struct.unpack_from(f'{self._order}24x{word * 3}12xHH', data)[2:]
+        header = struct.unpack_from(f'{self._order}24x{word * 3}12xHH', data)
+        self.entry, _, table, count, names = header
         layout = struct.Struct(f'{self._order}II{word * 4}II{word * 2}')
         first = layout.unpack_from(data, table)
         count = count or first[5]
         rows = list(layout.iter_unpack(data[table : table + count * layout.size]))
         strings = rows[first[6] if names == _SHN_XINDEX else names][4]
-        self.sections = [
-            Section(self._string(strings + row[0]), row[1], row[2], *row[4:8]) for row in rows
-        ]
+        self.sections = [Section(self._string(strings + row[0]), *row[1:8]) for row in rows]
 
     def _string(self, offset: int) -> str:
         return self._data[offset : self._data.index(0, offset)].decode(errors='replace')
@@ -87,7 +93,7 @@ class Elf:
 
     def address(self, value: int) -> int:
         """Where a function starts. On Arm, bit 0 of its symbol's value says that it is Thumb."""
-        return value & ~1 if self._machine == _EM_ARM else value
+        return value & ~1 if self.machine == EM_ARM else value
 
     def words(self, section: Section) -> list[int]:
         return [word for (word,) in self._rows(section, 'I')]
@@ -115,11 +121,19 @@ class Elf:
                 name, value, size, info, section = row
             if section >= _SHN_LORESERVE:
                 section = extended[index] if section == _SHN_XINDEX else 0
-            is_function, is_local = info & 15 == _STT_FUNC, info >> 4 == 0
-            symbols.append(
-                Symbol(self._string(strings + name), section, value, size, is_function, is_local)
-            )
+            kinds = info & 15 == _STT_FUNC, info >> 4 == 0, info & 15 == _STT_FILE
+            symbols.append(Symbol(self._string(strings + name), section, value, size, *kinds))
         return symbols
+
+    def dynamic_strings(self, *tags: int) -> list[str]:
+        """The values of these entries of its dynamic section."""
+        return [
+            self._string(self.sections[section.link].offset + value)
+            for section in self.sections
+            if section.type == SHT_DYNAMIC
+            for tag, value in self._rows(section, 'QQ' if self._wide else 'II')
+            if tag in tags
+        ]
 
     def relocations(self, section: Section) -> list[tuple[int, int, int | None]]:
         """Offset, symbol index and addend, which is None where it is stored in place."""
@@ -128,7 +142,7 @@ class Elf:
                 _compact_relocations(self._data[section.offset : section.offset + section.size])
             )
         layout, shift = ('QQq', 32) if self._wide else ('IIi', 8)
-        if self._wide and self._machine == _EM_MIPS:  # A 32-bit symbol, then three types.
+        if self._wide and self.machine == _EM_MIPS:  # A 32-bit symbol, then three types.
             layout, shift = 'QI4xq', 0
         if section.type == SHT_REL:
             return [(at, info >> shift, None) for at, info in self._rows(section, layout[:-1])]

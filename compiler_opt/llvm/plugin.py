@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.llvm import toolchain
@@ -83,3 +84,17 @@ def records(stem: Path) -> Iterator[tuple[list[str], list[str], bytes]]:
         if not names or len(rows) != 4 * (len(names) + 2) * len(sites):
             raise CompileError("the plugin's record is cut short; free some disk space")
         yield names, sites, rows
+
+
+class Note(NamedTuple):
+    """What the plugin saw of a function: that it is protected and why, or that it was inlined."""
+
+    kind: str  # 'inlined', 'helper', or a reason to protect it.
+    function: str
+    caller: str = ''  # Into which it was inlined.
+
+
+def notes(stem: Path) -> list[Note]:
+    texts = (path.read_text(errors='replace') for path in stem.parent.glob(f'{stem.name}.*.notes'))
+    words = {tuple(line.split(' ', 2)) for text in texts for line in text.split('\n')}
+    return [Note(*each) for each in sorted(words) if each[1:]]

@@ -11,7 +11,7 @@ from compiler_opt.system import process
 
 REST = ''
 _LINK_SECONDS = 3600
-_OUTLINED = 'OUTLINED_FUNCTION_'
+OUTLINED = 'OUTLINED_FUNCTION_'
 _SECTIONS_NAMED_AFTER_A_FUNCTION = ('.gcc_except_table.', '.rodata.', '.ARM.extab.text.')
 
 
@@ -86,7 +86,7 @@ def object_costs(data: bytes) -> Costs:
 
 def without_outlined(data: bytes, costs: Costs) -> Costs:
     """Shares each function that the machine outliner made among those that call it."""
-    if _OUTLINED.encode() not in data:
+    if OUTLINED.encode() not in data:
         return costs
     file, units = elf.read(data), dict(costs.units)
     symbols, callers = file.symbols(), collections.defaultdict(list)
@@ -97,8 +97,8 @@ def without_outlined(data: bytes, costs: Costs) -> Costs:
                 callers[owners.get(symbols[index].section)].append(
                     costs.aliases.get(caller, caller)
                 )
-    for name in [unit for unit in units if unit.startswith(_OUTLINED)]:
-        size, users = units.pop(name), [u for u in callers[name] if not u.startswith(_OUTLINED)]
+    for name in [unit for unit in units if unit.startswith(OUTLINED)]:
+        size, users = units.pop(name), [u for u in callers[name] if not u.startswith(OUTLINED)]
         for user in users or [REST]:
             units[user if user in units else REST] += size / max(len(users), 1)
     return dataclasses.replace(costs, units=units)
@@ -157,7 +157,7 @@ class Program:
     @property
     def is_outlined(self) -> bool:
         """Whether the machine outliner has moved code between its functions."""
-        return any(name.startswith(_OUTLINED) for name in self.functions)
+        return any(name.startswith(OUTLINED) for name in self.functions)
 
     def changes(self, other: 'Program') -> list[tuple[str, int, int]]:
         """The functions whose size is another there, with both sizes."""
@@ -180,10 +180,8 @@ def stand_in(linker: str, objects: Sequence[Path]) -> bytes:
             process.response_file(Path(folder, 'objects'), objects),
         )
         tolerant = ['--unresolved-symbols=ignore-all', '--allow-multiple-definition']
-        outcome = process.run(
-            [linker, *tolerant, '--noinhibit-exec', '-e', '0', listing, '-o', str(program)],
-            _LINK_SECONDS,
-        )
+        flags = [*tolerant, '--noinhibit-exec', '--emit-relocs', '-e', '0']
+        outcome = process.run([linker, *flags, listing, '-o', str(program)], _LINK_SECONDS)
         if outcome.status:
             raise Error(
                 f'{linker} cannot link the corpus ({outcome.problem()}); '

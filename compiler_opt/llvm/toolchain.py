@@ -41,14 +41,23 @@ class Toolchain:
         return f'{self.version} {storage.digest(self.clang, *libraries)}'
 
     def linker(self) -> str:
-        if self.own_linker:
-            return self.own_linker
-        folders = (Path(self.clang).resolve().parent, Path(self.clang).parent)
-        names = [*(str(folder / 'ld.lld') for folder in folders), f'ld.lld-{self.major}', 'ld.lld']
-        for name in names:
-            if found := shutil.which(name):
-                return found
+        if found := self.own_linker or self.companion('ld.lld'):
+            return found
         raise InputError(f'no ld.lld was found beside {self.clang} or on PATH; {HOW_TO_GET}')
+
+    def companion(self, name: str) -> str | None:
+        """Another of LLVM's tools: the one beside this clang, or else one on PATH."""
+        folders = (Path(self.clang).resolve().parent, Path(self.clang).parent)
+        names = [*(str(folder / name) for folder in folders), f'{name}-{self.major}', name]
+        return next(filter(None, map(shutil.which, names)), None)
+
+    def objdump(self) -> str:
+        if found := self.companion('llvm-objdump'):
+            return found
+        raise InputError(
+            f'no llvm-objdump was found beside {self.clang} or on PATH, so the linked program '
+            f'cannot be checked; apt install llvm-{self.major}, or conda install llvm-tools'
+        )
 
 
 def find(clang_path: str | None = None) -> Toolchain:

@@ -1,8 +1,10 @@
-// Names a decision, and makes it: by its pin, else by the network, else as LLVM would.
+// Names a decision, and makes it: by its pin, else by the network, else as LLVM would. It
+// also says which decisions the constraints leave open.
 #pragma once
 
 #include "pins.h"
 #include "policy_file.h"
+#include "protection.h"
 #include "record.h"
 #include "summary.h"
 #include "twins.h"
@@ -18,17 +20,21 @@ namespace compiler_opt {
 class Decider {
 public:
   bool AtLink = true;
+  // A pass is yet to load or to instrument for a profile. Until then nobody knows which functions
+  // are hot, and a changed control flow graph would no longer match the profile.
+  bool AwaitsProfile = false;
   int64_t ModuleSize = 0; // Instructions, before any pass.
   Record Log;
   Twins Alike; // Under LTO alone.
 
-  explicit Decider(const std::string &Stem) : Stem(Stem), Policy(Stem + ".policy") {}
+  explicit Decider(const std::string &Stem)
+      : Stem(Stem), Policy(Stem + ".policy"), Protect(Policy.Given, Log) {}
 
   void begin(Module &M) {
     if (!Policy.Fault.empty())
       M.getContext().emitError(Stem + ".policy " + Policy.Fault +
                                "; make it anew with `compiler-opt bundle`");
-    else if (Policy.Records && !Log.open(Stem))
+    else if (Policy.Records && !Log.open(Stem, Policy.TakesNotes))
       M.getContext().emitError("cannot write a record beside " + Stem + "; free some disk space");
     for (const Function &F : M) {
       int32_t Size = 0;
@@ -44,11 +50,34 @@ public:
     ThinLTO = !FullLTO && M.getModuleFlag("EnableSplitLTOUnit") != nullptr;
     if ((FullLTO || ThinLTO) && (Policy.Records || knows(callee_twins)))
       Alike.find(M);
+    AwaitsProfile &= !AtLink;
+    findProtected(M);
+  }
+
+  // It is called before each pass over the whole module.
+  void lookForProfile(Module &M) {
+    if (AwaitsProfile && M.getProfileSummary(false)) {
+      AwaitsProfile = false;
+      findProtected(M);
+    }
   }
 
   // Code that is not compiled for size is left to LLVM.
   bool steers(const Function &F) const {
-    return Policy.Fault.empty() && F.hasOptSize() && !F.hasOptNone();
+    return Policy.Fault.empty() && F.hasOptSize() && !F.hasOptNone() && !AwaitsProfile &&
+           !isBlind() && !Protection::coversBody(F);
+  }
+
+  bool mayGrowStack() const { return Policy.Given.MayGrowStack; }
+
+  bool isBareMetal() const { return Target.getOS() == Triple::UnknownOS; }
+
+  // It is told of every call that is inlined, whoever decided it.
+  void noteInlining(Function &Caller, const Function &Callee) {
+    Log.note("inlined", baseName(Callee) + " " + baseName(Caller));
+    Protect.noteInlining(Caller, Callee);
+    if (Changed.contains(Callee.getName()))
+      noteChange(Caller);
   }
 
   bool isBeforeThinLink() const { return ThinLTO && !AtLink; }
@@ -59,7 +88,7 @@ public:
 
   // The site is "FUNCTION FILE PHASE VERB OBJECT N". FILE is "-" unless the function is local to
   // one, and OBJECT is a callee or a pass. N is `Nth`, or else counts the sites that are so named.
-  bool decide(const Function &F, StringRef Verb, StringRef Object, Features &Row, unsigned Nth = 0,
+  bool decide(Function &F, StringRef Verb, StringRef Object, Features &Row, unsigned Nth = 0,
               bool IsKnown = true) {
     Row[at_link] = AtLink;
     Row[thin_lto] = ThinLTO;
@@ -78,15 +107,44 @@ public:
     const std::optional<Pin> Own = findPin(Policy.Pins, Site);
     const std::optional<Pin> Found = Own || Row[is_pass] ? Own : pinOfEveryCall(Site);
     const bool Pinned = Found && Found->fits(Own ? Caller : Callee);
-    const bool Action = Pinned                  ? Found->Action
-                        : Policy.Net && IsKnown ? Policy.Net->logOdds(Row) > threshold(Site)
-                                                : Row[llvm_choice] != 0;
+    const bool Theirs = Row[llvm_choice] != 0;
+    bool Action = Pinned ? Found->Action : Theirs;
+    if (!Pinned && Policy.Net && IsKnown && !Policy.Given.Unsteered.contains(baseName(F)))
+      Action = Policy.Net->logOdds(Row) > threshold(Site);
+    if (Action != Theirs)
+      noteChange(F);
     if (Pinned || !(Policy.OmitsSkips && Row[is_pass]))
       Log.add(Site, Row, Action, Pinned);
     return Action;
   }
 
 private:
+  // Before an LTO link, a compile cannot see that a function in RAM or a handler in another file
+  // inlines one of its functions. Only a policy that was checked against the link has their names.
+  bool isBlind() const {
+    return (FullLTO || ThinLTO) && !AtLink && isBareMetal() && !Policy.Given.IsChecked;
+  }
+
+  void findProtected(Module &M) {
+    Protect.find(M);
+    // Under full LTO it would cost too much to keep the outliner from every changed function, as
+    // `noteChange` does. So it is kept from the protected ones, which then gain no call either.
+    const bool Shields = FullLTO && AtLink && !Policy.Given.IsChecked && Policy.Net;
+    for (Function &F : M)
+      if ((Shields && Protection::coversBody(F)) || Policy.Given.NotOutlined.contains(baseName(F)))
+        F.addFnAttr("nooutline");
+  }
+
+  // The machine outliner could find a changed function's new instructions in a protected function
+  // too, and replace them there with a call. A check of the link would show that; without one,
+  // the outliner is kept from the changed function.
+  void noteChange(Function &F) {
+    if (!Policy.Given.IsChecked && !FullLTO && Protect.isExposedToOutliner()) {
+      Changed.insert(F.getName());
+      F.addFnAttr("nooutline");
+    }
+  }
+
   // Its site is "* * PHASE inline CALLEE *".
   std::optional<Pin> pinOfEveryCall(StringRef Site) const {
     if (Policy.Pins.empty())
@@ -126,6 +184,8 @@ private:
 
   std::string Stem, Name;
   PolicyFile Policy;
+  Protection Protect;
+  StringSet<> Changed;
   Triple Target;
   bool ThinLTO = false, FullLTO = false;
   StringMap<FirstCounts> First;

@@ -60,7 +60,7 @@ private:
     return Named && (isa<Function>(Named) ? !Named->isDeclaration() : Named->hasLocalLinkage());
   }
 
-  bool skips(const Function &F) const {
+  bool skips(Function &F) const {
     const Summary Body(F);
     Features Row{};
     Row[is_pass] = Row[pass_import] = 1;

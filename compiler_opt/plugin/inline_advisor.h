@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decider.h"
+#include "frames.h"
 #include "summary.h"
 
 #include "llvm/Analysis/AssumptionCache.h"
@@ -26,20 +27,30 @@ private:
   std::unique_ptr<InlineAdvice> getAdviceImpl(CallBase &Call) override {
     std::unique_ptr<InlineAdvice> Advice = Default.getAdvice(Call);
     Function &Caller = *Call.getCaller(), &Callee = *Call.getCalledFunction();
-    if (&Caller == &Callee || !Decide.steers(Caller))
-      return Advice;
-    Summary &Outer = FAM.getResult<SummaryAnalysis>(Caller);
-    Summary &Inner = FAM.getResult<SummaryAnalysis>(Callee);
     const bool Theirs = Advice->isInliningRecommended();
-    const bool Ours = choose(Call, Outer, Inner, Theirs);
+    bool Ours = Theirs;
+    if (&Caller != &Callee && Decide.steers(Caller)) {
+      Summary &Outer = FAM.getResult<SummaryAnalysis>(Caller);
+      Summary &Inner = FAM.getResult<SummaryAnalysis>(Callee);
+      if (!isConstrained(Caller, Callee, Inner))
+        Ours = choose(Call, Outer, Inner, Theirs);
+      if (Ours)
+        Outer.inlineCall(Inner);
+      else
+        Kept[&Call] = true;
+    }
     if (Ours)
-      Outer.inlineCall(Inner);
-    else
-      Kept[&Call] = true;
+      Decide.noteInlining(Caller, Callee);
     if (Ours == Theirs)
       return Advice;
     Advice->recordUnattemptedInlining();
     return std::make_unique<InlineAdvice>(this, Call, getCallerORE(Call), Ours);
+  }
+
+  bool isConstrained(Function &Caller, const Function &Callee, const Summary &Inner) {
+    return Protection::coversCallsTo(Callee) ||
+           (!Decide.mayGrowStack() &&
+            Stack.isTooLarge(Inner.frame_bytes, Caller, Decide.isBareMetal()));
   }
 
   bool choose(CallBase &Call, const Summary &Outer, Summary &Inner, bool Theirs) {
@@ -108,6 +119,7 @@ private:
   DefaultInlineAdvisor Default;
   Decider &Decide;
   KeptCalls Kept;
+  Frames Stack;
   int64_t Growth = 0;
 };
 

@@ -43,8 +43,11 @@ public:
     const std::shared_ptr<Record> Flusher(&Decide.Log, [](Record *Log) { Log->flush(); });
     Pipeline = Flusher;
     Callbacks.registerBeforeNonSkippedPassCallback([this, Flusher](StringRef, const Any &Unit) {
-      if (const auto *const *M = any_cast<const Module *>(&Unit); M && !Watched)
-        begin(const_cast<Module &>(**M));
+      if (const auto *const *M = any_cast<const Module *>(&Unit)) {
+        if (!Watched)
+          begin(const_cast<Module &>(**M));
+        Decide.lookForProfile(*Watched);
+      }
     });
     Callbacks.registerShouldRunOptionalPassCallback([this](StringRef Pass, const Any &Unit) {
       if (const auto *const *L = any_cast<const Loop *>(&Unit))
@@ -52,7 +55,7 @@ public:
       LoopAnswers.clear();
       const auto *const *F = any_cast<const Function *>(&Unit);
       const size_t Before = Decide.Log.size();
-      const bool Runs = !F || runs(Pass, **F);
+      const bool Runs = !F || runs(Pass, const_cast<Function &>(**F));
       JustAsked = Runs && Decide.Log.size() != Before;
       return Runs;
     });
@@ -133,14 +136,14 @@ private:
   }
 
   // One answer serves all the loops of a function.
-  bool runsOnLoop(StringRef Pass, const Function &F) {
+  bool runsOnLoop(StringRef Pass, Function &F) {
     const auto [Answer, IsNew] = LoopAnswers.try_emplace({&F, Pass}, true);
     if (IsNew)
       Answer->second = runs(Pass, F);
     return Answer->second;
   }
 
-  bool runs(StringRef Name, const Function &F) {
+  bool runs(StringRef Name, Function &F) {
     const SkippablePass *Pass = ByName.lookup(Name);
     if (!Pass || !Watched || !Decide.steers(F))
       return true;

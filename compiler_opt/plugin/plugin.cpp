@@ -37,10 +37,25 @@ InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams
   return new PolicyInlineAdvisor(M, FAM, Params, Context, Current->Decide);
 }
 
+// PassBuilder has no accessor for its profile options. An explicit instantiation may name a private
+// member, so this one defines a function that returns it.
+using ProfileMember = std::optional<PGOOptions> PassBuilder::*;
+ProfileMember profileMember();
+template <ProfileMember Member> struct ProfileAccess {
+  friend ProfileMember profileMember() { return Member; }
+};
+template struct ProfileAccess<&PassBuilder::PGOOpt>;
+
+bool hasProfilePass(const PassBuilder &Builder) {
+  const std::optional<PGOOptions> &Options = Builder.*profileMember();
+  return Options && Options->Action != PGOOptions::NoAction;
+}
+
 void registerCallbacks(PassBuilder &Builder) {
   if (Current && Current->Gate.isWatching()) // The flag was given twice.
     return;
   Current = std::make_unique<ModuleState>(nextStem());
+  Current->Decide.AwaitsProfile = hasProfilePass(Builder);
   Builder.registerAnalysisRegistrationCallback([](ModuleAnalysisManager &MAM) {
     MAM.registerPass([] { return PluginInlineAdvisorAnalysis(makeAdvisor); });
   });

@@ -1,6 +1,7 @@
 // Reads STEM.policy. policy/packed.py writes it, and describes it.
 #pragma once
 
+#include "constraints.h"
 #include "network.h"
 
 #include "llvm/ADT/bit.h"
@@ -22,9 +23,11 @@ public:
   std::string Fault; // Empty if it was read.
   bool Records = false;
   bool OmitsSkips = false;         // From the record, unless they are pinned.
+  bool TakesNotes = false;         // See record.h.
   uint64_t Seed = 0;               // Not 0 if actions are sampled.
   std::optional<Network> Net;      // With none, LLVM's choice stands.
   std::bitset<FeatureCount> Known; // The features that the network reads.
+  Constraints Given;
   StringRef Pins;
 
   explicit PolicyFile(const std::string &Path) {
@@ -35,7 +38,7 @@ public:
     }
     Buffer = std::move(*File);
     StringRef Content = Buffer->getBuffer();
-    if (!Content.consume_front("compiler-opt policy 1\n")) {
+    if (!Content.consume_front("compiler-opt policy 2\n")) {
       Fault = "is not a policy of this release";
       return;
     }
@@ -51,6 +54,7 @@ private:
     const uint8_t Recorded = Data.getU8(At);
     Records = Recorded;
     OmitsSkips = Recorded == 2;
+    TakesNotes = Recorded == 3;
     const bool Tanh = Data.getU8(At);
     Seed = Data.getU64(At);
     std::vector<Input> Inputs(count());
@@ -66,12 +70,21 @@ private:
         return false;
       Width = Each.Bias.size();
     }
+    readConstraints();
     if (!At || (!Layers.empty() && Width != 2))
       return false;
     if (!Layers.empty())
       Net.emplace(std::move(Inputs), std::move(Layers), Tanh);
     Pins = Data.getData().substr(At.tell());
     return true;
+  }
+
+  void readConstraints() {
+    Given.IsChecked = Data.getU8(At);
+    Given.MayGrowStack = Data.getU8(At);
+    for (auto *Names : {&Given.Globs, &Given.Protected, &Given.Unsteered, &Given.NotOutlined})
+      for (size_t Left = count(); Left; --Left)
+        Names->insert(Data.getBytes(At, Data.getU32(At)));
   }
 
   bool readInput(Input &Each) {

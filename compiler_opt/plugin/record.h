@@ -2,6 +2,8 @@
 //
 // STEM.X.sites has a line of the features' names, then a line for each decision's site.
 // STEM.X.rows has each decision's features, its action, and its marks, as int32.
+// STEM.X.notes, if it is asked for, has a line "REASON FUNCTION" for each protected function, and a
+// line "inlined CALLEE CALLER" for each call that is inlined, whoever decided it.
 #pragma once
 
 #include "feature_list.h"
@@ -20,7 +22,7 @@ public:
   ~Record() { flush(); }
 
   // Returns false if the files cannot be made.
-  bool open(const std::string &Stem) {
+  bool open(const std::string &Stem, bool WithNotes) {
     int Descriptor = 0;
     SmallString<128> Path;
     if (sys::fs::createUniqueFile(Stem + ".%%%%%%%%.sites", Descriptor, Path))
@@ -31,7 +33,14 @@ public:
     *Sites << '\n';
     std::error_code Failure;
     Rows.emplace((Path.str().rsplit('.').first + ".rows").str(), Failure);
+    if (WithNotes && !Failure)
+      Notes.emplace((Path.str().rsplit('.').first + ".notes").str(), Failure);
     return !Failure;
+  }
+
+  void note(StringRef Kind, const Twine &Names) {
+    if (Notes)
+      *Notes << Kind << ' ' << Names << '\n';
   }
 
   void add(StringRef Site, const Features &Row, bool Action, bool Pinned) {
@@ -57,6 +66,8 @@ public:
       Sites->flush();
       Rows->flush();
     }
+    if (Notes)
+      Notes->flush();
   }
 
 private:
@@ -73,7 +84,7 @@ private:
     Last.reset();
   }
 
-  std::optional<raw_fd_ostream> Sites, Rows;
+  std::optional<raw_fd_ostream> Sites, Rows, Notes;
   std::optional<Decision> Last;
   size_t Count = 0;
 };

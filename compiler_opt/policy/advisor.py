@@ -8,6 +8,7 @@ import numpy as np
 
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.channel import Header, TensorSpec
+from compiler_opt.llvm.plugin import Note
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Choose, Decider, Policy
 from compiler_opt.problems.base import Array, Problem
@@ -64,6 +65,7 @@ class Advisor:
         self.actions: list[int] = []
         self.pinned: list[int] = []  # From the plugin: 1 where a pin gave the action.
         self.idle: list[int] = []  # And 1 where a pass ran and is known to have changed nothing.
+        self.notes: list[Note] = []
 
     def begin(self, header: Header) -> None:
         if self.layout is not None and self.layout.header == header:

@@ -14,6 +14,7 @@ import numpy as np
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
 from compiler_opt.policy import pins
+from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.folders import EXPORTED, FILE, is_foreign
 from compiler_opt.policy.network import ACTIVATIONS, Policy
@@ -21,7 +22,7 @@ from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Array, Input, Problem
 from compiler_opt.system import storage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # One without constraints is written as 1, so that earlier releases read it.
 MAX_POLICY_BYTES = 64 * storage.MEGABYTE
 
 
@@ -67,12 +68,14 @@ def read_arrays(path: Path, limit: int) -> dict[str, Array]:
 def serialise(policy: Policy) -> bytes:
     encoder = policy.encoder
     description = {
-        'format_version': FORMAT_VERSION,
+        'format_version': 1,
         'problem': policy.problem.name,
         'header': policy.header.to_json(),
         'inputs': [each._asdict() for each in encoder.inputs],
         'activation': policy.activation,
     }
+    if constraints := policy.constraints.to_json():
+        description |= {'format_version': FORMAT_VERSION, 'constraints': constraints}
     arrays = {f'weight_{index}': weight for index, weight in enumerate(policy.weights)}
     arrays |= {'mean': encoder.mean, 'scale': encoder.scale}
     if encoder.quantiles is not None:
@@ -84,8 +87,8 @@ def serialise(policy: Policy) -> bytes:
 def save(policy: Policy, folder: Path) -> None:
     """Saves it, after removing the exports of any other policy that was there."""
     content = serialise(policy)
-    if policy.pins:
-        storage.write(folder / pins.FILE, pins.text(policy.pins))
+    if policy.pins or policy.edits.lines:
+        storage.write(folder / pins.FILE, pins.text(policy.pins, policy.edits))
     else:
         storage.remove(folder / pins.FILE)
     if not (folder / FILE).is_file() or (folder / FILE).read_bytes() != content:
@@ -114,7 +117,8 @@ def load(folder: Path) -> Policy:
             Encoder(inputs, arrays['mean'], arrays['scale'], arrays.get('quantiles')),
             tuple(arrays[f'weight_{index}'] for index in range(layers)),
             description['activation'],
-            pins.read(folder) if PROBLEMS[name].uses_plugin else {},
+            *(pins.read(folder) if PROBLEMS[name].uses_plugin else ({}, pins.Edits())),
+            Constraints.from_json(description.get('constraints', {})),
         )
         _check(policy, arrays)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:

@@ -9,10 +9,11 @@ import numpy as np
 
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
+from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.layout import Layout
-from compiler_opt.policy.pins import Pin
-from compiler_opt.problems.base import LAST_ROW, Array, Problem
+from compiler_opt.policy.pins import Edits, Pin
+from compiler_opt.problems.base import LAST_ROW, Array, Input, Problem
 
 # A finite stand-in for minus infinity, so that entropy and its gradient stay finite.
 MASKED_LOGIT = -1e9
@@ -47,9 +48,38 @@ class Policy:
     weights: tuple[Array, ...]  # Each layer's kernel, then its bias.
     activation: str
     pins: Mapping[str, Pin] = dataclasses.field(default_factory=dict)  # By site; for the plugin.
+    edits: Edits = Edits()  # The lines of `pins.txt` that the user wrote. `pins` includes them.
+    constraints: Constraints = Constraints()  # For the plugin.
 
     def pinned(self, more: Mapping[str, Pin]) -> 'Policy':
         return dataclasses.replace(self, pins={**self.pins, **more})
+
+    def edited(self, edits: Edits) -> 'Policy':
+        """With the user's pins in place of any others for the same decisions."""
+        if not (edits.lines or self.edits.lines):
+            return self
+        gone = self.edits.pins.keys() - edits.pins.keys()
+        others = {s: pin for s, pin in self.pins.items() if not (edits.holds(s) or s in gone)}
+        return dataclasses.replace(self, pins=others | edits.pins, edits=edits)
+
+    def constrained(self, constraints: Constraints) -> 'Policy':
+        """The same object if nothing changes, as builds are remembered by their policy."""
+        if constraints == self.constraints:
+            return self
+        return dataclasses.replace(self, constraints=constraints)
+
+    def echo(self) -> 'Policy':
+        """A network of the same shape that repeats LLVM's choices. It needs the plugin."""
+        weights = [np.zeros_like(each) for each in self.weights]
+        encoder = dataclasses.replace(self.encoder, quantiles=None, mean=0 * self.encoder.mean)
+        row = encoder.inputs.index(Input({str(self.problem.default_feature): 1}))
+        for kernel in weights[::2]:
+            kernel[row, -1], row = 4, -1
+        weights[-1][0] = 1
+        given = Constraints(self.constraints.globs, may_grow_stack=self.constraints.may_grow_stack)
+        return Policy(
+            self.problem, self.header, encoder, tuple(weights), self.activation, {}, Edits(), given
+        )
 
     @staticmethod
     def describe_shape(hidden_layers: Sequence[int], activation: str, features: str) -> str:

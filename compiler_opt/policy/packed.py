@@ -1,8 +1,8 @@
 """A policy as the plugin reads it.
 
 After a first line and the XXH3 of the rest come, in little-endian order: what to record, whether
-the activation is tanh, the seed of sampling, the inputs, the layers, and the pins as text. Each
-list begins with its length.
+the activation is tanh, the seed of sampling, the inputs, the layers, the constraints, and the pins
+as text. Each list begins with its length.
 """
 
 import os
@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Choose, Policy
 from compiler_opt.problems.base import Array
 
-_FIRST_LINE = b'compiler-opt policy 1\n'
-_CALLS_AND_PINS = 2  # What to record; 0 is nothing, and 1 everything.
+_FIRST_LINE = b'compiler-opt policy 2\n'
+_CALLS_AND_PINS, _WITH_NOTES = 2, 3  # What to record; 0 is nothing, and 1 every decision.
 
 
 def _floats(array: Array) -> bytes:
@@ -37,10 +38,18 @@ def _network(policy: Policy) -> Iterator[bytes]:
     yield from map(_floats, policy.weights)
 
 
+def _constraints(given: Constraints) -> Iterator[bytes]:
+    yield struct.pack('<??', given.is_checked, given.may_grow_stack)
+    for names in (given.globs, given.protected, given.unsteered, given.not_outlined):
+        yield struct.pack('<I', len(names))
+        yield from (struct.pack('<I', len(n)) + n for n in sorted(map(os.fsencode, names)))
+
+
 def pack(policy: Policy | None, record: int = 0, seed: int = 0) -> bytes:
     """With no policy, the plugin echoes LLVM's choices."""
     body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
     body += b''.join(_network(policy)) if policy else bytes(8)
+    body += b''.join(_constraints(policy.constraints if policy else Constraints()))
     pins = policy.pins.items() if policy else ()
     lines = (f'{site}\t{p.action}\t{p.size}\t{p.calls}' for site, p in pins)
     body += b'\n'.join(sorted(map(os.fsencode, lines)))
@@ -55,7 +64,7 @@ class Packed(NamedTuple):
     @classmethod
     def of(cls, policy: Policy, with_skips: bool = True) -> 'Packed':
         """Skips are most of a record. Pinned ones are always in it."""
-        return cls(pack(policy, True if with_skips else _CALLS_AND_PINS))
+        return cls(pack(policy, _WITH_NOTES if with_skips else _CALLS_AND_PINS))
 
     def chooser(self, layout: Layout) -> Choose:
         raise TypeError('only the plugin reads a packed policy')

@@ -1,7 +1,9 @@
 """Decisions that are fixed by name, and `pins.txt`, which holds one on each line."""
 
+import dataclasses
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ _HEAD = (
     "# FUNCTION FILE PHASE VERB OBJECT N: yes or no, and the function's size when pinned\n"
     "# * * PHASE inline CALLEE *: the same for every call, with the callee's size and its calls\n"
 )
+_EDITED = '# Edited by hand. `tune` keeps the lines below, and does not change their decisions.'
+_REMOVED = '# Removed: '
 _ANSWER = r' ?: ?(?P<answer>yes|no)(?: (?P<size>\d{1,9}))?'
 _OF_ONE = re.compile(r'(?!\* )(\S+ \S+ (?:compile|link) (?:inline|skip) \S+ \d+)' + _ANSWER)
 _OF_ALL = re.compile(
@@ -41,21 +45,67 @@ def every_call(site: str) -> str | None:
     return f'* * {phase} inline {callee} *' if verb == 'inline' else None
 
 
-def text(pins: Mapping[str, Pin]) -> str:
-    lines = (
-        f'{site}: {"yes" if p.action else "no"} {p.size}{f" {p.calls}" if p.calls else ""}\n'
+def _lines(content: str) -> list[str]:
+    return [re.sub('[ \t]+', ' ', line).strip() for line in re.split('\r\n?|\n', content)]
+
+
+def _parse(line: str) -> dict[str, Pin]:
+    """Empty unless the line is a pin."""
+    if line.startswith('#') or not (found := _OF_ONE.fullmatch(line) or _OF_ALL.fullmatch(line)):
+        return {}
+    counts = (int(found.groupdict().get(name) or 0) for name in ('size', 'calls'))
+    return {found[1]: Pin(int(found['answer'] == 'yes'), *counts)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Edits:
+    """The lines that the user wrote, comments included, and a comment for each pin they removed."""
+
+    lines: tuple[str, ...] = ()
+
+    @classmethod
+    def between(cls, originals: Sequence[str], edited: str) -> 'Edits':
+        """What `edited` has that no original has, and lacks that all of them have."""
+        ours = [set(_lines(each.partition(_EDITED)[0])) for each in originals]
+        lines, known = _lines(edited), {'', _EDITED}.union(*ours)
+        sites = {site for line in lines for site in _parse(line)}
+        removed = {site for line in set.intersection(*ours) for site in _parse(line)} - sites
+        start = lines.index(_EDITED) if _EDITED in lines else len(lines)
+        added = [line for line in lines[:start] if line not in known]
+        added += [_REMOVED + site for site in sorted(removed) if _REMOVED + site not in lines]
+        return cls((*filter(None, lines[start + 1 :]), *added))
+
+    @functools.cached_property
+    def pins(self) -> dict[str, Pin]:
+        return {site: pin for line in self.lines for site, pin in _parse(line).items()}
+
+    @functools.cached_property
+    def _sites(self) -> set[str]:
+        removed = (line.removeprefix(_REMOVED) for line in self.lines if line.startswith(_REMOVED))
+        return {*self.pins, *removed}
+
+    def holds(self, site: str) -> bool:
+        """Whether the user has made this decision, or has handed it back to the network."""
+        return bool(self.lines) and (site in self._sites or every_call(site) in self._sites)
+
+
+def text(pins: Mapping[str, Pin], edits: Edits) -> str:
+    lines = [
+        f'{site}: {"yes" if p.action else "no"} {p.size}{f" {p.calls}" if p.calls else ""}'
         for site, p in sorted(pins.items())
-    )
-    return _HEAD + ''.join(lines)
+        if site not in edits.pins
+    ]
+    lines += [_EDITED, *edits.lines] if edits.lines else []
+    return _HEAD + ''.join(f'{line}\n' for line in lines)
 
 
-def read(folder: Path) -> dict[str, Pin]:
-    path, pins = folder / FILE, {}
-    content = storage.read_text(path, MAX_BYTES) if path.exists() else ''
-    for number, line in enumerate(re.split('\r\n?|\n', content), 1):
-        if (line := re.sub('[ \t]+', ' ', line).strip()) and not line.startswith('#'):
-            if not (found := _OF_ONE.fullmatch(line) or _OF_ALL.fullmatch(line)):
-                raise InputError(f'line {number} of {path} is not a pin; mend it or delete it')
-            counts = (int(found.groupdict().get(name) or 0) for name in ('size', 'calls'))
-            pins[found[1]] = Pin(int(found['answer'] == 'yes'), *counts)
-    return pins
+def read(folder: Path) -> tuple[dict[str, Pin], Edits]:
+    path, pins = folder / FILE, dict[str, Pin]()
+    lines = _lines(storage.read_text(path, MAX_BYTES) if path.exists() else '')
+    for number, line in enumerate(lines, 1):
+        if line and not line.startswith('#'):
+            if not (found := _parse(line)):
+                raise InputError(f'line {number} of {path} is not a pin; fix it or delete it')
+            pins |= found
+    own = lines[lines.index(_EDITED) + 1 :] if _EDITED in lines else []
+    return pins, Edits(tuple(filter(None, own)))

@@ -4,9 +4,9 @@ import base64
 import collections
 import dataclasses
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from compiler_opt.llvm import symbols
 from compiler_opt.progress import duration
@@ -111,6 +111,27 @@ def _sources(history: History) -> str:
     return _table(title, ['Pins that', 'Bytes saved'], rows, 1) if saved else ''
 
 
+def _stack(name: str, figures: Mapping[str, Any]) -> str:
+    if figures['baseline_stack_bytes'] is None:
+        return ''
+    paths = [
+        (
+            title,
+            ' → '.join(map(_short, figures[f'{side}_stack_path'])),
+            f'{figures[f"{side}_stack_bytes"]:,}',
+        )
+        for title, side in (('Plain clang', 'baseline'), ('The policy', 'policy'))
+    ]
+    frames = [
+        (_short(each['name']), f'{each["baseline_bytes"]:,}', f'{each["policy_bytes"]:,}')
+        for each in figures['frames']
+    ]
+    return _pair(
+        _table(f'The deepest static call path of {name}', ['', 'Path', 'Stack bytes'], paths, 2),
+        _table('Stack frames that grew most', ['Function', 'Before', 'After'], frames, 1),
+    )
+
+
 def _short(name: str) -> str:
     return name if len(name) <= 160 else f'{name[:159]}…'
 
@@ -142,6 +163,7 @@ def _section(subject: Subject) -> str:
     else:
         unit = 'Bytes saved' if state.best_policy.problem.measures_size else 'Cost saved'
         parts.append(_sources(state.history) + _winners_and_losers(evidence, unit))
+        parts += [_stack(name, figures) for name, figures in evidence.stacks.items()]
         parts += [_behaviour(state, evidence)] if evidence.decisions else []
     return '\n'.join(parts)
 

@@ -14,6 +14,8 @@ from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution.jobs import Result
 from compiler_opt.execution.runner import Runner
 from compiler_opt.llvm import references, sizes
+from compiler_opt.llvm.image import base_name
+from compiler_opt.llvm.plugin import Note
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy import packed
 from compiler_opt.policy.advisor import Advisor
@@ -26,7 +28,9 @@ from compiler_opt.system import process
 
 T = TypeVar('T')
 
-_REMEMBERED = 2  # Builds of each program.
+_REMEMBERED = 3  # Builds of each program.
+# Where LLVM decides in the network's place, its choice needs no pin, so its doubt is below a half.
+_UNSTEERED_DOUBT = 0.45
 
 
 class Choices(NamedTuple):
@@ -56,6 +60,12 @@ class Choices(NamedTuple):
             )
             odds = (logits[:, 1] - logits[:, 0]) * (2 * np.array(advisor.actions) - 1)
             doubts = (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()
+            if unsteered := policy.constraints.unsteered:
+                theirs = advisor.llvm_actions()
+                for at, site in enumerate(advisor.contexts):
+                    if base_name(site.partition(' ')[0]) in unsteered:
+                        differs = advisor.actions[at] != theirs[at]
+                        doubts[at] = 1.0 if differs else min(doubts[at], _UNSTEERED_DOUBT)
             callees = list(zip(*(decisions[name][:, 0].tolist() for name in FOR_PINS), strict=True))
         first_sizes = decisions['caller_first_size'][:, 0].tolist()
         columns = (advisor.contexts, advisor.actions, advisor.pinned, first_sizes, doubts, callees)
@@ -71,6 +81,7 @@ class Part(NamedTuple):
     judged: evaluation.Judged
     choices: Choices | None
     references: Mapping[str, set[str]] = {}
+    notes: Sequence[Note] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +91,12 @@ class Build:
     linked: programs.Linked
     program: sizes.Program
     parts: dict[Module, Part]
+
+    @property
+    def notes(self) -> list[Note]:
+        """The plugin's, from every compile and the link. A trial has none."""
+        found = [note for part in self.parts.values() for note in part.notes]
+        return found + (self.linked.advisor.notes if self.linked.advisor else [])
 
     def choices(self, policy: Policy, trial: bool) -> list[tuple[str, Choices]]:
         """By module's name. Those of the link come last, and have none."""
@@ -105,7 +122,8 @@ def _compile(
     if not trial:
         judged = evaluation.judged(episode, policy, kept_rows)
     used = {} if compiler.module.pre_link else references.of_object(episode.object_file)
-    return episode.object_file, Part(judged, Choices.of(episode.advisor, policy, trial), used)
+    choices = Choices.of(episode.advisor, policy, trial)
+    return episode.object_file, Part(judged, choices, used, episode.advisor.notes)
 
 
 def compile_into(
@@ -135,7 +153,7 @@ class Builds:
 
     def measure(self, corpora: Sequence[Corpus], tools: Toolchain) -> None:
         """A module that does not compile plainly keeps the build's object on both sides."""
-        self._tools = tools
+        self.tools = tools
         for corpus in corpora:
             self.corpora[corpus.name] = corpus
             try:
@@ -151,6 +169,13 @@ class Builds:
         modules = list(self.baselines[name].parts)
         build = self._build(self.corpora[name], modules, policy, counted, trial)
         return build if trial else self.remember(name, policy, build)
+
+    def attempt(self, name: str, policy: Policy) -> Build | None:
+        """None if it does not build."""
+        try:
+            return self.under(name, policy)
+        except CompileError:
+            return None
 
     def remember(self, name: str, policy: Policy, build: Build) -> Build:
         others = [each for each in self._recent.get(name, ()) if each[0] is not policy]
@@ -189,6 +214,6 @@ class Builds:
             if len(parts) < (len(modules) if policy else 1):
                 raise CompileError(self._runner.failures.last)
             linked = programs.link(
-                self._tools, corpus, objects, self._problem, decider, self._sends_default
+                self.tools, corpus, objects, self._problem, decider, self._sends_default
             )
         return Build(linked, sizes.Program.read(linked.program), parts)

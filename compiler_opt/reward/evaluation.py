@@ -13,9 +13,11 @@ from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import CompileError, Error, InputError
 from compiler_opt.execution.jobs import Executor, Job
 from compiler_opt.llvm import elf, sizes, toolchain
+from compiler_opt.llvm.plugin import Note
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider, Policy
+from compiler_opt.policy.packed import Packed
 from compiler_opt.problems.base import Array, Problem
 from compiler_opt.reward import programs
 from compiler_opt.rollout.compiler import Compiled, Compiler, Episode
@@ -66,17 +68,24 @@ class Tally(NamedTuple):
     decisions: int
     differences: int
     pinned: list[str]  # The sites at which a pin applied.
+    notes: list[Note]  # On protected functions.
 
     @classmethod
     def of(cls, advisor: Advisor) -> 'Tally':
         pinned = list(itertools.compress(advisor.contexts, advisor.pinned))
-        return cls(len(advisor.actions), advisor.differences(), pinned)
+        notes = [each for each in advisor.notes if not each.caller]
+        return cls(len(advisor.actions), advisor.differences(), pinned, notes)
 
 
 def _compare(
     compiler: Compiler, decider: Decider, with_default: bool
-) -> tuple[Compiled, Compiled, Tally]:
-    plain, episode = compiler.plain(), compiler.run(decider, with_default=with_default)
+) -> tuple[Compiled, Compiled, Tally] | str:
+    """Returns the error if the module fails only under the decider."""
+    plain = compiler.plain()
+    try:
+        episode = compiler.run(decider, with_default=with_default)
+    except CompileError as error:
+        return str(error)
     return plain, Compiled(episode.object_file, episode.costs), Tally.of(episode.advisor)
 
 
@@ -95,12 +104,14 @@ class Totals:
     functions: list[tuple[str, int, int]] = dataclasses.field(default_factory=list)  # If changed.
     links: list[str] = dataclasses.field(default_factory=list)  # Each is 'real' or 'stand-in'.
     pinned: list[str] = dataclasses.field(default_factory=list)
+    notes: list[Note] = dataclasses.field(default_factory=list)
     programs: list[bytes] = dataclasses.field(default_factory=list)
 
     def add(self, tally: Tally) -> None:
         self.decisions += tally.decisions
         self.differences += tally.differences
         self.pinned += tally.pinned
+        self.notes += tally.notes
 
     def __add__(self, other: 'Totals') -> 'Totals':
         return Totals(**{name: mine + vars(other)[name] for name, mine in vars(self).items()})
@@ -119,7 +130,9 @@ def measure(
     with_default: bool = False,
     on_result: Callable[[], None] | None = None,
 ) -> Totals:
-    """Compiles and links the corpus both ways. A module that fails is left out of both."""
+    """Compiles and links the corpus both ways. A module that fails plainly is left out of both."""
+    if isinstance(decider, Policy) and problem.uses_plugin:
+        decider = Packed.of(decider)
     tools = linker if isinstance(linker, Toolchain) else toolchain.find().with_linker(linker)
     task = functools.partial(_compare, decider=decider, with_default=with_default)
     totals = Totals()
@@ -132,6 +145,11 @@ def measure(
                 if result.value is None:
                     totals.failures.append(f'{corpus.name}/{result.module.name}: {result.error}')
                     continue
+                if isinstance(result.value, str):
+                    raise Error(
+                        f'{corpus.name}/{result.module.name} compiles only without this policy '
+                        f'({result.value}); train or tune one on it'
+                    )
                 totals.modules += 1
                 totals.add(result.value[2])
                 for side, compiled in enumerate(result.value[:2]):

@@ -65,10 +65,8 @@ class Survey:
                 path = Path(linking, link_archive.PROGRAM + _MERGED)
                 merged.append(self._add('merged', path, merged=True))
             dead = self._describe(self._compile(thin + merged, folder), program, sole=True)
-        names = (tuple(module.name for module in each) for each in (thin, merged))
-        return link_archive.Description(
-            link.program, link.built_bytes, link.objects, link.dead + dead, *names
-        )
+        back_ends, whole = (tuple(module.name for module in each) for each in (thin, merged))
+        return dataclasses.replace(link, dead=link.dead + dead, back_ends=back_ends, merged=whole)
 
     def _add(self, name: str, bitcode: Path, thinlto: bool = False, merged: bool = False) -> Module:
         """Its functions carry their own target options, so any source's command serves."""

@@ -1,24 +1,33 @@
-"""Runs two builds of a program on the user's workload, and says whether one is faster."""
+"""Runs two builds of a program on the user's workload, and says whether one is faster.
+
+A count of instructions is steady, but does not see the cost of memory and of branches. So both
+builds are always timed by the clock too.
+"""
 
 import functools
 import math
 import re
-import shlex
 import shutil
 import statistics
-import time
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError, InputError
+from compiler_opt.reward import user_commands
 from compiler_opt.settings import Positive, Settings, Text, configurable, one_of
-from compiler_opt.system import interrupts, process, storage
+from compiler_opt.system import process, storage
 
 UNITS = ('auto', 'instructions', 'seconds')
 _PERF = 'perf stat -x , -e instructions:u -o'.split()
-_CACHEGRIND = 'valgrind -q --tool=cachegrind --cache-sim=no --trace-children=yes'.split()
-_FEWEST_TURNS, _MOST_TURNS = 3, 12  # Of each program. Few will do for a count that is steady.
-_STUDENTS_T = {_FEWEST_TURNS: 9.925, _MOST_TURNS: 3.106}  # For a 99% interval.
+# A forked child starts with its parent's counts. So Callgrind writes and zeroes them first.
+_CALLGRIND = [
+    *'valgrind --command-line-only=yes -q --tool=callgrind --trace-children=yes'.split(),
+    *(f'--dump-before={name}' for name in ('_Fork', 'fork', 'vfork', '__spawni', 'clone')),
+]
+# After so many turns of each program the result is looked at, with Student's t for a 99% interval.
+_STUDENTS_T = {3: 9.925, 12: 3.106, 48: 2.685}
+_FEWEST_TURNS, _USUAL_TURNS, _MOST_TURNS = _STUDENTS_T
 _RESOLUTION = 0.01  # Percent. A shorter path or another address changes a count by less.
 _STEADY_WIDTH = 0.1  # Of an interval, in points. A program that seeds its hashes has a wider one.
 
@@ -37,6 +46,25 @@ class Measured(NamedTuple):
     baseline: float
 
 
+class Comparison(NamedTuple):
+    """Two builds by the clock, and by their instructions if those could be counted."""
+
+    clock: Measured
+    counted: Measured | None = None
+    counter_fault: str | None = None  # Why an installed tool could not count.
+
+    @property
+    def measured(self) -> Measured:
+        return self.counted or self.clock
+
+    def slowdown(self, allowed: float = 0) -> str | None:
+        """In words, if either unit shows more than this many percent."""
+        for each in filter(None, (self.clock, self.counted)):
+            if -each.saving > allowed:
+                return f'it takes {-each.saving:.1f}% more {each.unit}'
+        return None
+
+
 def _compared(unit: str, plain: list[float], steered: list[float]) -> Measured:
     baseline, turns = statistics.fmean(plain), len(plain)
     saved = [100 * (a - b) / baseline for a, b in zip(plain, steered, strict=True)]
@@ -45,24 +73,9 @@ def _compared(unit: str, plain: list[float], steered: list[float]) -> Measured:
     return Measured(unit, mean * (abs(mean) > error), mean - error, mean + error, baseline)
 
 
-def require_command(command: str, flag: str) -> None:
-    try:
-        if '{}' not in ''.join(shlex.split(command)):
-            raise InputError(f'{flag} does not name the program; write {{}} where it goes')
-    except ValueError:
-        raise InputError(f'{flag} has an unclosed quote; close it') from None
-
-
-def command_for(command: str, program: bytes, path: Path) -> list[str]:
-    """Puts the program there, and returns the user's command with it in place of `{}`."""
-    storage.write(path, program)
-    path.chmod(0o755)
-    return [word.replace('{}', str(path)) for word in shlex.split(command)]
-
-
 def _counted(log: Path) -> int:
-    """From perf's one file, or Cachegrind's for each process."""
-    pattern = rb'^(?:summary: (\d+)|(\d+),,\S*instructions)'
+    """From perf's one file, or Callgrind's for each part of each process."""
+    pattern = rb'^(?:totals: (\d+)|(\d+),,\S*instructions)'
     texts = (each.read_bytes() for each in log.parent.glob(f'{log.name}*'))
     return sum(int(a or b) for text in texts for a, b in re.findall(pattern, text, re.MULTILINE))
 
@@ -75,7 +88,7 @@ def _counter() -> str | None:
             process.run([*_PERF, str(log := Path(folder, 'count')), 'true'], 60)
             if _counted(log):
                 return 'perf'
-    return shutil.which('valgrind') and 'cachegrind'
+    return shutil.which('valgrind') and 'valgrind'
 
 
 @configurable
@@ -88,61 +101,78 @@ class Measure(Settings):
 
     def check(self) -> None:
         if self.command is not None:
-            require_command(self.command, '--measure')
+            user_commands.require_valid(self.command, '--measure')
 
-    def compare(self, name: str, plain: bytes, steered: bytes) -> Measured:
-        """The two take turns, in alternating order. Raises Disqualified."""
+    def compare(
+        self, corpus: Corpus, plain: bytes, steered: bytes, allowed_slowdown: float | None = None
+    ) -> Comparison:
+        """Raises Disqualified. The clock gets more turns if it leaves that slowdown in doubt."""
         if self.unit == 'instructions' and not _counter():
-            raise InputError('neither perf nor Cachegrind can count here; apt install valgrind')
-        unit = 'instructions' if self.unit != 'seconds' and _counter() else 'seconds'
-        expected, ours, theirs = self.expected(name, plain), list[float](), list[float]()
-        for turn in range(_MOST_TURNS):
-            for program, costs in [(plain, theirs), (steered, ours)][:: -1 if turn % 2 else 1]:
-                cost, output = self.once(name, program, unit)
-                if output != expected:
+            raise InputError('neither perf nor valgrind can count here; apt install valgrind')
+        expected = self.expected(corpus, plain)
+        clock = self._in_turns(corpus, plain, steered, 'seconds', expected, allowed_slowdown)
+        if self.unit == 'seconds' or not _counter():
+            return Comparison(clock)
+        try:  # Both programs have just run well, so a failure here is the tool's.
+            return Comparison(clock, self._in_turns(corpus, plain, steered, 'instructions'))
+        except Disqualified as why:
+            fault = f'{_counter()} cannot count the instructions of this program ({why})'
+            if self.unit == 'instructions':
+                raise InputError(f"{fault}; measure in the unit 'seconds'") from None
+            return Comparison(clock, None, f'{fault}, so only the clock is used')
+
+    def _in_turns(
+        self,
+        corpus: Corpus,
+        plain: bytes,
+        steered: bytes,
+        unit: str,
+        expected: str | None = None,
+        allowed_slowdown: float | None = None,
+    ) -> Measured:
+        """The two programs take turns, in alternating order."""
+        ours, theirs = list[float](), list[float]()
+        while True:
+            for program, costs in [(plain, theirs), (steered, ours)][:: -1 if len(ours) % 2 else 1]:
+                cost, output = self.once(corpus, program, unit)
+                if expected and output != expected:
                     raise Disqualified('it prints another output')
                 costs.append(cost)
-            if unit == 'instructions' and len(ours) == _FEWEST_TURNS:
-                found = _compared(unit, theirs, ours)
-                if found.high - found.low <= _STEADY_WIDTH:
-                    break
-        return _compared(unit, theirs, ours)
+            if len(ours) not in _STUDENTS_T:
+                continue
+            found = _compared(unit, theirs, ours)
+            if len(ours) == _FEWEST_TURNS:
+                is_done = unit == 'instructions' and found.high - found.low <= _STEADY_WIDTH
+            else:
+                is_done = allowed_slowdown is None or not found.low < -allowed_slowdown < found.high
+            if is_done or len(ours) == _MOST_TURNS:
+                return found
 
-    def expected(self, name: str, plain: bytes) -> str:
+    def expected(self, corpus: Corpus, plain: bytes) -> str:
         """The digest of what the plain program prints."""
         try:
-            first, second = (self.once(name, plain, 'seconds')[1] for _ in range(2))
+            first, second = (self.once(corpus, plain, 'seconds')[1] for _ in range(2))
         except Disqualified as why:
-            raise InputError(f'--measure fails without any policy ({why}); mend it') from None
+            raise InputError(f'--measure fails without any policy ({why}); fix it') from None
         if first != second:
             raise InputError(
                 '--measure prints another output each time; have it print no times or paths'
             )
         return first
 
-    def once(self, name: str, program: bytes, unit: str) -> tuple[float, str]:
+    def once(self, corpus: Corpus, program: bytes, unit: str) -> tuple[float, str]:
         """Its cost, and the digest of its standard output."""
         assert self.command is not None
-        try:
-            with process.scratch() as folder, Path(folder, 'printed').open('wb') as printed:
-                words = command_for(self.command, program, Path(folder, 'bin', Path(name).name))
-                log = Path(folder, 'count')
-                if unit == 'instructions' and _counter() == 'perf':
-                    words = [*_PERF, str(log), '--', *words]
-                elif unit == 'instructions':
-                    words = [*_CACHEGRIND, f'--cachegrind-out-file={log}.%p', *words]
-                began = time.monotonic()
-                outcome = process.run(words, self.timeout, stdout=printed, cancelled=interrupted)
-                seconds = time.monotonic() - began
-                if outcome.status:
-                    raise Disqualified(outcome.problem())
-                cost = _counted(log) if unit == 'instructions' else seconds
-                return cost, storage.digest(Path(printed.name))
-        except CompileError as error:
-            raise Disqualified(str(error)) from None
-
-
-def interrupted() -> bool:
-    """For `process.run`, so that Ctrl-C does not wait for the user's command."""
-    interrupts.check()
-    return False
+        with process.scratch() as folder, Path(folder, 'printed').open('wb') as printed:
+            log, tool = Path(folder, 'count'), []
+            if unit == 'instructions' and _counter() == 'perf':
+                tool = [*_PERF, str(log), '--']
+            elif unit == 'instructions':
+                tool = [*_CALLGRIND, f'--callgrind-out-file={log}.%p']
+            try:
+                cost = user_commands.run(self.command, corpus, program, self.timeout, tool, printed)
+            except CompileError as error:
+                raise Disqualified(str(error)) from None
+            if tool and not (cost := _counted(log)):
+                raise Disqualified('it counted nothing')
+            return cost, storage.digest(Path(printed.name))

@@ -48,5 +48,6 @@ def link(
         unpack(corpus, objects, Path(inputs))
         with routes.opened(tools.clang, problem, decider, folder, with_default) as route:
             flags = [*route.link_flags, *(route.full_lto_flags if corpus.link.merged else ())]
+            flags.append('--emit-relocs')  # For `llvm.image`. It changes no loaded byte.
             output = link_archive.run(tools.linker(), Path(inputs), flags, route.readers)
     return Linked(*output, route.advisor)

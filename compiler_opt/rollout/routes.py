@@ -39,6 +39,7 @@ def opened(
         yield Route(advisor, (f'-fpass-plugin={loaded}',), (f'--load-pass-plugin={loaded}',))
         for record in plugin.records(stem):
             advisor.note(*record)
+        advisor.notes = plugin.notes(stem)
     else:
         advisor = Advisor(problem, decider)
         with through_channel(problem, advisor, folder, with_default) as route:

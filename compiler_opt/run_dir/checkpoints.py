@@ -30,6 +30,8 @@ class Evidence:
     modules: list[tuple[str, float, float]]  # Name, linked cost under LLVM, linked saving.
     functions: list[tuple[str, str, float]]  # Name, module, saving: the best and the worst.
     decisions: dict[str, Array]  # A sample: see `evaluation.Judged`.
+    # For each program that was linked: see `Checker.stack_figures`.
+    stacks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -103,6 +105,7 @@ def _write(folder: Path, state: State) -> None:
     if state.evidence is not None:
         arrays |= {f'evidence.{name}': array for name, array in state.evidence.decisions.items()}
         summary['evidence'] = [state.evidence.modules, state.evidence.functions]
+        summary['stacks'] = state.evidence.stacks
     for name, policy in (
         ('', state.policy),
         ('collect', state.collect_policy),
@@ -110,8 +113,9 @@ def _write(folder: Path, state: State) -> None:
     ):
         (folder / name).mkdir()
         (folder / name / folders.FILE).write_bytes(files.serialise(policy))
-        if policy.pins:
-            (folder / name / pins.FILE).write_bytes(os.fsencode(pins.text(policy.pins)))
+        if policy.pins or policy.edits.lines:
+            text = pins.text(policy.pins, policy.edits)
+            (folder / name / pins.FILE).write_bytes(os.fsencode(text))
     (folder / 'state.json').write_text(json.dumps(summary))
     (folder / 'state.npz').write_bytes(files.pack_arrays(arrays))
     (folder / run_files.HISTORY).write_text(state.history.text())
@@ -164,7 +168,7 @@ def _load(folder: Path) -> State:
         _require_whole(folder, history)
         if 'evidence' in summary:
             modules, functions = summary['evidence']
-            evidence = Evidence(modules, functions, group('evidence.'))
+            evidence = Evidence(modules, functions, group('evidence.'), summary.get('stacks', {}))
         return State(
             dict(summary['identity']),
             files.load(folder),

@@ -55,6 +55,7 @@ class Row(TypedDict, total=False):
     validation_differences: int
     judged_by_training: bool
     is_best: bool
+    supersedes: bool
 
 
 _COUNTERS = [field.name for field in dataclasses.fields(Progress)]
@@ -107,6 +108,8 @@ class History:
     def append(self, row: Row) -> None:
         self.rows.append(row)
         self._lines.append(json.dumps(row) + '\n')
+        if row.get('supersedes'):  # Earlier policies do not meet what is now required.
+            self.scored, self.best = [], None
         if score_of(row) is not None:
             most = coverage(self.scored[0]) if self.scored else 0
             if coverage(row) > most:
@@ -115,6 +118,11 @@ class History:
                 self.scored.append(row)
         if row.get('is_best'):
             self.best = row
+
+    @property
+    def has_usable_policy(self) -> bool:
+        """Until there is a best policy the latest stands in, unless one has been disqualified."""
+        return bool(self.best) or not any('disqualified' in row for row in self.rows)
 
     def text(self) -> str:
         return ''.join(self._lines)

@@ -18,6 +18,7 @@ CONTENT = 'corpus content'
 # These two may differ, for as long as no module's plain compile does.
 COMPILER_FILES, BASELINES = 'compiler files', 'baselines'
 COST_VERSION = 'cost version'
+REQUIREMENTS = 'requirements'  # If they differ, the saved best is tested again.
 
 
 def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[str, str]:
@@ -38,6 +39,10 @@ def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[
         'validation set': summary([module.name for module in dataset.validation_modules]),
         'validation weighting': str(sorted((trainer.validation.weights or {}).items())) + measured,
     }
+
+
+def requirements(trainer: Trainer) -> str:
+    return f'{trainer.algorithm.requirements} may_grow_stack={trainer.tuning.may_grow_stack}'
 
 
 def _refusal(change: str, root: Path) -> InputError:

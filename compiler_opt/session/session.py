@@ -14,11 +14,13 @@ from compiler_opt.corpus import corpus, inspection
 from compiler_opt.errors import Error, InputError
 from compiler_opt.execution.jobs import Executor
 from compiler_opt.llvm.toolchain import Toolchain
-from compiler_opt.policy import folders
+from compiler_opt.policy import folders, pins
+from compiler_opt.policy.network import Policy
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.rollout import capabilities
-from compiler_opt.run_dir import checkpoints, run_files
+from compiler_opt.run_dir import checkpoints, pin_edits, run_files
 from compiler_opt.run_dir.checkpoints import State
+from compiler_opt.run_dir.history import Row
 from compiler_opt.session import identity, lineage, start
 from compiler_opt.system import interrupts, storage, terminal
 from compiler_opt.training import recorder, verdict
@@ -55,6 +57,13 @@ class Session:
         """Returns the exit status."""
         trainer, dataset = self.setup.trainer, self.setup.dataset
         warning = inspection.check_commands(dataset.corpora, PROBLEMS[trainer.problem])
+        if (named := next((c.name for c in dataset.corpora if c.protect), None)) and not PROBLEMS[
+            trainer.problem
+        ].uses_plugin:
+            raise InputError(
+                f'{named} has a --protect list, which only the plugin can obey; train with '
+                '--gin_files size.gin, or extract it without the list'
+            )
         roots = [corpus.root for corpus in dataset.corpora]
         summary = run_files.Summary(trainer.problem, self.command, roots, trainer.limits(), warning)
         tools = self.setup.toolchain
@@ -66,6 +75,7 @@ class Session:
             state = checkpoints.load_latest(self.root)
             if state is not None:
                 identity.require_same(state.identity, current, self.root, dataset)
+                pins.read(self.root / folders.BEST)  # A mistyped edit is refused by its line.
                 self._announce_resume(state)
                 recorder.publish(self.root, state)
                 files = current[identity.COMPILER_FILES]
@@ -73,7 +83,11 @@ class Session:
                     is_settled(state.history)
                     and state.identity.get(identity.COMPILER_FILES, files) == files
                 )
-                if settled and (stop := trainer.should_stop(state.history)):
+                if (
+                    settled
+                    and not self._needs_review(state)
+                    and (stop := trainer.should_stop(state.history))
+                ):
                     return self._wind_up(summary, state, stop, 0)
             elif (self.root / folders.BEST).exists():
                 raise InputError(
@@ -85,6 +99,22 @@ class Session:
             with contextlib.closing(self.make_executor()) as executor:
                 run = self._begin(executor, summary, state, current)
                 return self._train(run, executor, summary)
+
+    def _needs_review(self, state: State) -> bool:
+        """Whether the saved best is to be tested again. A check's script may have changed."""
+        trainer = self.setup.trainer
+        is_new = state.identity.get(identity.REQUIREMENTS) != identity.requirements(trainer)
+        if trainer.algorithm.requirements:
+            is_new |= bool(trainer.tuning.check_command)
+            is_new |= pin_edits.pending(self.root, state.best_policy) is not None
+        return is_new and bool(self.setup.dataset.programs)
+
+    def _constrained(self, policy: Policy) -> Policy:
+        """With the corpora's `--protect` lists, and the configured limit on the stack."""
+        globs = [glob for each in self.setup.dataset.corpora for glob in each.protect]
+        may_grow = self.setup.trainer.tuning.may_grow_stack
+        constraints = policy.constraints.adding(globs=globs)
+        return policy.constrained(dataclasses.replace(constraints, may_grow_stack=may_grow))
 
     def _announce_resume(self, state: State) -> None:
         terminal.say(f'Resuming {self.root} after iteration {state.history.progress.iteration}.')
@@ -151,12 +181,15 @@ class Session:
                 f'no training module compiles, as {environment.runner.failures.last}; extract again'
             )
         environment.builds.measure(dataset.programs, self.setup.toolchain)
-        first_row = None
+        first_row, needs_review = None, bool(state and self._needs_review(state))
         if state is None:
             modules, warning = dataset.training_modules, summary.level_warning
-            policy, first_row = start.prepare(
-                origin, agents, environment, modules, trainer.seed, warning
-            )
+            if trainer.algorithm.requirements and isinstance(origin, Policy) and not warning:
+                policy, first_row = origin, Row()  # All of a small program may be protected.
+            else:
+                policy, first_row = start.prepare(
+                    origin, agents, environment, modules, trainer.seed, warning
+                )
             if first_row:
                 terminal.say(f'Cloned: percentage_correct {first_row["percentage_correct"]:.2f}.')
             if seen := lineage.begin(self.root, dataset, trainer.warmstart_policy_dir):
@@ -166,11 +199,16 @@ class Session:
                     'flatters; bind Validation.corpora to code that it has not seen'
                 )
             state = State({}, policy, policy, policy)
+        state.policy = self._constrained(state.policy)
+        state.collect_policy = self._constrained(state.collect_policy)
+        for line in environment.enforcer.describe(state.policy):
+            terminal.say(line)
         totals = saved.get(identity.BASELINES, {}) | environment.baselines.totals()
         state.identity = {
             **current,
             identity.BASELINES: totals,
             identity.COST_VERSION: problem.cost_version,
+            identity.REQUIREMENTS: identity.requirements(trainer),
         }
         if not (self.root / run_files.MODULES).exists():  # A run of format 1.
             lineage.begin(self.root, dataset, None)
@@ -184,7 +222,18 @@ class Session:
         record = recorder.Recorder(
             self.root, summary, trainer.checkpoints, state.log_lengths, self.terminal
         )
-        return Run(dataset, environment, learner, record, state, self.started, first_row)
+        edits = pin_edits.pending(self.root, state.best_policy)
+        return Run(
+            dataset,
+            environment,
+            learner,
+            record,
+            state,
+            self.started,
+            first_row,
+            needs_review,
+            edits,
+        )
 
     def _train(self, run: Run, executor: Executor, summary: run_files.Summary) -> int:
         # A search lists its moves for each build, and the workers wait while Python scans those.
@@ -214,7 +263,9 @@ class Session:
         summary.save(self.root)
         # LLVM cannot compile the plugin's policies in, so they have no SavedModel.
         for name in () if state.policy.problem.uses_plugin else (folders.BEST, folders.LATEST):
-            if not (self.root / name / folders.SAVED_MODEL).exists():
+            if (self.root / name).exists() and not (
+                self.root / name / folders.SAVED_MODEL
+            ).exists():
                 self.setup.agents.export(self.root / name, name == folders.LATEST)
         lines = verdict.describe(state.history, summary, self.root)
         if stop.reason == 'interrupted':

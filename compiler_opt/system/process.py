@@ -8,6 +8,7 @@ group to send it, and to see when the group is empty.
 
 import contextlib
 import functools
+import math
 import os
 import select
 import shutil
@@ -23,6 +24,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from compiler_opt.errors import CompileError
+from compiler_opt.system import interrupts
 
 _GUARD = """
 import os, sys
@@ -198,6 +200,50 @@ def run(
             child.wait()
 
 
+def run_alone(
+    command: Sequence[str],
+    timeout: float,
+    stdout: IO[bytes] | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> tuple[Outcome, float]:
+    """Runs a user's command, and returns its outcome and its seconds.
+
+    The command is over when its own process is. What it leaves in the background is then ended, or
+    the next run could talk to a server that still runs this one's program.
+    """
+    guard = _Guard()
+    with contextlib.ExitStack() as stack:
+        stack.callback(guard.dismiss)
+        output = stack.enter_context(tempfile.TemporaryFile(dir=guard.folder))
+        began, ended = time.monotonic(), list[float]()
+        try:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout or output,
+                stderr=output,
+                env=environment,
+                **_in_group(guard.process.pid),
+            )
+        except (OSError, ValueError) as error:
+            raise CompileError(f'cannot run {command[0]}: {error}') from None
+        stack.callback(child.kill)
+        waiter = threading.Thread(target=_note_end, args=(child, ended), daemon=True)
+        waiter.start()
+        for _ in range(math.ceil(timeout / _CANCEL_CHECK_SECONDS)):  # A pause is not counted.
+            waiter.join(_CANCEL_CHECK_SECONDS)
+            interrupts.check()
+            if ended:
+                output.seek(0)
+                return Outcome(child.returncode, output.read(_CHUNK)), ended[0] - began
+    raise CompileError(f'timed out after {timeout:g} s')
+
+
+def _note_end(child: 'subprocess.Popen[bytes]', ended: list[float]) -> None:
+    child.wait()
+    ended.append(time.monotonic())
+
+
 def _wait(child: 'subprocess.Popen[bytes]', deadline: float) -> int:
     """Like `Popen.wait` with a time-out, whose doubling sleeps would idle a core."""
     while (status := child.poll()) is None:
@@ -207,8 +253,13 @@ def _wait(child: 'subprocess.Popen[bytes]', deadline: float) -> int:
     return status
 
 
+def quoted(words: Iterable[object]) -> str:
+    """The words as LLVM's tools read them from a response file."""
+    escaped = (str(word).replace('\\', '\\\\').replace('"', '\\"') for word in words)
+    return ''.join(f'"{word}"\n' for word in escaped)
+
+
 def response_file(path: Path, words: Iterable[object]) -> str:
-    """Writes words as LLVM's tools read them, and returns the argument that stands for them."""
-    quoted = (str(word).replace('\\', '\\\\').replace('"', '\\"') for word in words)
-    path.write_bytes(os.fsencode(''.join(f'"{word}"\n' for word in quoted)))
+    """Writes the words, and returns the argument that stands for them."""
+    path.write_bytes(os.fsencode(quoted(words)))
     return f'@{path}'

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compiler_opt.policy import files, folders
 from compiler_opt.progress import duration
-from compiler_opt.run_dir import run_files
+from compiler_opt.run_dir import pin_edits, run_files
 from compiler_opt.run_dir.checkpoints import Checkpoints, State
 from compiler_opt.run_dir.event_log import EventLog
 from compiler_opt.run_dir.history import Row, score_of
@@ -18,7 +18,10 @@ from compiler_opt.training.callbacks import Stop
 
 def publish(root: Path, state: State) -> None:
     """Copies a checkpoint's results to where people look for them."""
-    files.save(state.best_policy, root / folders.BEST)
+    if state.history.has_usable_policy:
+        pin_edits.save_best(root, state.best_policy)
+    else:
+        storage.discard(root / folders.BEST)
     files.save(state.collect_policy, root / folders.LATEST)
     storage.write(root / run_files.HISTORY, state.history.text())
 
@@ -39,14 +42,7 @@ class Recorder:
         self._checkpoints = checkpoints
         self._terminal = terminal
         self._log = EventLog(root, log_lengths)
-        self._warned: set[str] = set()
         summary.save(root)
-
-    def warn_once(self, message: str) -> None:
-        """Once for each kind of message, whatever its numbers and names."""
-        if (kind := message[:20]) not in self._warned:
-            self._warned.add(kind)
-            self._terminal.warn(message)
 
     def step(self, metrics: Mapping[str, float]) -> None:
         self._log.step(metrics)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from compiler_opt.algorithms.base import Learner
 from compiler_opt.algorithms.environment import Environment
+from compiler_opt.policy.pins import Edits
 from compiler_opt.progress import Progress
 from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import History, Row, score_of
@@ -25,6 +26,8 @@ class Run:
     state: State
     started: float  # When this process began its work, by `time.monotonic`.
     first_row: Row | None = None
+    needs_review: bool = False  # It resumes with requirements that its best was not tested against.
+    edits: Edits | None = None  # Of its pins, since they were last saved.
 
     def __post_init__(self) -> None:
         self.phase_seconds: dict[str, float] = {}

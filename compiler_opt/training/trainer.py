@@ -9,6 +9,7 @@ from typing import Annotated
 
 from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Experience, Iteration
 from compiler_opt.algorithms.policy_iteration import PolicyIteration
+from compiler_opt.algorithms.tuning import Tuning
 from compiler_opt.algorithms.updates import LearningRate
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.progress import Progress
@@ -40,6 +41,7 @@ from compiler_opt.training.sampling import Sampler, Sampling, by_heat
 from compiler_opt.training.validation import Validation, validate
 
 _ALWAYS_PRESENT = ('loss', 'train_reward', 'validation_reward', 'learning_rate')
+_OF_A_VALIDATION = ('validation_', 'is_best', 'disqualified')  # How those keys of a row begin.
 _ALGORITHM = instance_of(Algorithm, '@PolicyIteration(), @PPO() or an algorithm of your own')
 
 
@@ -67,6 +69,7 @@ class Trainer(Settings):
     patience: ImprovementPatience = dataclasses.field(default_factory=ImprovementPatience)
     reward_threshold: RewardThreshold = dataclasses.field(default_factory=RewardThreshold)
     annealing: Annealing = dataclasses.field(default_factory=Annealing)
+    tuning: Tuning = dataclasses.field(default_factory=Tuning)  # For `may_grow_stack`.
 
     def check(self) -> None:
         self.loss_threshold.require_given(self.algorithm.metrics)
@@ -79,6 +82,8 @@ class Trainer(Settings):
             first = self.algorithm.begin(run.state.policy, run.environment)
             run.state.policy = run.state.collect_policy = first
             self._save(run, self._validate_if_due(run, run.first_row or Row(), sampler), [])
+        elif run.needs_review:
+            self._review(run)
         while not (stop := self.should_stop(run.history)) or self._settle(run):
             if not stop:
                 iteration = self._next_iteration(run, sampler)
@@ -113,6 +118,30 @@ class Trainer(Settings):
             runner.compiles, runner.failures.count = last['compiles'], last['failed_compiles']
         if run.learner and run.state.learner:
             run.learner.restore(run.state.learner)
+
+    def _review(self, run: Run) -> None:
+        """Tests the saved best against today's requirements, and replaces it if it fails them."""
+        state, environment = run.state, run.environment
+        counted, saved = environment.runner.compiles, state.best_policy
+        may_grow = state.policy.constraints.may_grow_stack  # As it is configured today.
+        constraints = dataclasses.replace(saved.constraints, may_grow_stack=may_grow)
+        if self.algorithm.requirements:
+            edited = saved if run.edits is None else saved.edited(run.edits)
+            policy = self.algorithm.review(edited.constrained(constraints), environment)
+            # Release a5d5e30 scored `tune --measure` by speed, so its best is not the smallest.
+            holds = policy is saved and 'validation_unit' not in run.history.rows[-1]
+            state.policy = state.collect_policy = policy
+        else:
+            holds = environment.enforcer.allows(saved.constrained(constraints))
+        environment.runner.compiles = counted
+        *earlier, last = run.history.rows
+        if not holds:
+            kept = as_row({k: v for k, v in last.items() if not k.startswith(_OF_A_VALIDATION)})
+            last = kept | {'validation_reward': None, 'supersedes': True}
+            state.history = History([*earlier, last])
+            last |= self._validate(run, last, ending=True)
+            state.history = History([*earlier, last | self._counters(run, last)])
+        run.recorder.iteration(state, (), Row())
 
     def _collect(self, run: Run, iteration: Iteration, sampler: Sampler) -> Experience:
         state, failures = run.state, run.environment.runner.failures
@@ -161,7 +190,7 @@ class Trainer(Settings):
             lambda now: factor * self.learning_rate.at(now, history.steps_by_epochs),
             self.budget.max_steps,
             functools.partial(self._record_step, run),
-            run.recorder.warn_once,
+            run.environment.warn_once,
         )
 
     def _record_step(self, run: Run, metrics: Mapping[str, float], now: Progress) -> None:
@@ -190,19 +219,19 @@ class Trainer(Settings):
         """Judges the latest policy, keeps it if it is the best, and returns what `row` gains."""
         state, sets, settings = run.state, run.dataset.validation, self.validation
         added, evidence = Row(judged_by_training=True), None
+        judged = state.policy
         if sets or run.dataset.programs:
+            measure = None if self.algorithm.requirements else settings.measure
             with run.phase('validate'):
-                added, evidence = validate(
-                    run.environment, sets, settings.weights, state.policy, settings.measure
+                added, evidence, judged = validate(
+                    run.environment, sets, settings.weights, state.policy, measure
                 )
         score, now, best = score_of(row | added), progress_of(row), state.history.best
         if why := added.get('disqualified'):
-            run.environment.terminal.warn(
-                f'--measure disqualifies iteration {now.iteration}: {why}'
-            )
+            run.environment.terminal.warn(f'iteration {now.iteration} is disqualified: {why}')
         elif 'validation_lost_modules' in added:
             failure = run.environment.runner.failures.last
-            run.recorder.warn_once(
+            run.environment.warn_once(
                 f'a validation that loses a module does not count, as {failure}; '
                 'if it goes on, leave that module out, or raise --compilation_timeout'
             )
@@ -214,7 +243,7 @@ class Trainer(Settings):
         if eligible and settings.is_new_best(score or 0.0, now, best, held_out, first):
             health.require_same_compiler(run.environment.baselines)
             added['is_best'] = True
-            state.best_policy, state.evidence = state.policy, evidence
+            state.best_policy, state.evidence = judged, evidence
         return added
 
     def _save(self, run: Run, row: Row, rewards: Sequence[float]) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import heapq
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Array
 from compiler_opt.progress import Point, Progress
 from compiler_opt.reward import evaluation
+from compiler_opt.reward.enforcement import Unrepairable
 from compiler_opt.reward.measure import Disqualified, Measure
 from compiler_opt.run_dir.checkpoints import Evidence
 from compiler_opt.run_dir.history import Row, score_of, standard_error
@@ -109,6 +110,7 @@ class _Findings:
     judged: list[evaluation.Judged] = dataclasses.field(default_factory=list)
     modules: list[tuple[str, float, float]] = dataclasses.field(default_factory=list)
     functions: list[tuple[str, str, float]] = dataclasses.field(default_factory=list)
+    stacks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     lost: int = 0
 
     def add_sets(
@@ -150,12 +152,9 @@ class _Findings:
     def add_program(self, environment: Environment, name: str, policy: Policy) -> None:
         """Its link is run. It is no sample of modules, so it is one row."""
         before = environment.builds.baselines[name]
-        try:
-            after = environment.builds.under(name, policy)
-        except CompileError as error:
-            environment.runner.failures.last = str(error)
-            self.lost += len(before.parts)
-            return
+        after, enforcer = environment.builds.under(name, policy), environment.enforcer
+        graph = enforcer.inspect(name, policy, after).graph
+        self.stacks[name] = enforcer.checker(name, policy).stack_figures(graph)
         old, new = before.program, after.program
         self.tables[name] = np.array([(old.stored, old.stored - new.stored)], float)
         self.judged += [part.judged for part in after.parts.values()]
@@ -171,23 +170,35 @@ def validate(
     weights: Mapping[str, float] | None,
     policy: Policy,
     measure: Measure | None = None,
-) -> tuple[Row, Evidence | None]:
-    """Compiles each set and program greedily. If a module fails, no reward would compare."""
-    found = _Findings()
+) -> tuple[Row, Evidence | None, Policy]:
+    """Compiles each set and program greedily. If a module fails, no reward would compare.
+
+    What is judged, and returned, is the policy as it obeys the constraints on those programs.
+    """
+    found, programs = _Findings(), environment.builds.baselines
+    linked = sum(len(each.parts) for each in programs.values())
+    try:
+        policy = environment.enforcer.enforce(policy) if programs else policy
+    except Unrepairable as why:
+        return _disqualified(linked, str(why)), None, policy
+    except CompileError as error:
+        environment.runner.failures.last, found.lost = str(error), linked
+    else:
+        for name in programs:
+            found.add_program(environment, name, policy)
     if sets:
         found.add_sets(environment, sets, policy)
-    for name in environment.builds.corpora:
-        found.add_program(environment, name, policy)
     tables, judged = found.tables, found.judged
     if found.lost:
-        return {'validation_modules': len(judged), 'validation_lost_modules': found.lost}, None
+        row = Row(validation_modules=len(judged), validation_lost_modules=found.lost)
+        return row, None, policy
     random = np.random.default_rng(0)
     resampled = {
         name: table[random.integers(len(table), size=(_RESAMPLES, len(table)))]
         for name, table in tables.items()
     }
     low, high = np.percentile(_reward(resampled, weights), [2.5, 97.5])
-    row: Row = {
+    row = {
         'validation_reward': float(_reward(tables, weights)),
         'validation_low': float(low),
         'validation_high': float(high),
@@ -205,30 +216,33 @@ def validate(
         *heapq.nsmallest(_KEPT_FUNCTIONS, found.functions, key=lambda each: each[2]),
     }
     samples = [each.sample for each in judged if each.sample]
-    return row, Evidence(
+    evidence = Evidence(
         found.modules,
         sorted(extremes, key=lambda each: (-each[2], each)),
         {key: np.concatenate([s[key] for s in samples]) for key in (samples[0] if samples else ())},
+        found.stacks,
     )
+    return row, evidence, policy
+
+
+def _disqualified(modules: int, why: str) -> Row:
+    return {'validation_modules': 0, 'validation_lost_modules': modules, 'disqualified': why}
 
 
 def _measured(row: Row, environment: Environment, policy: Policy, measure: Measure) -> Row:
     """The row, with the reward that the one program shows when it is run."""
     builds = environment.builds
     ((name, corpus),) = builds.corpora.items()
-    assert corpus.link is not None
-    programs = (
-        each.linked.program for each in (builds.baselines[name], builds.under(name, policy))
-    )
+    plain, steered = builds.baselines[name], builds.under(name, policy)
     try:
-        found = measure.compare(corpus.link.program, *programs)
+        comparison = measure.compare(corpus, plain.linked.program, steered.linked.program)
     except Disqualified as why:
-        modules = row['validation_modules']
-        return {
-            'validation_modules': 0,
-            'validation_lost_modules': modules,
-            'disqualified': str(why),
-        }
+        return _disqualified(row['validation_modules'], f'--measure fails ({why})')
+    if comparison.counter_fault:
+        environment.warn_once(comparison.counter_fault)
+    if comparison.counted and (slower := -comparison.clock.saving) > 0:
+        return _disqualified(row['validation_modules'], f'it is {slower:.1f}% slower by the clock')
+    found = comparison.measured
     return row | {
         'validation_reward': found.saving,
         'validation_low': found.low,

@@ -64,7 +64,7 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     lost = [row for row in history.rows if row.get('validation_lost_modules')]
     if len(lost) > max(1, len(scores)):
         if why := lost[-1].get('disqualified'):
-            return 'no_signal', f'--measure disqualified {len(lost)} policies; the last: {why}'
+            return 'no_signal', f'{len(lost)} policies were disqualified; the last: {why}'
         return 'no_signal', f'{len(lost)} validations lost modules, and {len(scores)} were whole'
     if len(scores) < _FEWEST_VALIDATIONS:
         return (
@@ -184,6 +184,6 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
     return [
         *lines,
         f'Verdict: {verdict.name}: {verdict.evidence}.',
-        f'Policy: {root / "saved_policy"}',
+        f'Policy: {root / "saved_policy" if history.has_usable_policy else "none qualifies"}',
         f'Next: {verdict.next_command}',
     ]

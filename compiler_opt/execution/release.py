@@ -1,0 +1,17 @@
+"""Identifies this installation's code, so that a cluster's workers can be held to the trainer's."""
+
+import functools
+from pathlib import Path
+
+import compiler_opt
+from compiler_opt.system import storage
+
+_SUFFIXES = ('.py', '.cpp', '.h', '.def')
+
+
+@functools.cache
+def digest() -> str:
+    """Of the Python sources and the plugin's. A version number stays the same between commits."""
+    package = Path(compiler_opt.__file__).parent
+    sources = sorted(each for each in package.rglob('*') if each.suffix in _SUFFIXES)
+    return storage.digest(*sources)[:16]

@@ -1,0 +1,206 @@
+"""A linked program as its functions: where each lies, what it calls, and the stack that it takes.
+
+The program must have been linked with `--emit-relocs`, which changes no loaded byte. Relocations
+show which words are addresses, so they tell whose address is taken, and which operands may differ
+between two builds of the same instructions.
+"""
+
+import bisect
+import collections
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+from compiler_opt.llvm import disassembly, elf, instruction_sets, sizes
+from compiler_opt.llvm.instruction_sets import Instruction
+
+MAIN_REGION = ''
+_THUNK = re.compile(r'__\w*?Thunk_(.+)')
+_UNWIND_TABLES = ('.eh_frame', '.ARM.exidx', '.ARM.extab', '.gcc_except_table')
+_LARGEST_GAP = 4096  # Between two sections of one region. Alignment leaves less.
+_COMMENT = re.compile(r'\s*(?:<.*|@ .*|# .*|//.*)')
+_NOT_A_REGISTER = re.compile(r'0x[0-9a-f]+|\b\d+\b|\W')
+
+
+def base_name(symbol: str) -> str:
+    """Without suffixes such as `.1` and `.llvm.123`, which change from build to build."""
+    return symbol.partition('.')[0] or symbol
+
+
+@dataclasses.dataclass(eq=False)
+class Function:
+    """The code at one address. `--icf` and aliases give it several names."""
+
+    keys: list[str]  # Its base names. One that several functions have is followed by its file.
+    address: int
+    end: int
+    region: str
+    is_global: bool = False
+    is_exported: bool = False  # To other programs, by the dynamic linker.
+    code: Sequence[Instruction] = ()
+    usage: disassembly.Usage = dataclasses.field(default_factory=disassembly.Usage)
+    # With the depth of the deepest such call. None is a callee that is not known statically.
+    callees: dict['Function | None', int] = dataclasses.field(default_factory=dict)
+    pointers: set['Function'] = dataclasses.field(default_factory=set)  # Whose address it takes.
+
+    @property
+    def names(self) -> list[str]:
+        return [key.partition(' ')[0] for key in self.keys]
+
+    @property
+    def is_outlined(self) -> bool:
+        """Whether the machine outliner made it. Its name then means nothing in another build."""
+        return self.keys[0].startswith(sizes.OUTLINED)
+
+    @property
+    def is_thunk(self) -> bool:
+        """The linker puts a thunk between a call and a callee that is out of its range."""
+        return bool(_THUNK.fullmatch(self.names[0]))
+
+
+class Image:
+    """One linked program."""
+
+    def __init__(self, objdump: str, program: bytes, like: 'Image | None' = None) -> None:
+        """Give another build of the program as `like`, so that both have the same keys."""
+        self.file = elf.Elf(program)
+        self.instruction_set = instruction_sets.BY_MACHINE.get(self.file.machine)
+        self._symbols = self.file.symbols()
+        counts = collections.Counter(base_name(s.name) for s in self._symbols if _is_code(s))
+        self._shared: set[str] = like._shared if like else {n for n in counts if counts[n] > 1}
+        self.functions = self._find_functions()
+        self.by_key = {key: each for each in self.functions for key in each.keys}
+        self._starts = [each.address for each in self.functions]
+        # By where a function's address stands. A jump that is in no function counts as one.
+        self.pointers: dict[int, Function] = {}
+        self._relocated: set[int] = set()  # The addresses of such instructions and words.
+        self._code = disassembly.instructions(objdump, program)
+        self._addresses = [each[0] for each in self._code]
+        self._read_code()
+        self._read_relocations()
+        self.entry = self.at(self.file.address(self.file.entry))
+
+    def at(self, address: int) -> Function | None:
+        index = bisect.bisect_right(self._starts, address) - 1
+        return self.functions[index] if index >= 0 and address < self.functions[index].end else None
+
+    def _regions(self) -> dict[int, str]:
+        """By section. Neighbours named .text and .text.SOMETHING lie in one region."""
+        code = [(i, s) for i, s in enumerate(self.file.sections) if s.is_code]
+        code.sort(key=lambda each: each[1].address)
+        regions, region, last = dict[int, str](), '', None
+        for index, section in code:
+            is_near = last and section.address - last.address - last.size < _LARGEST_GAP
+            if not (last and is_near and last.name[:5] == section.name[:5] == '.text'):
+                region = section.name
+            regions[index], last = region, section
+        ranked = sorted(code, key=lambda each: (each[1].name == '.text', each[1].size))
+        main = regions[ranked[-1][0]] if ranked else None
+        return {index: MAIN_REGION if name == main else name for index, name in regions.items()}
+
+    def _find_functions(self) -> list[Function]:
+        regions, found = self._regions(), dict[int, Function]()
+        exported = {s.name for s in self.file.symbols(elf.SHT_DYNSYM) if s.section}
+        seen: collections.Counter[str] = collections.Counter()
+        source = ''
+        for symbol in self._symbols:
+            source = symbol.name if symbol.is_file else source
+            if not (_is_code(symbol) and symbol.section in regions):
+                continue
+            key, address = base_name(symbol.name), self.file.address(symbol.value)
+            key += f' {source}' * (key in self._shared and symbol.is_local)
+            seen[key] += 1
+            key += f' {seen[key]}' * (seen[key] > 1)
+            section = self.file.sections[symbol.section]
+            end = address + symbol.size if symbol.size else section.address + section.size
+            each = found.setdefault(address, Function([], address, end, regions[symbol.section]))
+            each.is_global |= not symbol.is_local
+            bisect.insort(each.keys, key)
+            each.end = min(each.end, end)
+            each.is_exported |= symbol.name in exported
+        functions = [found[address] for address in sorted(found)]
+        for each, following in itertools.pairwise(functions):
+            each.end = min(each.end, following.address)
+        return functions
+
+    def _read_code(self) -> None:
+        code, addresses = self._code, self._addresses
+        for each in self.functions:
+            first = bisect.bisect_left(addresses, each.address)
+            each.code = code[first : bisect.bisect_left(addresses, each.end, first)]
+            if each.code and self.instruction_set:
+                each.usage = disassembly.follow(
+                    each.code, self.instruction_set, self.file.address_bytes
+                )
+            for target, depth in each.usage.calls.items():
+                callee = None if target is None else self._behind_thunk(self.at(target))
+                each.callees[callee] = max(depth, each.callees.get(callee, depth))
+
+    def _behind_thunk(self, function: Function | None) -> Function | None:
+        if function and (found := _THUNK.fullmatch(function.names[0])):
+            named = (each for each in self.functions if found[1] in each.names)
+            return self.by_key.get(found[1]) or next(named, None)
+        return function
+
+    def _relocations(self) -> Iterator[tuple[int, Function | None]]:
+        """The address of each, and the function whose start it names."""
+        for section in self.file.sections:
+            if section.type not in elf.RELOCATIONS or section.stored_bytes:
+                continue
+            patched = self.file.sections[section.info]
+            if not patched.stored_bytes or patched.name.startswith(_UNWIND_TABLES):
+                continue
+            for address, index, addend in self.file.relocations(section):
+                symbol, function = self._symbols[index], None
+                if symbol.section and (symbol.is_function or not symbol.name):
+                    offset = 0 if symbol.is_function else addend
+                    start = self.file.address(symbol.value + (offset or 0))
+                    if offset is not None and (function := self.at(start)):
+                        function = function if function.address == start else None
+                if index:
+                    yield address, function
+
+    def _read_relocations(self) -> None:
+        for address, function in self._relocations():
+            if not (user := self.at(address)):
+                self.pointers |= {address: function} if function else {}
+                continue
+            index = bisect.bisect_right(self._addresses, address) - 1
+            own, mnemonic, _ = self._code[index]
+            self._relocated.add(own)
+            if mnemonic == 'auipc':  # A call on RISC-V has its relocation one instruction early.
+                own = self._addresses[index + 1]
+            if function and own not in user.usage.targets:
+                self.pointers[address] = function
+                user.pointers.add(function)
+        for user in self.functions:  # x86 needs no relocation to point into the same section.
+            for address, mnemonic, operands in user.code:
+                if mnemonic == 'leaq' and (found := re.search(r'# 0x(\w+) <[^+]*>$', operands)):
+                    self._relocated.add(address)
+                    if function := self.at(int(found[1], 16)):
+                        self.pointers[address] = function
+                        user.pointers.add(function)
+
+    def instructions(self, function: Function) -> list[object]:
+        """Its instructions, in a form that is equal in two builds wherever they place things."""
+        positions = {address: index for index, (address, *_) in enumerate(function.code)}
+        found: list[object] = []
+        for address, mnemonic, operands in function.code:
+            mnemonic, operands = mnemonic.removesuffix('.w'), _COMMENT.sub('', operands)
+            target = function.usage.targets.get(address)
+            if target is None and address not in self._relocated:
+                found.append((mnemonic, operands))
+                continue
+            callee = None if target is None or target in positions else self.at(target)
+            inside = self.instructions(callee) if callee and callee.is_outlined else None
+            # The disassembler gives an instruction another name where its relocated part is 0.
+            name = '' if target is None else mnemonic
+            found.append(
+                (name, _NOT_A_REGISTER.sub('', operands), positions.get(target or -1), inside)
+            )
+        return found
+
+
+def _is_code(symbol: elf.Symbol) -> bool:
+    return symbol.is_function and bool(symbol.section)

@@ -1,0 +1,69 @@
+"""Finds the interrupt handlers that a linked image's vector table names."""
+
+import re
+from collections.abc import Iterator
+
+from compiler_opt.llvm import elf
+from compiler_opt.llvm.image import Function, Image
+
+# plugin/protection.h looks for the same words in the IR.
+_SECTION = re.compile('vector|intvec|isr', re.IGNORECASE)
+_NAME = re.compile(r'[\W_]*(?:\w+_|g_pfn)?vectors?(?:_?table|_start)?_*', re.IGNORECASE)
+_CORE_SLOTS = 16  # Of a Cortex-M table. Vendors keep checksums in its reserved ones.
+
+
+def handlers(image: Image) -> set[Function]:
+    """The reset routine is the program's start, and is not among them."""
+    found = set()
+    for section in image.file.sections:
+        if section.stored_bytes and _SECTION.search(section.name) and '_Z' not in section.name:
+            found |= _named_in(image, range(section.address, section.address + section.size))
+    for symbol in image.file.symbols():
+        if symbol.section and symbol.size and _NAME.fullmatch(symbol.name):
+            start = image.file.address(symbol.value)
+            if not symbol.is_function or 'table' in symbol.name.lower():
+                found |= _named_in(image, range(start, start + symbol.size))
+    resets = {image.entry}
+    if image.file.machine == elf.EM_ARM:
+        for section, start in _cortex_m_tables(image):
+            resets.add(image.pointers[start + 4])
+            found |= _named_in(image, range(start, _end_of_table(image, section, start)))
+    return found - resets
+
+
+def _named_in(image: Image, addresses: range) -> set[Function]:
+    """A table holds addresses or, on RISC-V and AArch64, jumps."""
+    found = {function for at, function in image.pointers.items() if at in addresses}
+    for each in image.functions:
+        if each.address in addresses and each is not image.entry:
+            found |= {
+                each,
+                *(callee for callee, depth in each.callees.items() if callee and not depth),
+            }
+    return found
+
+
+def _cortex_m_tables(image: Image) -> Iterator[tuple[elf.Section, int]]:
+    """One holds the initial stack pointer and then the reset routine, and starts its section."""
+    loaded = [each for each in image.file.sections if each.stored_bytes]
+    lowest = min(each.address for each in loaded)
+    for section in loaded:
+        for at, function in image.pointers.items():
+            start = at - 4
+            if not 0 <= start - section.address < section.size or start in image.pointers:
+                continue
+            is_first = start == section.address and (
+                start == lowest or _SECTION.search(section.name)
+            )
+            if not image.at(at) and (is_first or function is image.entry):
+                yield section, start
+
+
+def _end_of_table(image: Image, section: elf.Section, start: int) -> int:
+    """It goes on while its words are handlers or 0, since it may be made of several arrays."""
+    end = start
+    for end in range(start, section.address + section.size - 3, 4):
+        is_slot = end in image.pointers or not image.file.word_at(section, end - section.address)
+        if image.at(end) or not (is_slot or end < start + 4 * _CORE_SLOTS):
+            return end
+    return end + 4
