@@ -217,7 +217,7 @@ def curve(root, tag):
     ]
 
 
-def linked_corpus(folder, clang, sources, *flags, link=()):
+def linked_corpus(folder, clang, sources, *flags, link=(), extract=()):
     """Builds `app` from sources that lie in the folder, and captures it there as `c`."""
     flags = ['-Oz', '-fwrapv', '-ffunction-sections', '-fdata-sections', *flags]
     entries = [{'file': each, 'arguments': [clang, *flags, '-c', each]} for each in sources]
@@ -226,7 +226,6 @@ def linked_corpus(folder, clang, sources, *flags, link=()):
     objects = [str(folder / Path(each).with_suffix('.o')) for each in sources]
     words = [clang, *flags, '-fuse-ld=lld', '-Wl,--gc-sections,--icf=all', *objects, *link]
     link_bitcode(*(words := [*words, '-o', str(folder / 'app')]))
-    call(
-        'extract', '--input', folder, '--output_dir', folder / 'c', '--link', shlex.join(words)
-    ).succeeded()
+    words = ['--input', folder, '--output_dir', folder / 'c', '--link', shlex.join(words)]
+    call('extract', *words, *extract).succeeded()
     return folder / 'c'

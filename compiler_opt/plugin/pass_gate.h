@@ -72,6 +72,9 @@ public:
 private:
   // In a smaller function a pass has too little to change to be worth a question.
   static constexpr int32_t FewestInstructions = 16;
+  // Without `indvars`, later passes take time that grows as the cube of a function's loops: eight
+  // times plain clang's for 200 loops. Up to this many, the difference is lost in the rest.
+  static constexpr int32_t MostLoopsWithoutIndVars = 48;
 
   // A context keeps its gate, and clang keeps the context for its next input. So this one lasts
   // as long as its thread, and hands each question to the module that began last.
@@ -162,7 +165,8 @@ private:
         Found = PatternFinder(F, Body);
     }
     Counted = &F;
-    if (Body.instructions < FewestInstructions)
+    if (Body.instructions < FewestInstructions ||
+        (Pass->Flag == pass_indvars && Body.back_edges > MostLoopsWithoutIndVars))
       return true;
     Row[is_pass] = Row[Pass->Flag] = 1;
     describeCaller(Row, Body, Traits(F));
