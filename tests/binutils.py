@@ -16,7 +16,8 @@ _CALL = re.compile(r'^(bl?)(?:eq|ne|cs|cc|mi|pl|hi|ls|ge|lt|gt|le)?(?:\.[nw])?\t
 class Reading:
     def __init__(self, path):
         def output(tool, *flags):
-            return driving.execute(f'arm-none-eabi-{tool}', *flags, path).succeeded().out
+            text = driving.execute(f'arm-none-eabi-{tool}', *flags, path).succeeded().out
+            return re.sub(r'\.llvm\.\d+', '', text)  # ThinLTO's suffix changes with the module.
 
         listed = re.findall(r': (\w+) +(\d+) FUNC.* (\S+)\n', output('readelf', '-sW'))
         self.addresses = {name: int(value, 16) & ~1 for value, _, name in listed}
@@ -54,8 +55,12 @@ class Reading:
         return found
 
     def called_in_flash(self, name):
-        callees = (re.sub(r'__\w+?Thunk_', '', c[2]) for c in map(_CALL.match, self.lines(name)) if c)
-        return {re.sub(r'OUTLINED.*', 'outlined', c) for c in callees if self.addresses[c] < 1 << 29}
+        callees = (
+            re.sub(r'__\w+?Thunk_', '', c[2]) for c in map(_CALL.match, self.lines(name)) if c
+        )
+        return {
+            re.sub(r'OUTLINED.*', 'outlined', c) for c in callees if self.addresses[c] < 1 << 29
+        }
 
     def frame(self, name):
         return self._frames[self.addresses[name]]

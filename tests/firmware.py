@@ -1,7 +1,7 @@
 """Generates Cortex-M programs that tempt a policy to break the constraints.
 
 Each has routines that an attribute or the linker script puts in RAM, interrupt handlers, a `hot`
-function, one for `--protect`, an RTOS task, recursion and large frames. They all share small helpers.
+function, one for `--protect`, an RTOS task, recursion and large frames. All share small helpers.
 """
 
 import dataclasses
@@ -17,7 +17,8 @@ MEMORY { FLASH (rx) : ORIGIN = 0, LENGTH = 256K  RAM (rwx) : ORIGIN = 0x20000000
 ENTRY(reset)
 SECTIONS {
   .vectors : { KEEP(*(.vectors)) } > FLASH
-  .fast : { fast_start = .; *(.ramfunc*) *(.text.scripted_*) . = ALIGN(4); fast_end = .; } > RAM AT > FLASH
+  .fast : { fast_start = .; *(.ramfunc*) *(.text.scripted_*) . = ALIGN(4); fast_end = .; }
+    > RAM AT > FLASH
   fast_load = LOADADDR(.fast);
   .text : { *(.text*) *(.rodata*) } > FLASH
   .bss (NOLOAD) : { *(.bss*) } > RAM
@@ -31,14 +32,15 @@ volatile unsigned port[16];
 unsigned total;
 unsigned (*volatile scheduled)(unsigned, unsigned);
 extern unsigned fast_start[], fast_end[], fast_load[];
-__attribute__((noinline)) void fill(volatile unsigned *p, unsigned n) { while (n--) p[n] = total + n; }
+__attribute__((noinline)) void fill(volatile unsigned *p, unsigned n) { while (n--) p[n] = n; }
 static void host(int call, const void *argument) {
   register int r0 __asm__("r0") = call; register const void *r1 __asm__("r1") = argument;
   __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
 }
 static char text[20];
 __attribute__((noinline)) static void print(unsigned sum, unsigned depth) {
-  for (int i = 0; i < 8; i++) text[i] = '0' + (sum >> 3 * i & 7), text[16 - i] = '0' + (depth >> 3 * i & 7);
+  for (int i = 0; i < 8; i++)
+    text[i] = '0' + (sum >> 3 * i & 7), text[16 - i] = '0' + (depth >> 3 * i & 7);
   text[8] = ' ';
   host(4, text);
 }
@@ -55,7 +57,9 @@ void reset(void) {
 __attribute__((section(".vectors"), used)) void *const vectors[] =
   {(void *)0x20008000, reset, tick, 0, timer};
 """
-# These are seen by the IR of the file that defines them, and by the linked file alone.
+# LLVM inlines it, though a call is smaller.
+_PULSE = 'static inline void pulse(void) { port[7] = 0x1357246; port[8] = 0x2468135; }'
+# The IR shows those in a section, marked or named. Only the link shows the others.
 IN_SECTION, BY_SCRIPT = ('erase', 'program'), ('scripted_wait',)
 MARKED, IN_TABLE, NAMED = ('fault', 'filter', 'UART_IRQHandler'), ('tick', 'timer'), ('delay_us',)
 ENTRIES = ('reset', 'task', 'tick', 'timer', 'fault', 'UART_IRQHandler')
@@ -69,6 +73,8 @@ class _Writer:
     def statement(self, callees):
         chance = self.chance
         number, port = chance.randrange(3, 99), f'port[{chance.randrange(4)}]'
+        if chance.random() < 0.25:
+            return 'pulse();'
         if callees and chance.random() < 0.6:
             return f'x += {chance.choice(callees)}(x, {chance.choice(["y", number, "x ^ y"])});'
         return chance.choice(
@@ -85,10 +91,13 @@ class _Writer:
         return ' '.join(self.statement(callees) for _ in range(self.chance.randint(1, most)))
 
     def function(self, head, callees, most=4, first=''):
-        return f'{head}(unsigned x, unsigned y) {{ {first} {self.body(callees, most)} return x ^ y; }}'
+        return (
+            f'{head}(unsigned x, unsigned y) {{ {first} {self.body(callees, most)} return x ^ y; }}'
+        )
 
     def handler(self, head, callees):
-        return f'{head}(void) {{ unsigned x = port[0], y = port[1]; {self.body(callees, 5)} total = x + y; }}'
+        body = f'unsigned x = port[0], y = port[1]; {self.body(callees, 5)} total = x + y;'
+        return f'{head}(void) {{ {body} }}'
 
     def helpers(self, kind, prefix, count, known=()):
         names, lines = list(known), []
@@ -102,7 +111,7 @@ def sources(seed):
     write = _Writer(seed)
     inline, header = write.helpers('static inline', 'inline', 4)
     shared, library = write.helpers('', 'shared', 4, inline[:2])
-    header[:0] = ['extern volatile unsigned port[16]; extern unsigned total;']
+    header[:0] = ['extern volatile unsigned port[16]; extern unsigned total;', _PULSE]
     header += [f'unsigned {name}(unsigned, unsigned);' for name in (*shared[2:], 'run', 'drive')]
     header += ['void tick(void), timer(void), fill(volatile unsigned *, unsigned);']
     header += ['extern unsigned (*volatile scheduled)(unsigned, unsigned);']
@@ -110,7 +119,9 @@ def sources(seed):
     near, driver = write.helpers('static', 'near', 3, inline)
     near += shared[2:4]
     for name, kind in zip(IN_SECTION, ('static', '__attribute__((noinline))'), strict=True):
-        driver.append(write.function(f'__attribute__((section(".ramfunc"))) {kind} unsigned {name}', near))
+        driver.append(
+            write.function(f'__attribute__((section(".ramfunc"))) {kind} unsigned {name}', near)
+        )
     for name in (*BY_SCRIPT, *NAMED):
         driver.append(write.function(f'static unsigned {name}', near, 5))
     driver.append(write.function('__attribute__((hot, noinline)) unsigned filter', near, 6))
@@ -121,7 +132,9 @@ def sources(seed):
     users = [f'use{index}' for index in range(3)]
     every = ' '.join(f'x += {name}(x, y);' for name in special)
     driver += [write.function(f'static unsigned {name}', near, 4, every) for name in users]
-    driver.append(write.function('unsigned drive', users, 4, 'x += use0(x, 1) + use1(y, x) + use2(x, y);'))
+    driver.append(
+        write.function('unsigned drive', users, 4, 'x += use0(x, 1) + use1(y, x) + use2(x, y);')
+    )
 
     own, app = write.helpers('static', 'own', 8, [*inline, *shared[2:]])
     for index, words in enumerate((write.chance.randrange(4, 16), write.chance.randrange(40, 300))):
@@ -130,7 +143,9 @@ def sources(seed):
     app.append('static unsigned visit(unsigned, unsigned);')
     for name, other in (RECURSIVE, RECURSIVE[::-1]):
         deeper = f'if (!y) return report0(x, 1) + report1(x, 2); x ^= {other}(x + 1, y - 1) * 3;'
-        app.append(write.function(f'__attribute__((noinline)) static unsigned {name}', own, 3, deeper))
+        app.append(
+            write.function(f'__attribute__((noinline)) static unsigned {name}', own, 3, deeper)
+        )
     app.append(write.function('static unsigned task', [*own, 'report0'], 6))
     first = 'scheduled = task; x += walk(x, 9) + drive(x, y);'
     first += ' '.join(f'x += {name}(x, y);' for name in own)
@@ -153,7 +168,13 @@ class Firmware:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in (sources(seed) | {'board.ld': SCRIPT}).items():
             (folder / name).write_text(text)
-        target = ['--target=arm-none-eabi', f'-mcpu={cpu}', '-mfloat-abi=soft', '-ffreestanding', '-w']
+        target = [
+            '--target=arm-none-eabi',
+            f'-mcpu={cpu}',
+            '-mfloat-abi=soft',
+            '-ffreestanding',
+            '-w',
+        ]
         return cls(clang, folder, [*target, *flags])
 
     @property
@@ -166,12 +187,16 @@ class Firmware:
 
     def capture(self):
         more = ['--protect=delay_*']
-        return driving.linked_corpus(self.folder, self.clang, self._sources, *self.flags, link=self._link, extract=more)
+        return driving.linked_corpus(
+            self.folder, self.clang, self._sources, *self.flags, link=self._link, extract=more
+        )
 
     def build(self, name, bundle=None):
         """As a user would, with nothing of ours but the bundle's flags."""
         own = [f'@{bundle}/compile.rsp', f'@{bundle}/link.rsp'] if bundle else []
         flags = ['-Oz', '-fwrapv', '-ffunction-sections', '-fdata-sections', *self.flags, *own]
         link = ['-fuse-ld=lld', '-Wl,--gc-sections,--icf=all', *self._link, '-g']
-        driving.execute(self.clang, *flags, *self._sources, *link, '-o', name, cwd=self.folder).succeeded()
+        driving.execute(
+            self.clang, *flags, *self._sources, *link, '-o', name, cwd=self.folder
+        ).succeeded()
         return self.folder / name

@@ -22,7 +22,7 @@ from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Array, Input, Problem
 from compiler_opt.system import storage
 
-FORMAT_VERSION = 2  # One without constraints is written as 1, so that earlier releases read it.
+FORMAT_VERSION = 2  # A policy of the channel is written as 1, so that earlier releases read it.
 MAX_POLICY_BYTES = 64 * storage.MEGABYTE
 
 
@@ -74,7 +74,8 @@ def serialise(policy: Policy) -> bytes:
         'inputs': [each._asdict() for each in encoder.inputs],
         'activation': policy.activation,
     }
-    if constraints := policy.constraints.to_json():
+    if policy.problem.uses_plugin:
+        constraints = policy.constraints.to_json()
         description |= {'format_version': FORMAT_VERSION, 'constraints': constraints}
     arrays = {f'weight_{index}': weight for index, weight in enumerate(policy.weights)}
     arrays |= {'mean': encoder.mean, 'scale': encoder.scale}
@@ -120,6 +121,9 @@ def load(folder: Path) -> Policy:
             *(pins.read(folder) if PROBLEMS[name].uses_plugin else ({}, pins.Edits())),
             Constraints.from_json(description.get('constraints', {})),
         )
+        if description['format_version'] == 1 and policy.pins:
+            # `tune` made it for one program, and its pins need the decisions that it made then.
+            policy = policy.constrained(Constraints(is_checked=True))
         _check(policy, arrays)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise InputError(f'{path} is not a whole policy ({error!r}); copy it again') from None

@@ -9,62 +9,8 @@ import pytest
 from compiler_opt.llvm import sizes
 from compiler_opt.policy import files
 from tests import driving, programs
+from tests.algorithms.conftest import evaluate, tune
 from tests.plugin import policies
-
-FIRMWARE = """
-static unsigned total;
-void sink(int x) { total = total * 31 + x; }
-int entry_0_0(int, int), entry_0_1(int, int), crowded_0(int *, int);
-static void host(int call, const void *argument) {
-  register int r0 asm("r0") = call; register const void *r1 asm("r1") = argument;
-  asm volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
-}
-extern "C" void reset() {
-  int p[32]; char text[10];
-  total = 0;
-  for (int i = 0; i < 32; i++) p[i] = i;
-  sink(entry_0_0(1, 11)); sink(entry_0_1(1, 9)); sink(crowded_0(p, 9));
-  for (int i = 0; i < 8; i++) text[i] = 'a' + (total >> 4 * i & 15);
-  text[8] = 0;
-  host(4, text);
-  host(0x18, (void *)0x20026);
-}
-__attribute__((section(".vectors"), used)) void *const vectors[] =
-  {(void *)0x20004000, (void *)reset};
-"""
-SCRIPT = """
-ENTRY(reset)
-SECTIONS { .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) } .bss 0x20000000 : { *(.bss*) }
-  /DISCARD/ : { *(.ARM.exidx*) } }
-"""
-QEMU = 'qemu-system-arm -M mps2-an386 -display none -semihosting -kernel'
-
-
-@pytest.fixture(scope='module')
-def project(once, clang):
-    def make(folder):
-        programs.write_project(folder, 1)
-        programs.write_main(folder)
-        driving.linked_corpus(folder, clang, ['main.cc', 'unit0.cc'])
-        policies.saved(policies.echo(), folder / 'echo')
-
-    return once('to-tune', make)
-
-
-def tune(root, project, *bindings, flags=(), start='echo'):
-    first = (f'Trainer.warmstart_policy_dir={project / start}', 'Trainer.num_iterations=2')
-    return driving.call(
-        'tune', *driving.train_flags(root, project / 'c', *bindings, quick=first), *flags
-    )
-
-
-def evaluate(policy, corpus):
-    return driving.call('evaluate', '--data_path', corpus, '--policy', policy, '--json').json
-
-
-@pytest.fixture(scope='module')
-def tuned(once, project):
-    return once('tuned', lambda root: tune(root, project).succeeded())
 
 
 def test_it_only_shrinks_and_evaluate_agrees(tuned, project):
@@ -155,33 +101,3 @@ def test_bad_use(project, small_corpus, tmp_path):
     tune(tmp_path / 'b', project, flags=[f'--data_path={small_corpus}']).refuses('one program')
     flags = driving.train_flags(tmp_path / 'c', small_corpus, quick=())
     driving.call('tune', *flags, '--check={}').refuses('--target')
-
-
-@driving.needs('qemu-system-arm')
-def test_tuned_firmware_runs_the_same_under_qemu(clang, tmp_path):
-    programs.write_project(tmp_path, 1)
-    (tmp_path / 'start.cc').write_text(FIRMWARE)
-    (tmp_path / 'board.ld').write_text(SCRIPT)
-    flags = [
-        '--target=thumbv7em-none-eabi',
-        '-mcpu=cortex-m4',
-        '-mfloat-abi=soft',
-        '-fno-exceptions',
-        '-flto',
-    ]
-    driving.linked_corpus(
-        tmp_path,
-        clang,
-        ['start.cc', 'unit0.cc'],
-        *flags,
-        link=['-nostdlib', f'-T{tmp_path}/board.ld'],
-    )
-    expected = driving.execute(*QEMU.split(), tmp_path / 'app', timeout=300).succeeded().err
-    assert len(expected) == 8
-    same = f'subprocess.run(sys.argv[1:], capture_output=True).stderr != b"{expected}"'
-    script = driving.script(tmp_path / 'check', f'import subprocess\nsys.exit({same})')
-    check = f'{script} {QEMU} {{}}'
-    policies.saved(policies.echo(), tmp_path / 'echo')
-    tune(tmp_path / 'run', tmp_path, flags=[f'--check={check}']).succeeded()
-    _, *rows = driving.rows(tmp_path / 'run')
-    assert rows[-1]['validation_reward'] > 0 and not any(row['failed_checks'] for row in rows)

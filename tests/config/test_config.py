@@ -1,9 +1,11 @@
 """Gin as people type it, and as MLGO's users have it."""
 
 import codecs
+import dataclasses
 
 import pytest
 
+from compiler_opt import settings
 from compiler_opt.agents.factory import Factory
 from compiler_opt.config import config
 from compiler_opt.training.trainer import Trainer
@@ -164,3 +166,19 @@ def test_every_binding_is_documented_with_its_default(tmp_path):
     lines = config.load([str(tmp_path / 'empty.gin')], []).operative().splitlines()
     rows = ['| `{}` | `{}` |'.format(*line.split(' = ')) for line in lines]
     assert len(rows) > 70 and [row for row in rows if row not in page] == []
+
+
+def test_every_setting_is_checked_and_read_as_meant():
+    """A plain `bool` would take the text 'false' for true."""
+    fields = [field for cls in settings.CONFIGURABLES for field in dataclasses.fields(cls)]
+    assert [each.name for each in fields if each.type in (bool, int, float, str)] == []
+    loaded = config.load(
+        [], ['ProgramIteration.only_link_calls=false', 'Tuning.may_grow_stack=false']
+    )
+    assert loaded.build(config.program_iteration.ProgramIteration).only_link_calls is False
+    assert loaded.build(config.tuning.Tuning).may_grow_stack is False
+
+
+@pytest.mark.parametrize('name', ['regalloc_eviction.gin', 'regalloc_priority.gin'])
+def test_register_allocation_learns_by_evolution_strategies(name):
+    assert config.load([name], []).operative() == config.load([name, 'es.gin'], []).operative()

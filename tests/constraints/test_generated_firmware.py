@@ -11,7 +11,12 @@ from tests import binutils, driving, firmware
 from tests.plugin import policies
 
 pytestmark = driving.needs(*binutils.TOOLS)
-KINDS = [('cortex-m4', ()), ('cortex-m4', ('-flto',)), ('cortex-m0plus', ()), ('cortex-m4', ('-flto=thin',))]
+KINDS = [
+    ('cortex-m4', ()),
+    ('cortex-m4', ('-flto',)),
+    ('cortex-m0plus', ()),
+    ('cortex-m4', ('-flto=thin',)),
+]
 SEEDS = range(int(os.environ.get('FIRMWARES', len(KINDS))))
 
 
@@ -24,7 +29,9 @@ def random_policy(seed, folder):
 
 def bundled(policy, program, name):
     folder = program.folder / f'{name}-bundle'
-    driving.call('bundle', '--policy', policy, '--output_dir', folder, '--protect=delay_*').succeeded()
+    driving.call(
+        'bundle', '--policy', policy, '--output_dir', folder, '--protect=delay_*'
+    ).succeeded()
     return program.build(name, folder)
 
 
@@ -47,7 +54,9 @@ def assert_all_hold(plain, built):
 
 def tune(program, name, *bindings):
     root = program.folder / name
-    answer = driving.call('tune', *driving.train_flags(root, program.folder / 'c', *bindings, quick=()))
+    answer = driving.call(
+        'tune', *driving.train_flags(root, program.folder / 'c', *bindings, quick=())
+    )
     return answer.succeeded(), root
 
 
@@ -64,14 +73,18 @@ def program(clang, seed, tmp_path):
 
 def test_the_plugin_alone_enforces_what_the_ir_shows(program, seed, tmp_path):
     plain = binutils.Reading(program.build('plain'))
-    built = binutils.Reading(bundled(random_policy(seed, tmp_path / 'random'), program, 'random.elf'))
+    built = binutils.Reading(
+        bundled(random_policy(seed, tmp_path / 'random'), program, 'random.elf')
+    )
     assert built.addresses != plain.addresses
     assert_placed(plain, built, firmware.IN_SECTION)
     for name in plain.addresses.keys() & {*firmware.MARKED, *firmware.NAMED}:
         assert without_outlining(built, name) == without_outlining(plain, name), name
         assert len(outlined_parts(built, name)) <= len(outlined_parts(plain, name)), name
     for name in firmware.RECURSIVE:
-        assert built.frame(name) < plain.frame(name) + 4 * 40  # The large frame has 40 words or more.
+        assert (
+            built.frame(name) < plain.frame(name) + 4 * 40
+        )  # The large frame has 40 words or more.
 
 
 def outlined_parts(reading, name):
@@ -80,16 +93,33 @@ def outlined_parts(reading, name):
 
 def without_outlining(reading, name):
     """What it calls, which shows what was inlined."""
-    return {reading.addresses[callee] >> 29 for callee, _ in reading.calls(name)}, {c for c, _ in reading.calls(name)}
+    return {callee.partition('.')[0] for callee, _ in reading.calls(name)}
 
 
 def test_a_random_policy_is_made_to_obey(program, seed, tmp_path):
     """`train` keeps its first policy even if that is larger than LLVM's, where `tune` would not."""
     corpus, start = program.capture(), random_policy(seed, tmp_path / 'random')
     bindings = (*driving.LIGHT, f'Trainer.warmstart_policy_dir={start}', 'Trainer.num_iterations=0')
-    driving.train(tmp_path / 'run', corpus, flags=['--gin_files=size.gin'], quick=bindings).succeeded()
+    driving.train(
+        tmp_path / 'run', corpus, flags=['--gin_files=size.gin'], quick=bindings
+    ).succeeded()
     plain, built = (program.build('plain'), bundled(tmp_path / 'run', program, 'kept'))
     assert_all_hold(binutils.Reading(plain), binutils.Reading(built))
+
+
+@driving.needs('qemu-system-arm')
+@pytest.mark.parametrize('seed', [1])
+def test_tuned_firmware_runs_the_same_in_no_more_stack(program):
+    program.capture()
+    _, root = tune(program, 'run', 'Trainer.num_iterations=2')
+    images = (program.build('plain'), bundled(root, program, 'tuned'))
+    printed = (
+        driving.execute(*firmware.QEMU.split(), each, timeout=300).succeeded().err
+        for each in images
+    )
+    (checksum, mark), (tuned_checksum, tuned_mark) = (each.split() for each in printed)
+    assert driving.status(root)['best_reward'] > 0
+    assert tuned_checksum == checksum and 300 < int(tuned_mark, 8) <= int(mark, 8) < 0x4000
 
 
 def test_tune_obeys_and_still_saves(program):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -25,11 +26,12 @@ pytestmark = pytest.mark.usefixtures('no_export')
 
 
 class Cluster:
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, *flags):
         self._folder, self._stack = folder, stack
         described = folder / 'scheduler.json'
         scheduler = self._start(
             'scheduler',
+            *flags,
             '--port=0',
             f'--scheduler-file={described}',
             '--dashboard-address=127.0.0.1:0',
@@ -93,6 +95,63 @@ def test_a_cluster_gives_the_result_of_a_local_run(cluster, clang, trained, corp
     assert dies.poll() == -9 and psutil.Process(stalls.pid).status() == 'stopped'
     assert not any('tensorflow' in each.path for each in psutil.Process(steady.pid).memory_maps())
     assert list(tmp_path.glob('**/compiler-opt/*/module.bc'))
+
+
+def test_a_worker_with_other_sources_is_refused(
+    cluster, clang, small_corpus, tmp_path, monkeypatch
+):
+    package = shutil.copytree(driving.REPOSITORY / 'compiler_opt', tmp_path / 'other/compiler_opt')
+    with (package / 'plugin' / 'passes.def').open('a') as file:
+        file.write('// One line more.\n')
+    monkeypatch.setenv('PYTHONPATH', str(package.parent))
+    cluster.worker('edited', clang)
+    cluster.wait_for(1)
+    flags = ['--data_path', small_corpus, '--policy=pretrained', *cluster.flags]
+    driving.call('evaluate', *flags).refuses('edited', 'sources')
+
+
+@driving.needs('openssl')
+def test_the_manuals_tls_recipe_admits_only_those_with_the_key(
+    clang, small_corpus, tmp_path, monkeypatch
+):
+    page = (driving.REPOSITORY / 'docs' / 'cluster.md').read_text()
+    recipe = re.search(r'```sh\n([^`]*openssl[^`]*)```', page)[1]
+    made = driving.execute('bash', '-ec', f'{recipe}env', cwd=tmp_path).succeeded().out
+    settings = dict(line.split('=', 1) for line in made.splitlines() if line.startswith('DASK_'))
+    flags = ['evaluate', '--data_path', small_corpus, '--policy=pretrained', '--json']
+    with contextlib.ExitStack() as stack:
+        with monkeypatch.context() as secured:
+            for name, value in settings.items():
+                secured.setenv(name, value)
+            cluster = Cluster(tmp_path, stack, '--protocol=tls')
+            cluster.worker('secured', clang)
+        assert cluster.address.startswith('tls://127.0.0.1')
+        assert driving.spawn(*flags, *cluster.flags, env=settings).json == driving.call(*flags).json
+        authority = {k: v for k, v in settings.items() if k.endswith('CA_FILE')}
+        driving.spawn(*flags, *cluster.flags, env=authority).refuses('no Dask scheduler', 'TLS')
+
+
+@pytest.mark.parametrize(
+    ('address', 'is_allowed'),
+    [
+        ('tcp://127.0.0.1:8786', True),
+        ('localhost:8786', True),
+        ('tcp://[::1]:8786', True),
+        ('tls://head.invalid:8786', True),
+        ('tcp://head.invalid:8786', False),
+        ('head.invalid:8786', False),
+        ('ws://192.0.2.1:8786', False),
+        ('tcp://127.0.0.1.head.invalid:8786', False),
+    ],
+)
+def test_plain_tcp_to_another_host_needs_a_flag(small_corpus, monkeypatch, address, is_allowed):
+    def connect(*arguments, **options):  # No address is ever contacted.
+        raise OSError('not tried')
+
+    monkeypatch.setattr('distributed.Client', connect)
+    flags = ['--data_path', small_corpus, '--policy=pretrained', f'--scheduler={address}']
+    driving.call('evaluate', *flags).refuses('not tried' if is_allowed else '--insecure_scheduler')
+    driving.call('evaluate', *flags, '--insecure_scheduler').refuses('not tried')
 
 
 def test_a_worker_with_another_clang_is_refused_by_name(cluster, clang, small_corpus, tmp_path):

@@ -199,11 +199,32 @@ def test_lto_at_link_time_and_its_cache(launch, clang, tmp_path, kind):
 
 
 @driving.needs('ccache')
-@pytest.mark.parametrize('place', ['after', 'before', 'masquerade'])
+@pytest.mark.parametrize('place', ['after', 'before', 'masquerade', 'depend', 'prefix'])
 def test_ccache_serves_no_object_of_an_earlier_policy(launch, clang, tmp_path, monkeypatch, place):
     monkeypatch.setenv('CCACHE_DIR', str(tmp_path / 'ccache'))
     ours = [SCRIPT, 'launch', '--policy', tmp_path / 'p', f'--log={tmp_path}/log']
     words = {'after': [*ours, 'ccache', clang], 'before': ['ccache', *ours, clang]}.get(place)
+    if place == 'depend':
+        monkeypatch.setenv('CCACHE_DEPEND', '1')
+        words = [
+            'ccache',
+            driving.script(
+                tmp_path / 'clang',
+                f'os.execv({str(SCRIPT)!r}, {[*map(str, ours), clang]!r} + sys.argv[1:])',
+            ),
+            '-MD',
+        ]
+    if place == 'prefix':
+        monkeypatch.setenv(
+            'CCACHE_PREFIX',
+            str(
+                driving.script(
+                    tmp_path / 'prefix',
+                    f'os.execv({str(SCRIPT)!r}, {[*map(str, ours)]!r} + sys.argv[1:])',
+                )
+            ),
+        )
+        words = ['ccache', clang]
     if place == 'masquerade':
         (tmp_path / Path(clang).name).symlink_to(shutil.which('ccache'))
         monkeypatch.setenv('PATH', f'{tmp_path}:{Path(clang).parent}:{os.environ["PATH"]}')
@@ -214,7 +235,7 @@ def test_ccache_serves_no_object_of_an_earlier_policy(launch, clang, tmp_path, m
         driving.execute(*words, *COMPILE).succeeded()
         objects.append(take())
     assert objects[0] != objects[1] == objects[2]
-    assert len(log()) == (3 if place == 'before' else 2)
+    assert len(log()) == (2 if place in ('after', 'masquerade') else 3)
 
 
 BUILDS = {

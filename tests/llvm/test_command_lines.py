@@ -59,3 +59,9 @@ def test_a_response_file_that_names_itself_is_refused(tmp_path):
     (tmp_path / 'loop').write_text('@loop @loop')
     with pytest.raises(InputError, match='nest deeper'):
         driver.expand_response_files(['@loop'], str(tmp_path))
+
+
+@pytest.mark.parametrize('flags', ['--strict', '--strict --linger 0', '--log=f --strict --', '--'])
+def test_the_compiler_is_found_behind_the_launchers_flags(flags):
+    words = f'compiler-opt launch --policy p {flags} clang -c a.c'.split()
+    assert driver.without_wrappers(words) == ['clang', '-c', 'a.c']
