@@ -20,6 +20,7 @@ from compiler_opt.system import process, storage
 
 FILE, PROGRAM = 'link.tar', '.program'
 MAX_BYTES = 16 * 1024 * storage.MEGABYTE
+_ELF = b'\x7fELF'
 _RESPONSE = 'response.txt'
 _SECONDS = 3600
 _ARCHIVE, _HEADER = b'!<arch>\n', 60
@@ -173,6 +174,8 @@ def library_path(path: Path, link: Description, program: bytes, scratch: Path) -
 
     The libraries of a folder that is gone are taken from the archive, and put into `scratch`.
     """
+    if not program.startswith(_ELF):
+        return []
     entries = ':'.join(elf.Elf(program).dynamic_strings(elf.DT_RUNPATH, elf.DT_RPATH)).split(':')
     found, gone = [], set()
     for entry in filter(None, entries):
@@ -184,7 +187,7 @@ def library_path(path: Path, link: Description, program: bytes, scratch: Path) -
         elif folder != os.path.normpath(entry):
             found.append(folder)
     for name, content in _files(path) if gone else ():
-        if os.path.dirname(f'/{name}') in gone and content.startswith(b'\x7fELF'):
+        if os.path.dirname(f'/{name}') in gone and content.startswith(_ELF):
             for each in elf.Elf(content).dynamic_strings(elf.DT_SONAME) or [name]:
                 (scratch / os.path.basename(each)).write_bytes(content)
     return found + [str(scratch)] * bool(gone)

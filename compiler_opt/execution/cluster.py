@@ -62,6 +62,10 @@ def require_secure(address: str) -> None:
     )
 
 
+def _has_tls_key() -> bool:
+    return distributed.Security().get_connection_args('client')['ssl_context'] is not None
+
+
 class _Call(Generic[T]):
     """How far one call of `map` is."""
 
@@ -108,6 +112,8 @@ class ClusterExecutor:
         logging.getLogger('distributed').setLevel(logging.CRITICAL)
         warnings.filterwarnings('ignore', 'Sending large graph')  # Workers share no disk with us.
         try:
+            if address.startswith('tls:') and not _has_tls_key():
+                raise ValueError('this process has no key')
             self._client = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
             )

@@ -154,10 +154,11 @@ class Image:
             for address, index, addend in self.file.relocations(section):
                 symbol, function = self._symbols[index], None
                 if symbol.section and (symbol.is_function or not symbol.name):
-                    offset = 0 if symbol.is_function else addend
-                    start = self.file.address(symbol.value + (offset or 0))
-                    if offset is not None and (function := self.at(start)):
-                        function = function if function.address == start else None
+                    value = symbol.value + (0 if symbol.is_function else addend or 0)
+                    if addend is None and not symbol.is_function:  # The word now holds the sum.
+                        value = self.file.word_at(patched, address - patched.address)
+                    function = self.at(start := self.file.address(value))
+                    function = function if function and function.address == start else None
                 if index:
                     yield address, function
 

@@ -211,7 +211,12 @@ private:
       const LoopInfo Loops(Dominators);
       const BranchProbabilityInfo Odds(F, Loops);
       BlockFrequencyInfo Frequencies(F, Odds, Loops);
-      if (Profile.isFunctionHotInCallGraph(&F, Frequencies))
+      // Clang's own kind of profile adds 1 to each branch's count. That halves the trips of a loop
+      // that is entered once, so a block counts from a third of LLVM's threshold.
+      const auto IsHot = [&](const BasicBlock &Block) {
+        return Profile.isHotCount(3 * Frequencies.getBlockProfileCount(&Block).value_or(0));
+      };
+      if (Profile.isFunctionHotInCallGraph(&F, Frequencies) || any_of(F, IsHot))
         protect(F, "hot");
     }
   }

@@ -75,9 +75,12 @@ class Checkpoints(Settings):
         return kept
 
     def save(self, root: Path, state: State) -> None:
-        folder = root / run_files.CHECKPOINTS / f'{state.history.progress.iteration:06}'
-        if folder.exists():  # The last iteration has now been validated as well.
-            folder = folder.with_name(f'{folder.name}-final')
+        name = f'{state.history.progress.iteration:06}'
+        for last in run_files.checkpoint_folders(root)[-1:]:
+            if last.name.partition('-')[0] == name:  # That iteration has been validated anew.
+                _, is_final, number = last.name.partition('-final')
+                name += f'-final{int(number or 1) + 1 if is_final else ""}'
+        folder = root / run_files.CHECKPOINTS / name
         with storage.staged(folder) as partial:
             _write(partial, state)
         kept = self.kept(state.history)

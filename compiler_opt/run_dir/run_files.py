@@ -77,8 +77,8 @@ def iteration_of(checkpoint: Path) -> int:
 
 def checkpoint_folders(root: Path) -> list[Path]:
     """The latest is last."""
-    named = [p for p in (root / CHECKPOINTS).glob('*') if re.fullmatch(r'\d+(-final)?', p.name)]
-    return sorted(named, key=lambda each: (iteration_of(each), each.name))
+    named = [p for p in (root / CHECKPOINTS).glob('*') if re.fullmatch(r'\d+(-final\d*)?', p.name)]
+    return sorted(named, key=lambda each: (iteration_of(each), len(each.name), each.name))
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from compiler_opt.algorithms import search
 from compiler_opt.algorithms.bandit import Bandit
 from compiler_opt.algorithms.footprint import Footprint
 from compiler_opt.llvm import references, sizes
-from compiler_opt.policy.pins import Pin
+from compiler_opt.policy.pins import Edits, Pin
 from compiler_opt.reward import builds, evaluation
 
 CALL = 'to_xml - compile inline render 1'
@@ -34,7 +34,7 @@ def build(inlined, **units_by_module):
 
 def test_static_functions_of_one_name_are_told_apart(monkeypatch):
     monkeypatch.setattr(references, 'dynamic_bytes', lambda program: {})
-    policy = SimpleNamespace(problem=None)
+    policy = SimpleNamespace(problem=None, edits=Edits())
     before = search.Outline.of(build(1, html={'render': 7000}, xml={'to_xml': 1300}), policy)
     trial = build(0, html={'render': 6990}, xml={'to_xml': 200, 'render': 1250})
     chosen = Bandit({'gained keep all compile': 1e6}).choose(before)
@@ -106,5 +106,5 @@ def test_an_import_is_no_move(monkeypatch):
     (part,) = program.parts.values()
     for subject, count in (('gvn', 1), ('import', 0)):
         part.choices.sites[0] = f'render html.c compile skip {subject} 1'
-        outline = search.Outline.of(program, SimpleNamespace(problem=None))
+        outline = search.Outline.of(program, SimpleNamespace(problem=None, edits=Edits()))
         assert len(list(outline.moves(lambda skips, _: skips[0]))) == count

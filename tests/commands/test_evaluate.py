@@ -90,7 +90,7 @@ def test_a_bad_module_is_named_and_left_out_of_both_sides(own_corpus, suffix, da
         ({'modules': []}, 'lists no modules'),
         ({'modules': 'a.o'}, 'list of strings'),
         ({'modules': ['gone.o']}, 'no module compiles'),
-        ({'modules': ['a.o'], 'format_version': 3}, 'upgrade'),
+        ({'modules': ['a.o'], 'format_version': 99}, 'upgrade'),
         ({'modules': ['a.o'], 'global_command_override': ['<UNSPECIFIED>']}, 'UNSPECIFIED'),
         ([], 'not a JSON object'),
     ],
@@ -157,8 +157,9 @@ def test_a_bad_policy_is_refused(small_corpus, tmp_path, monkeypatch):
     )
     evaluate(small_corpus, tmp_path).refuses('needs the features novel')
     with monkeypatch.context() as patch:
-        patch.setattr(files, 'FORMAT_VERSION', 2)
-        files.save(whole, tmp_path)
+        newer = files.load(folders.locate('pretrained-size'))
+        patch.setattr(files, 'FORMAT_VERSION', 99)
+        files.save(newer, tmp_path)
     evaluate(small_corpus, tmp_path).refuses('format version 2', 'upgrade')
 
 

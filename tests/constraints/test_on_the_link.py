@@ -74,14 +74,14 @@ def test_evaluate_names_each_violation_and_gives_the_stack(project):
     ]
     assert 'the deepest path from reset grows' in figures['violations'][2]
     assert 'breaks a constraint' in answer.err
-    assert figures['baseline_stack_path'] == ['reset', 'work', 'deep', 'fill']
+    assert figures['baseline_stack_path'] == ['reset', 'work', 'deep']
     (frame,) = [each for each in figures['frames'] if each['name'] == 'work']
     growth = figures['policy_stack_bytes'] - figures['baseline_stack_bytes']
     assert (
         figures['baseline_stack_bytes'] > 240
         and frame['policy_bytes'] - frame['baseline_bytes'] >= growth > 40
     )
-    assert 'before: reset > work > deep > fill' in evaluate(project, project / 'eager').out
+    assert 'before: reset > work > deep' in evaluate(project, project / 'eager').out
 
 
 def test_training_keeps_only_a_policy_that_obeys(project, tmp_path):
@@ -96,7 +96,7 @@ def test_training_keeps_only_a_policy_that_obeys(project, tmp_path):
         driving.status(tmp_path)['best_reward']
     )
     driving.call('report', tmp_path).succeeded()
-    assert 'reset → work → deep → fill' in next(tmp_path.glob('*.html')).read_text()
+    assert 'reset → work → deep' in next(tmp_path.glob('*.html')).read_text()
 
 
 def test_may_grow_stack_lifts_that_constraint_alone_and_can_be_taken_back(project, tmp_path):
@@ -134,7 +134,7 @@ def test_the_corpus_its_run_and_the_bundle_carry_the_protect_list(clang, tmp_pat
         clang,
         *M4,
         '-Oz',
-        '-fwrapv',
+        '-ffunction-sections',
         '-c',
         'app.c',
         '-o',

@@ -127,8 +127,14 @@ def test_the_manuals_tls_recipe_admits_only_those_with_the_key(
             cluster.worker('secured', clang)
         assert cluster.address.startswith('tls://127.0.0.1')
         assert driving.spawn(*flags, *cluster.flags, env=settings).json == driving.call(*flags).json
-        authority = {k: v for k, v in settings.items() if k.endswith('CA_FILE')}
-        driving.spawn(*flags, *cluster.flags, env=authority).refuses('no Dask scheduler', 'TLS')
+        driving.call(*flags, *cluster.flags).refuses('no key', 'TLS')
+        (tmp_path / 'other').mkdir()
+        driving.execute('bash', '-ec', recipe, cwd=tmp_path / 'other').succeeded()
+        stranger = {
+            name: value.replace('/dask.', '/other/dask.') if 'CLIENT' in name else value
+            for name, value in settings.items()
+        }
+        driving.spawn(*flags, *cluster.flags, env=stranger).refuses('no Dask scheduler', 'TLS')
 
 
 @pytest.mark.parametrize(

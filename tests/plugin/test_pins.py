@@ -71,9 +71,9 @@ def test_a_pin_wins_while_it_fits(compiler):
 def test_pins_as_people_save_them(tmp_path):
     wanted = {SITE: Pin(1, 30), 'f a.c link inline g 2': Pin(0)}
     wanted |= {'* * link inline g *': Pin(1, 12, 3), '* * compile inline h *': Pin(0)}
-    text = pins.text(wanted).replace(' 0\n', '\n\n').replace(' skip', '\t skip')
+    text = pins.text(wanted, pins.Edits()).replace(' 0\n', '\n\n').replace(' skip', '\t skip')
     (tmp_path / pins.FILE).write_bytes(text.replace('\n', ' \r\n').encode('utf-8-sig'))
-    assert pins.read(tmp_path) == wanted
+    assert pins.read(tmp_path) == (wanted, pins.Edits())
 
 
 @pytest.mark.parametrize(

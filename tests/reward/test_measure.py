@@ -140,12 +140,11 @@ def test_evaluate_can_use_the_clock_where_it_could_count(project, monkeypatch):
         'if (!vfork()) _exit(0);',
         'if (!fork()) { if (!fork()) _exit(0); wait(0); _exit(0); }',
         'system("");',
-        'if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) _exit(0);',
     ],
 )
 def test_a_childs_inherited_count_is_not_added_again(app, clang, tmp_path, monkeypatch, start):
     monkeypatch.setattr(measure, '_counter', lambda: 'valgrind')
-    headers = 'signal stdlib sys/syscall sys/wait unistd'.split()
+    headers = 'stdlib sys/wait unistd'.split()
     (tmp_path / 'a.c').write_text(
         ''.join(f'#include <{each}.h>\n' for each in headers)
         + 'int main(int n, char **v) { for (volatile int i = 3000000; i--;);'

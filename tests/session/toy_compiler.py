@@ -14,7 +14,7 @@ from compiler_opt import api
 from compiler_opt.agents import factory
 from compiler_opt.commands import workers
 from compiler_opt.corpus import capture
-from compiler_opt.llvm import elf, sizes, toolchain
+from compiler_opt.llvm import disassembly, elf, sizes, toolchain
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.rollout import capabilities
 from compiler_opt.rollout.compiler import Compiled, Compiler
@@ -56,6 +56,8 @@ class ToyCompiler:
         for owner, name, value in (
             (toolchain, 'find', lambda path: toolchain.Toolchain(path, 'clang version 22', 22)),
             (toolchain.Toolchain, 'linker', lambda _: ''),
+            (toolchain.Toolchain, 'objdump', lambda _: ''),
+            (disassembly, 'instructions', lambda *_: []),
             (process, 'run', lambda *_: process.Outcome(1, b'')),
             (process, 'scratch', tempfile.TemporaryDirectory),
             (capture, 'capture', self._capture),
