@@ -160,7 +160,7 @@ def test_a_bad_policy_is_refused(small_corpus, tmp_path, monkeypatch):
         newer = files.load(folders.locate('pretrained-size'))
         patch.setattr(files, 'FORMAT_VERSION', 99)
         files.save(newer, tmp_path)
-    evaluate(small_corpus, tmp_path).refuses('format version 2', 'upgrade')
+    evaluate(small_corpus, tmp_path).refuses('format version 99', 'upgrade')
 
 
 @pytest.mark.parametrize(
