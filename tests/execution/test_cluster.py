@@ -155,6 +155,7 @@ def test_plain_tcp_to_another_host_needs_a_flag(small_corpus, monkeypatch, addre
         raise OSError('not tried')
 
     monkeypatch.setattr('distributed.Client', connect)
+    monkeypatch.setattr('compiler_opt.execution.cluster._has_tls_key', lambda: True)
     flags = ['--data_path', small_corpus, '--policy=pretrained', f'--scheduler={address}']
     driving.call('evaluate', *flags).refuses('not tried' if is_allowed else '--insecure_scheduler')
     driving.call('evaluate', *flags, '--insecure_scheduler').refuses('not tried')
