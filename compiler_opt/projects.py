@@ -24,6 +24,7 @@ _FETCH_SECONDS = 900
 NEWLIB = '/usr/include/newlib'
 TARGETS = {
     'm4': '--target=thumbv7em-none-eabi -mcpu=cortex-m4',
+    'm0': '--target=thumbv6m-none-eabi -mcpu=cortex-m0plus',
     'riscv': '--target=riscv32-unknown-elf -march=rv32imac',
 }
 _SHA256 = {
@@ -50,12 +51,10 @@ _SHA256 = {
     'marisa-trie==1.4.2': '036bea00b28251e9842d91c3cd1a065038b3cd2c499a65c4201c454388d2eb5f',
     'ninja==1.13.2': '525bfa3fc88aa30a4467df270fd5be6f9fcae8061d54d4df74ea1dc5abd5a975',
     'opencc==1.4.2': '47977905f131d7d9cfcec29fba5d841154907e1da73103105a4a68744e0f4f1a',
-    'patchelf==0.19.3.0': '568ede62875dc8e30ee0eb2920da5d39e6aebb43216c48d7362f80384217fee8',
     'pyclipper==1.4.0': '9882bd889f27da78add4dd6f881d25697efc740bf840274e749988d25496c8e1',
     'pyclustering==0.10.1.2': '8a98fd299fcc1e21b7b7c963275162dd7194aa3d921aa66d313775597cf833d1',
     'pycosat==0.6.6': 'a376cfae20b16fcfbef24bf3c047a8a294c35032bb051fa98842c12bbab6f0ff',
     'pycryptosat==5.11.21': '8ddc5a265bfcf0c63233f036e63c623c492b03327ced51c8bec372d950601501',
-    'pyjet==1.9.0': '2896c5a8f241d29b8b1fa19b89efb9707cb5931f2957b67baf6b17ff38d7c6c6',
     'pyminizip==0.2.6': '0a954dd2a65fd72c8b827b83fb806fb4f301075a6ec43e207d3345ab15843a7a',
     'pymunk==7.4.0': '55cae33c60523e9120ac9004a074ea472af36f7a0be72bc4f4b93b25787c5689',
     'pypcode==3.3.3': '378b8d3b1552c3251243b421114dd67ccb49660fe762c60fb19dede1279cf30c',
@@ -70,13 +69,11 @@ _SHA256 = {
     'symspellcpppy==0.0.18': '46152c6edbb9edcfb55d87d7a35b4e715156435043e8fdf6cd8d5be7274927e9',
     'tree-sitter==0.20.1': 'e93f082c545d6649bcfb5d681ed255eb004a6ce22988971a128f40692feec60d',
     'tree-sitter==0.23.2': '66bae8dd47f1fed7bdef816115146d3a41c39b5c482d7bad36d9ba1def088450',
-    'unqlite==1.2.0': '8f59751f20bd6cda427aa565c64e1f712ff6dbeaa43552e24a058d891796de22',
     'uvloop==0.17.0': '0ddf6baf9cf11a1a22c71487f39f15b2cf78eb5bde7e5b45fbb99e8a9d91b9e1',
     'uvloop==0.24.0': '5249873ab53a31c2593c5edcfe0cbb334c733b3f15740e0b8576bb3b66c7ce3b',
     'yara-python==4.1.3': '348d80039c3b499ad8ec9ce02ceaef0c1d5b7282b84e3b6fe6adb6a158c8e0cf',
     'yara-python==4.5.4': '4c682170f3d5cb3a73aa1bd0dc9ab1c0957437b937b7a83ff6d7ffd366415b9c',
     'zopfli==0.4.3': 'd3a50f91a13cea9bafe025de8fd87a005eb26de02a4f0c193127ddbf23ac8ebe',
-    'zstd==1.5.7.3': '403e5205f4ac04b92e6b0cda654be2f51de268228a0db0067bc087faacf2f495',
 }
 
 

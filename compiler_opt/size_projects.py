@@ -42,7 +42,6 @@ MORE_C = (
         '-Iinclude -Isrc',
         ('lib.c', 'wasm'),
     ),
-    Project('unqlite', 'unqlite==1.2.0', 'src', 'unqlite.c', ''),
     Project('wasm3', 'pywasm3==0.5.0', 'wasm3', '*.c', ''),
     Project(
         'yara',
@@ -60,16 +59,11 @@ MORE_C = (
         ('minizip.c',),
     ),
     Project('zopfli', 'zopfli==0.4.3', 'zopfli/src/zopfli', '*.c', '', ('_bin',)),
-    Project(
-        'zstd', 'zstd==1.5.7.3', 'zstd/lib', 'common/*.c decompress/*.c compress/*compress*.c', ''
-    ),
 )
 MORE_CXX = (
     Project('clipper', 'pyclipper==1.4.0', 'src', 'clipper.cpp', '-std=c++17'),
     Project('fastbpe', 'fastbpe==0.1.0', 'fastBPE', 'main.cc', '-std=c++17'),
-    Project('fjcore', 'pyjet==1.9.0', 'pyjet/src', 'fjcore.cpp', '-std=c++14'),
     Project('jamspell', 'jamspell==0.0.12', '.', 'jamspell/*.cpp', '-std=c++17 -I.'),
-    Project('patchelf', 'patchelf==0.19.3.0', 'src/patchelf-upstream/src', '*.cc', '-std=c++17'),
     Project(
         'pyclustering',
         'pyclustering==0.10.1.2',
@@ -86,19 +80,11 @@ def _named(names: str) -> list[Project]:
     return [BY_NAME[name] for name in names.split()]
 
 
-_PORTABLE = 'lua chipmunk capstone fatfs lexbor littlefs llhttp picosat quickjs wasm3 zlib zopfli'
-C = (
-    *_named('lua readstat crfsuite chipmunk'),
-    *MORE_C,
-    *(each.for_target('m4') for each in _named(_PORTABLE)),
-    *(each.for_target('riscv') for each in _named('lua fatfs littlefs picosat zlib')),
-)
-CXX = _named('leveldb libsass protobuf-lite cryptominisat infomap ninja opencc sleigh')
+def _at_os(project: Project) -> Project:
+    return dataclasses.replace(project, name=f'{project.name}-Os', flags=f'{project.flags} -Os')
 
 
-def _programs(
-    name: str, link_flags: str = '', modes: str = 'thin full', target: str = ''
-) -> list[Project]:
+def _programs(name: str, modes: str, link_flags: str = '', target: str = '') -> list[Project]:
     """They are never run, so they may lack a part."""
     project = BY_NAME[name].for_target(target) if target else BY_NAME[name]
     flags = f'-Wl,--gc-sections,--icf=all,--unresolved-symbols=ignore-all {link_flags}'
@@ -110,22 +96,33 @@ def _library(interface: str) -> str:
     return f'-nostartfiles -Wl,-e,0,--export-dynamic-symbol={interface}'
 
 
-PROGRAMS = (
-    *_programs('leveldb', _library('leveldb_*')),
-    *_programs('ninja'),
-    *_programs('opencc', _library('opencc_*')),
-    *_programs('lua', '-lm'),
-    *_programs('lua', '-nostdlib -Wl,-e,main', 'full', 'm4'),
+def _firmware(interface: str) -> str:
+    return f'-nostdlib -Wl,-e,0,--undefined-glob={interface}'
+
+
+WITHOUT_LTO = (
+    *_named('lua readstat crfsuite chipmunk'),
+    *MORE_C,
+    *(each.for_target('m4') for each in _named('lua chipmunk fatfs littlefs picosat wasm3 zlib')),
+    *(each.for_target('m0') for each in _named('lua fatfs littlefs quickjs zlib zopfli')),
+    *(each.for_target('riscv') for each in _named('lua fatfs littlefs zlib')),
+    _at_os(BY_NAME['zlib']),
+    _at_os(BY_NAME['wasm3'].for_target('m4')),
+    *_named('leveldb libsass protobuf-lite cryptominisat infomap ninja opencc sleigh pyclustering'),
 )
-# For the calls that are decided in a link, of which a program has few.
-LINKS = (
-    *PROGRAMS,
-    *_programs('clipper', _library('_ZN10ClipperLib*Execute*')),
-    *_programs('fastbpe'),
-    *_programs('fjcore', _library('_ZNK6fjcore15ClusterSequence*')),
-    *_programs('jamspell', _library('_ZN*9NJamSpell15TSpellCorrector*')),
-    *_programs('patchelf'),
-    *_programs('pyclustering', _library('_ZN12pyclustering4clst*7process*')),
-    *_programs('symspell', _library('_ZN*13symspellcpppy8SymSpell*')),
+WITH_LTO = (
+    *_programs('lua', 'thin full', '-lm'),
+    *_programs('leveldb', 'full', _library('leveldb_*')),
+    *_programs('ninja', 'thin'),
+    *_programs('clipper', 'full', _library('_ZN10ClipperLib*Execute*')),
+    *_programs('fastbpe', 'full'),
+    *_programs('jamspell', 'thin full', _library('_ZN*9NJamSpell15TSpellCorrector*')),
+    *_programs('symspell', 'full', _library('_ZN*13symspellcpppy8SymSpell*')),
+    *_programs('lua', 'full', _firmware('main'), 'm4'),
+    *_programs('picosat', 'full', _firmware('picosat_*'), 'm4'),
+    *_programs('littlefs', 'full', _firmware('lfs_[fmd]*'), 'm0'),
+    *_programs('zlib', 'full', _firmware('*flate'), 'm0'),
+    *_programs('wasm3', 'full', _firmware('m3_*'), 'riscv'),
+    *_programs('zlib', 'thin', _firmware('*flate'), 'm4'),
 )
-ALL = (*C, *CXX, *LINKS)
+ALL = (*WITHOUT_LTO, *WITH_LTO)

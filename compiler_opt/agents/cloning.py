@@ -42,9 +42,12 @@ def clone(
     targets = (targets / targets.sum(axis=1, keepdims=True)).astype(np.float32)
 
     sizes = [len(encoder.inputs), *network.hidden_layers, problem.actions_per_row]
-    policy = Policy(
-        problem, header, encoder, networks.initial_weights(sizes, random), network.activation
+    first, *later = networks.initial_weights(sizes, random)
+    # An input that no decision varies gets no gradient, so random weights on it would stay.
+    first = (
+        first * np.ptp(inputs, axis=(0, 1)).astype(bool)[:, None] if problem.uses_plugin else first
     )
+    policy = Policy(problem, header, encoder, (first, *later), network.activation)
     policy = fit(policy, (inputs, masks, targets), cloning, random)
     return policy, 100 * float(np.mean(policy.logits(inputs, masks).argmax(axis=1) == actions))
 
@@ -54,7 +57,6 @@ def fit(
     examples: tuple[Array, Array, Array],
     cloning: Cloning,
     random: np.random.Generator,
-    l2: float = 0.0,
 ) -> Policy:
     """Moves its weights towards examples: inputs, masks, and the chance of each action."""
     weights = [tf.Variable(weight) for weight in policy.weights]
@@ -65,8 +67,6 @@ def fit(
         with tf.GradientTape() as tape:
             logits = networks.logits(weights, policy.activation, inputs, masks)
             loss = -tf.reduce_sum(targets * tf.nn.log_softmax(logits)) / cloning.batch_size
-            if l2:
-                loss += l2 * tf.add_n([tf.nn.l2_loss(kernel) for kernel in weights[::2]])
         optimizer.learning_rate.assign(rate)
         optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
 

@@ -5,15 +5,18 @@ the advantages again, and leave no room for accumulation.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from compiler_opt.agents import networks
+from compiler_opt.agents.critics import CriticFitter
 from compiler_opt.agents.novelty import Novelty
 from compiler_opt.agents.runtime import keras, quiet, tf, tf_agents, tfp
 from compiler_opt.agents.settings import AgentSettings, Optimizer
+from compiler_opt.algorithms.base import CriticBatches
+from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Batch, Samples
@@ -85,6 +88,7 @@ class PPOLearner:
     ) -> None:
         self._policy, self._settings, self._batch_size = policy, settings, batch_size
         self._cloned = cloned
+        self._critic_fitter: CriticFitter | None = None
         self._clip, self._entropy_weight = _Coefficient(), _Coefficient()
         self._optimizer = _optimizer(settings.optimizer)
         self._novelty = Novelty(policy, settings.novelty, seed) if settings.novelty.weight else None
@@ -218,6 +222,13 @@ class PPOLearner:
             'clip_range': clip,
             'entropy_weight': entropy_weight,
         }
+
+    def fit_critics(
+        self, critics: Critics, batches: Iterable[CriticBatches], weight_decay: float
+    ) -> Critics:
+        self._critic_fitter = self._critic_fitter or CriticFitter(critics, weight_decay)
+        with quiet():
+            return self._critic_fitter.fit(critics, batches)
 
     def warm_up(self) -> None:
         before, layout = self.state(), Layout(self._policy.header, self._policy.problem)

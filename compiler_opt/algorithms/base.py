@@ -2,11 +2,12 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.corpus.corpus import Module
+from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Batch, Samples
 from compiler_opt.problems.base import Array
@@ -19,11 +20,25 @@ from compiler_opt.system import interrupts
 STEP_METRICS = ('loss', 'entropy', 'perplexity', 'kl', 'clip_fraction')
 
 
+class CriticBatches(NamedTuple):
+    """A batch for each of several steps. Each target and share is of one of the networks."""
+
+    inputs: Array  # [steps, batch, inputs]
+    targets: Array  # [steps, batch, networks]: the log of the stake, then the chance of a gain.
+    shares: Array  # The same shape: each target's weight.
+    rates: Array  # [steps]
+
+
 class Learner(Protocol):
     """A network with its optimiser. `agents.ppo.PPOLearner` is the real one."""
 
     def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
         """Takes one optimiser step on the batches' summed gradient, and returns its metrics."""
+
+    def fit_critics(
+        self, critics: Critics, batches: Iterable[CriticBatches], weight_decay: float
+    ) -> Critics:
+        """Returns them after a step on each batch."""
 
     def warm_up(self) -> None:
         """Pays the first step's extra cost, and changes nothing."""
@@ -79,6 +94,10 @@ class Experience:
     rewards: list[float]  # The percent saved in each module.
     row: Row  # For the history.
     memory: Mapping[str, float] = dataclasses.field(default_factory=dict)  # New `credit_memory`.
+    _: dataclasses.KW_ONLY
+    sources: Sequence[tuple[str, str]] = ()  # For each sample: its corpus, and a part of that.
+    met: Sequence[Array] = ()  # Encoded decisions, probed or not, if they were asked for.
+    size: float = 0  # The linked bytes that the row's percentages are of.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,6 +131,11 @@ class Algorithm(abc.ABC):
     @property
     def builds_programs(self) -> bool:
         """Whether it works on `environment.builds`, with or without a link of the corpus's own."""
+        return False
+
+    @property
+    def probes_links(self) -> bool:
+        """Whether it takes a program with LTO as one module, and probes it through its link."""
         return False
 
     def begin(self, policy: Policy, environment: Environment) -> Policy:

@@ -39,7 +39,9 @@ class Collection(Settings):
         policy: Policy,
         memory: MutableMapping[str, float],
         seed: tuple[int, int],
+        credit: credits.Credit | None = None,
     ) -> Experience:
+        credit, met, sources = credit or self.credit, [], list[tuple[str, str]]()
         baselines, link, names = (
             environment.baselines,
             environment.baselines.link,
@@ -49,7 +51,7 @@ class Collection(Settings):
         for slot, module in enumerate(modules):
             task = functools.partial(
                 credits.visit,
-                credit=self.credit,
+                credit=credit,
                 policy=policy,
                 random=seeds.generator(*seed, slot, module.name),
                 with_baseline=module not in baselines,
@@ -67,13 +69,13 @@ class Collection(Settings):
             for failure in rollout.failures:
                 environment.runner.failures.note(module, failure)
             ledger = credits.Ledger(module, baseline, link, memory, names.key(module))
-            if isinstance(self.credit, credits.Comparing):
-                regret += self.credit.regret(rollout, ledger)
+            if isinstance(credit, credits.Comparing):
+                regret += credit.regret(rollout, ledger)
                 size += link.size(module, baseline)
+            met += [] if rollout.met is None else [rollout.met]
             if rollout.samples is not None:
-                parts.append(
-                    rollout.samples.with_advantages(self.credit.advantages(rollout, ledger))
-                )
+                sources += [(names.corpus_of(module), module.name)] * len(rollout.samples)
+                parts.append(rollout.samples.with_advantages(credit.advantages(rollout, ledger)))
 
         saved = np.array([sum(each.values()) for each in link.savings(pairs).values()])
         sizes = np.array([link.size(module, pair[0]) for module, pair in pairs.items()])
@@ -89,7 +91,9 @@ class Collection(Settings):
         if size:
             row['regret'] = 100 * regret / size
         rewards = (100 * saved[sizes > 0] / sizes[sizes > 0]).tolist()
-        return Experience(samples, decisions, rewards, row, memory)
+        return Experience(
+            samples, decisions, rewards, row, memory, sources=sources, met=met, size=size
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,7 @@ from compiler_opt.llvm.sizes import Costs
 from compiler_opt.policy.advisor import Sampling
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
+from compiler_opt.problems.base import Array
 from compiler_opt.reward.link import Change, LinkModel
 from compiler_opt.rollout.compiler import Compiler, Episode
 from compiler_opt.settings import Count, NonNegative, Positive, Settings, Share, configurable
@@ -29,6 +30,7 @@ class Rollout:
     changes: list[list[Change]] = dataclasses.field(default_factory=list)
     failures: list[str] = dataclasses.field(default_factory=list)
     other_costs: Costs | None = None  # Of a second compile under the policy.
+    met: Array | None = None  # [decisions, inputs], in half precision.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,20 +103,46 @@ class FunctionCredit(Settings):
     def compiles_per_module(self) -> int:
         return 1 + self.probe_compiles
 
-    def explore(self, compiler: Compiler, policy: Policy, random: np.random.Generator) -> Rollout:
+    def explore(
+        self, compiler: Compiler, policy: Policy, random: np.random.Generator, most_met: int = 0
+    ) -> Rollout:
         greedy = compiler.run(policy, sites=True)
         found = probing.explore(
             compiler, policy, greedy, self.probe_compiles, random, self.skip_weight
         )
         if found is None:
             return Rollout(greedy.costs)
-        return Rollout(greedy.costs, found.decisions, found.samples, found.changes, found.failures)
+        kept = random.permutation(len(found.met))[:most_met] if most_met else None
+        met = None if kept is None else found.met[kept, 0].astype(np.float16)
+        measured = (found.decisions, found.samples, found.changes, found.failures)
+        return Rollout(greedy.costs, *measured, met=met)
 
     def advantages(self, rollout: Rollout, ledger: Ledger) -> list[float]:
         return _gains(rollout, ledger, self.removal_discount, self.object_share)
 
     def regret(self, rollout: Rollout, ledger: Ledger) -> float:
         return sum(max(gain, 0) for gain in self.advantages(rollout, ledger))
+
+
+@dataclasses.dataclass(frozen=True)
+class Remembering:
+    """`FunctionCredit`, whose rollouts also hold a sample of the decisions that were met."""
+
+    credit: FunctionCredit
+    most_met: int
+
+    @property
+    def compiles_per_module(self) -> int:
+        return self.credit.compiles_per_module
+
+    def explore(self, compiler: Compiler, policy: Policy, random: np.random.Generator) -> Rollout:
+        return self.credit.explore(compiler, policy, random, self.most_met)
+
+    def advantages(self, rollout: Rollout, ledger: Ledger) -> list[float]:
+        return self.credit.advantages(rollout, ledger)
+
+    def regret(self, rollout: Rollout, ledger: Ledger) -> float:
+        return self.credit.regret(rollout, ledger)
 
 
 def _sampled(policy: Policy, episode: Episode) -> Samples | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from compiler_opt.corpus.corpus import Corpus, ModuleNames
+from compiler_opt.corpus.corpus import Corpus, Module, ModuleNames
 from compiler_opt.execution.jobs import Executor
 from compiler_opt.execution.runner import FailureLog, Runner
 from compiler_opt.problems.base import Problem
@@ -24,12 +24,18 @@ class Environment:
         terminal: Terminal,
     ) -> None:
         self.problem, self.sends_default, self.terminal = problem, sends_default, terminal
+        self.corpora = {corpus.root: corpus for corpus in reversed(corpora)}
         self.names = ModuleNames(corpora)
         self.runner = Runner(executor, problem, FailureLog(self.names.label, terminal), terminal)
         self.baselines = Baselines(self.runner, self.names.key)
         self.builds = Builds(self.runner, problem, sends_default)
         self.enforcer = Enforcer(self.builds)
         self._warned: set[str] = set()
+
+    def lto_program(self, module: Module) -> Corpus | None:
+        """The module's corpus, if that is linked with LTO."""
+        corpus = self.corpora[module.root]
+        return corpus if corpus.is_lto else None
 
     def warn_once(self, message: str) -> None:
         """Once for each kind of message, whatever its numbers and names."""

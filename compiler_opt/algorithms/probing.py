@@ -36,6 +36,7 @@ class Alternatives:
     changes: list[list[Change]]
     decisions: int
     failures: list[str]
+    met: Array  # The encoded decisions that could have been probed.
 
 
 class _Greedy(NamedTuple):
@@ -159,7 +160,8 @@ def explore(
     which = np.array([index for index, _ in found], int)
     advantages = np.zeros(len(found), np.float32)
     samples = Samples(inputs[which], masks[which], alternatives[which], actions[which], advantages)
-    return Alternatives(samples, [changes for _, changes in found], count, failures)
+    changes = [each for _, each in found]
+    return Alternatives(samples, changes, count, failures, inputs[uncertainty > 0])
 
 
 def _try_all(compiler: Compiler, before: _Greedy, plans: Sequence[_Plan]) -> list[_Trial]:

@@ -90,12 +90,13 @@ class Update(Settings):
         return min(self.steps_per_iteration, self.max_passes * samples // size)
 
     def steps(
-        self, samples: Samples, policy: Policy, random: np.random.Generator
+        self, samples: Samples, policy: Policy, random: np.random.Generator, scales: bool = True
     ) -> Iterator[tuple[list[Batch], int]]:
         """Yields each step's batches, and how many were left out of it. That may be all of them."""
-        samples = samples.as_pairwise()
-        scaled = samples.advantages / (np.abs(samples.advantages).mean() or 1)
-        samples = samples.with_advantages(scaled.clip(-self.max_advantage, self.max_advantage))
+        if scales:
+            samples = samples.as_pairwise()
+            scaled = samples.advantages / (np.abs(samples.advantages).mean() or 1)
+            samples = samples.with_advantages(scaled.clip(-self.max_advantage, self.max_advantage))
         size = min(self.batch_size * self.accumulate, len(samples))
         steps = self.step_count(len(samples))
         passes = math.ceil(steps * size / len(samples))
@@ -117,16 +118,26 @@ class Update(Settings):
             kept = [b for b in batches if not any(discard(b) for discard in self.discard_batches)]
             yield kept, len(parts) - len(kept)
 
-    def train(self, samples: Samples, policy: Policy, iteration: Iteration) -> Row:
-        """Has the learner take its steps from `policy`, as far as the budget allows."""
+    def train(
+        self,
+        samples: Samples,
+        policy: Policy,
+        iteration: Iteration,
+        random: np.random.Generator | None = None,
+        scales: bool = True,
+    ) -> Row:
+        """Has the learner take its steps from `policy`, as far as the budget allows.
+
+        With `scales`, the advantages are first divided by their mean size.
+        """
         assert iteration.learner is not None
         if len(samples) < self.batch_size and iteration.progress.epochs >= 1:
             iteration.warn_once(
                 f'there are fewer samples ({len(samples)}) than a batch; training on what there is'
             )
-        random = seeds.generator(iteration.seed, 'batches', iteration.progress.iteration)
+        random = random or seeds.generator(iteration.seed, 'batches', iteration.progress.iteration)
         learner, discarded = iteration.learner, 0
-        for batches, left_out in self.steps(samples, policy, random):
+        for batches, left_out in self.steps(samples, policy, random, scales):
             if not iteration.may_step():
                 break
             discarded += left_out

@@ -10,7 +10,7 @@ COMPILATION_TIMEOUT = 120.0
 HELP = {
     'data_path': 'a corpus made by `extract`; repeat it for several',
     'policy': 'a policy directory, a run (its best policy), pretrained or pretrained-size',
-    'gin_files': 'a gin file, or the name of a shipped one; repeats (default: inlining.gin)',
+    'gin_files': 'a gin file, or the name of a shipped one; repeats (default: size.gin)',
     'gin_bindings': 'a binding such as Trainer.num_iterations=50; repeats, and the last wins',
     'num_workers': 'compiles at a time (default: one for each core)',
     'clang_path': 'the compiler (default: $COMPILER_OPT_CLANG, else the first usable clang)',

@@ -36,6 +36,7 @@ def main(argv: Sequence[str]) -> int:
         cores = flags.num_workers or getattr(executor, 'threads', 0) or 1
     with contextlib.closing(forecast.Stopwatch(executor)) as watch:
         environment = Environment(watch, problem, dataset.corpora, capable.sends_default, display)
+        environment.builds.measure([], setup.toolchain)
         plan = forecast.forecast(trainer, dataset, setup.agents, origin, environment, watch, cores)
     if flags.json:
         terminal.say(json.dumps(dataclasses.asdict(plan)))

@@ -13,6 +13,7 @@ import gin
 import compiler_opt
 from compiler_opt import released
 from compiler_opt.agents import settings as settings  # These imports register names with gin.
+from compiler_opt.algorithms import actor_critic as actor_critic
 from compiler_opt.algorithms import evolution as evolution
 from compiler_opt.algorithms import ppo as ppo
 from compiler_opt.algorithms import program_iteration as program_iteration
@@ -27,7 +28,8 @@ from compiler_opt.training import sampling
 
 T = TypeVar('T')
 
-DEFAULT_FILE = 'inlining.gin'
+DEFAULT_PROBLEM = 'size'
+_PROBLEM, _WITH_A_FILE = 'Trainer.problem', ('size', 'inlining')
 MAX_BYTES = storage.MEGABYTE
 MAX_FILES = 64
 _CLANG_MACRO = 'clang_path'
@@ -60,6 +62,7 @@ class Config:
     imports: list[str] = dataclasses.field(default_factory=list)
     bindings: dict[str, str] = dataclasses.field(default_factory=dict)
     notices: list[str] = dataclasses.field(default_factory=list)
+    names_problem: bool = False  # Whether the user's files or bindings chose it.
     _files_read: int = 0
 
     @property
@@ -189,18 +192,25 @@ def _literal(value: Any) -> str:
     return f'@{value.__name__}()' if inspect.isclass(value) else repr(value)
 
 
-def load(files: Sequence[str], bindings: Sequence[str]) -> Config:
-    """Replaces gin's state with these files, then these bindings. Later statements win."""
+def load(files: Sequence[str], bindings: Sequence[str], problem: str = DEFAULT_PROBLEM) -> Config:
+    """Replaces gin's state with these files, then these bindings. Later statements win.
+
+    size.gin or inlining.gin is read first, for the problem that they name, or else for `problem`.
+    """
     gin.clear_config()
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     config = Config()
-    found = [each for name in files or [DEFAULT_FILE] for each in config._read_file(name)]
+    found = [each for name in files for each in config._read_file(name)]
     for binding in bindings:
         found += config._read_text(binding, '--gin_bindings', None)
     found, config.notices = mlgo.translate_all(found)
     if found and found[0].name == 'include':
         found[:1] = config._read_file(str(shipped_folder() / found[0].value))
+    named = [each.value.strip('\'"') for each in found if each.name == _PROBLEM]
+    config.names_problem = bool(named)
+    if (problem := [problem, *named][-1]) in _WITH_A_FILE:
+        found[:0] = config._read_file(str(shipped_folder() / f'{problem}.gin'))
     used = {m for each in found if each.name != 'import' for m in gin_text.macros(each.value)}
     if unset := sorted(used - {each.name for each in found}):
         raise InputError(f'the macro %{unset[0]} is used but not set; add {unset[0]} = VALUE')

@@ -126,6 +126,10 @@ class Corpus:
         return True
 
     @property
+    def is_lto(self) -> bool:
+        return bool(self.link and self.link.is_lto)
+
+    @property
     def link_kind(self) -> str:
         return 'real' if self.link else 'stand-in'
 

@@ -108,7 +108,8 @@ public:
     const std::optional<Pin> Found = Own || Row[is_pass] ? Own : pinOfEveryCall(Site);
     const bool Pinned = Found && Found->fits(Own ? Caller : Callee);
     const bool Theirs = Row[llvm_choice] != 0;
-    bool Action = Pinned ? Found->Action : Theirs;
+    const bool ByRule = Policy.LimitsImports && Row[names_own_symbol] && !Row[is_wrapper];
+    bool Action = Pinned ? Found->Action : Theirs || ByRule;
     if (!Pinned && Policy.Net && IsKnown && !Policy.Given.Unsteered.contains(baseName(F)))
       Action = Policy.Net->logOdds(Row) > threshold(Site);
     if (Action != Theirs)

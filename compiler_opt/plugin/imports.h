@@ -1,6 +1,10 @@
 // Asks the policy whether ThinLTO may import a function into other modules. What an imported
 // function names must stay visible, so its own module can then no longer remove or change that.
 //
+// Those bytes land in other modules, where no probe can read them, so training does not learn this
+// decision. A policy may have the import rule: no import of a function that names a function or a
+// local variable of its module, unless it is a wrapper, which is one block with at most one call.
+//
 // The link decides from summaries, before any plugin runs. It cannot rename a local variable that
 // has a section, so it imports no function that names one. The compile gives the function a dead
 // instruction that does. `noinline` would serve too, but a link without the plugin would obey it.

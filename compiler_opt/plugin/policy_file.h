@@ -28,6 +28,7 @@ public:
   std::optional<Network> Net;      // With none, LLVM's choice stands.
   std::bitset<FeatureCount> Known; // The features that the network reads.
   Constraints Given;
+  bool LimitsImports = false; // See imports.h.
   StringRef Pins;
 
   explicit PolicyFile(const std::string &Path) {
@@ -71,6 +72,7 @@ private:
       Width = Each.Bias.size();
     }
     readConstraints();
+    LimitsImports = Data.getU8(At);
     if (!At || (!Layers.empty() && Width != 2))
       return false;
     if (!Layers.empty())

@@ -1,7 +1,7 @@
 """Scales raw features, which span many orders of magnitude, into inputs for the network."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,15 +47,6 @@ class Encoder:
             for name in each.terms.keys() & rows.keys():
                 matrix[rows[name], column] = each.terms[name]
         return matrix
-
-    def gate(self, flags: Mapping[str, int], strength: float = 100) -> tuple[Array, float]:
-        """A unit's weights and bias. It is 0 with these flags, and each that differs lowers it."""
-        column, constant = np.zeros(len(self.inputs)), 0.0
-        for name, value in flags.items():
-            at, slope = self.inputs.index(Input({name: 1})), strength if value else -strength
-            column[at] = slope * self.scale[at]
-            constant += slope * (self.mean[at] - np.arcsinh(value))
-        return column, constant
 
     @property
     def bounds(self) -> tuple[Array, Array]:

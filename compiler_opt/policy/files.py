@@ -77,6 +77,7 @@ def serialise(policy: Policy) -> bytes:
     if policy.problem.uses_plugin:
         constraints = policy.constraints.to_json()
         description |= {'format_version': FORMAT_VERSION, 'constraints': constraints}
+        description['limits_imports'] = policy.limits_imports
     arrays = {f'weight_{index}': weight for index, weight in enumerate(policy.weights)}
     arrays |= {'mean': encoder.mean, 'scale': encoder.scale}
     if encoder.quantiles is not None:
@@ -120,6 +121,7 @@ def load(folder: Path) -> Policy:
             description['activation'],
             *(pins.read(folder) if PROBLEMS[name].uses_plugin else ({}, pins.Edits())),
             Constraints.from_json(description.get('constraints', {})),
+            bool(description.get('limits_imports')),
         )
         if description['format_version'] == 1 and policy.pins:
             # `tune` made it for one program, and its pins need the decisions that it made then.

@@ -50,6 +50,7 @@ class Policy:
     pins: Mapping[str, Pin] = dataclasses.field(default_factory=dict)  # By site; for the plugin.
     edits: Edits = Edits()  # The lines of `pins.txt` that the user wrote. `pins` includes them.
     constraints: Constraints = Constraints()  # For the plugin.
+    limits_imports: bool = False  # A rule for ThinLTO, not learned: see plugin/imports.h.
 
     def pinned(self, more: Mapping[str, Pin]) -> 'Policy':
         return dataclasses.replace(self, pins={**self.pins, **more})
@@ -68,18 +69,37 @@ class Policy:
             return self
         return dataclasses.replace(self, constraints=constraints)
 
+    def _llvm_choice_input(self) -> tuple[int, float, float]:
+        """Its index, and its values where LLVM says no and yes."""
+        encoder, name = self.encoder, str(self.problem.default_feature)
+        column, table = encoder.inputs.index(Input({name: 1})), np.zeros((2, len(encoder.features)))
+        table[1, encoder.features.index(name)] = 1
+        no, yes = encoder.encode_table(table)[:, column].tolist()
+        return column, no, yes
+
+    def llvm_choices(self, inputs: Array) -> Array:
+        """LLVM's action at each of these encoded decisions. It needs the plugin."""
+        column, no, yes = self._llvm_choice_input()
+        return (inputs[:, column] > (no + yes) / 2).astype(np.int64)
+
     def echo(self) -> 'Policy':
-        """A network of the same shape that repeats LLVM's choices. It needs the plugin."""
-        weights = [np.zeros_like(each) for each in self.weights]
-        encoder = dataclasses.replace(self.encoder, quantiles=None, mean=0 * self.encoder.mean)
-        row = encoder.inputs.index(Input({str(self.problem.default_feature): 1}))
-        for kernel in weights[::2]:
-            kernel[row, -1], row = 4, -1
-        weights[-1][0] = 1
-        given = Constraints(self.constraints.globs, may_grow_stack=self.constraints.may_grow_stack)
-        return Policy(
-            self.problem, self.header, encoder, tuple(weights), self.activation, {}, Edits(), given
-        )
+        """A network that repeats LLVM's choices, through the last unit of each layer.
+
+        The other hidden units are kept, so that a warmstart from it can still learn.
+        """
+        given = self.constraints
+        # It changes nothing, so the plugin need take no precaution.
+        constraints = Constraints(given.globs, is_checked=True, may_grow_stack=given.may_grow_stack)
+        encoder = dataclasses.replace(self.encoder, quantiles=None)
+        plain = Policy(self.problem, self.header, encoder, self.weights, self.activation)
+        row, no, yes = plain._llvm_choice_input()
+        weights = [each.copy() for each in self.weights]
+        weights[-2][:], weights[-1][:] = 0, (1, 0)
+        for kernel, bias in zip(weights[::2], weights[1::2], strict=True):
+            kernel[:, -1] = 0
+            kernel[row, -1], bias[-1] = 4 / (yes - no), -4 * no / (yes - no)
+            row, no, yes = -1, 0, 1
+        return dataclasses.replace(plain, weights=tuple(weights), constraints=constraints)
 
     @staticmethod
     def describe_shape(hidden_layers: Sequence[int], activation: str, features: str) -> str:

@@ -1,8 +1,8 @@
 """A policy as the plugin reads it.
 
 After a first line and the XXH3 of the rest come, in little-endian order: what to record, whether
-the activation is tanh, the seed of sampling, the inputs, the layers, the constraints, and the pins
-as text. Each list begins with its length.
+the activation is tanh, the seed of sampling, the inputs, the layers, the constraints, whether it
+limits imports, and the pins as text. Each list begins with its length.
 """
 
 import os
@@ -50,6 +50,7 @@ def pack(policy: Policy | None, record: int = 0, seed: int = 0) -> bytes:
     body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
     body += b''.join(_network(policy)) if policy else bytes(8)
     body += b''.join(_constraints(policy.constraints if policy else Constraints()))
+    body += struct.pack('?', bool(policy and policy.limits_imports))
     pins = policy.pins.items() if policy else ()
     lines = (f'{site}\t{p.action}\t{p.size}\t{p.calls}' for site, p in pins)
     body += b'\n'.join(sorted(map(os.fsencode, lines)))

@@ -13,6 +13,7 @@ from compiler_opt.problems.inlining import Inlining
 _BYTES_FOR_EQUAL_WEIGHT = 500
 _SKIP = ' skip '
 FOR_PINS = ('callee_first_size', 'callee_first_calls')  # No network has an input for them.
+_OF_IMPORTS = ('pass_import', 'names_own_symbol', 'is_wrapper')  # A rule decides imports.
 _GROWS_STACK = 'frame_pointer_omission'  # So no network has an input for it.
 # Probes start at a callee's first kept call, so few samples would teach what a held one means.
 _REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
@@ -68,7 +69,7 @@ class Size(Inlining):
         # LLVM's choice is among them, so that a policy can keep it where it knows no better.
         calls = [Input({'callee_direct_calls': 1}, count, count + 1) for count in (1, 2, 3)]
         calls.append(Input({'callee_direct_calls': 1, 'calls_from_caller': -1}, 0, 1))
-        left_out = (*_REMOVABLE.terms, *FOR_PINS, f'pass_{_GROWS_STACK}')
+        left_out = (*_REMOVABLE.terms, *FOR_PINS, f'pass_{_GROWS_STACK}', *_OF_IMPORTS)
         names = [name for name in header.names if name not in left_out]
         return [*(Input({name: 1}) for name in names), _REMOVABLE, *calls]
 
@@ -87,12 +88,16 @@ class Size(Inlining):
     def probes(self, trace: Trace) -> Iterable[Probe]:
         found = [(each, trace.sites[each.decisions[0]][1]) for each in call_graph.probes(trace)]
         counts = collections.Counter(subject for _, subject in found)
+        runs = collections.Counter(each.split(' ', 4)[4] for each in counts if _SKIP in each)
         for probe, subject in found:
             if _SKIP in subject:
                 size = sum(trace.costs.units.get(name, 0) for name in probe.region)
                 share = min(1, (size + 1) / _BYTES_FOR_EQUAL_WEIGHT)
-                # The root, as a loss teaches too.
-                if weight := share * promise(subject.split(' ', 4)[4]) ** 0.5:
+                run = subject.split(' ', 4)[4]
+                # A kind that is rarely asked about, such as `jump_tables`, would get few samples.
+                rarity = max(runs.values()) / runs[run]
+                # With the square root, passes that rarely pay still give negative samples.
+                if weight := share * (promise(run) * rarity) ** 0.5:
                     yield probe._replace(weight=weight)
             else:  # The calls to one callee teach much the same.
                 yield probe._replace(weight=1 / counts[subject])

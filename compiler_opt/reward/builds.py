@@ -28,6 +28,7 @@ from compiler_opt.system import process
 
 T = TypeVar('T')
 
+_MOST_MET = 6000  # Of one compile or link.
 _REMEMBERED = 3  # Builds of each program.
 # Where LLVM decides in the network's place, its choice needs no pin, so its doubt is below a half.
 _UNSTEERED_DOUBT = 0.45
@@ -43,21 +44,24 @@ class Choices(NamedTuple):
     doubts: list[float]  # The network's chance of the other action. Empty in a trial.
     callees: Sequence[tuple[int, int]] = ()  # For a pin: its size and calls. Empty in a trial.
     features: Mapping[str, Array] = {}  # In a trial: the network's, at each pinned site.
+    met: Array | None = None  # Not in a trial: a sample of the encoded decisions.
 
     @classmethod
     def of(cls, advisor: Advisor, policy: Policy, trial: bool) -> 'Choices':
         if not (policy.problem.uses_plugin and advisor.layout and advisor.actions):
             return cls([], [], [], [], [])
-        layout, doubts, callees, features = advisor.layout, [], [], {}
+        layout, doubts, callees, features, met = advisor.layout, [], [], {}, None
         decisions = layout.parse(advisor.records)
         if trial:
             pinned = np.flatnonzero(advisor.pinned)
             table = layout.table(decisions[pinned], policy.encoder.features).astype(np.float32)
             features = {advisor.contexts[at]: row for at, row in zip(pinned, table, strict=True)}
         else:
-            logits = policy.logits(
-                policy.encoder.encode(layout, decisions), layout.masks(decisions)
-            )
+            inputs = policy.encoder.encode(layout, decisions)
+            logits = policy.logits(inputs, layout.masks(decisions))
+            is_asked = policy.problem.is_asked(decisions, policy.encoder.features)
+            met = inputs[is_asked & ~np.array(advisor.idle, bool), 0]
+            met = met[:: 1 + len(met) // _MOST_MET].astype(np.float16)
             odds = (logits[:, 1] - logits[:, 0]) * (2 * np.array(advisor.actions) - 1)
             doubts = (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()
             if unsteered := policy.constraints.unsteered:
@@ -72,7 +76,9 @@ class Choices(NamedTuple):
         # A trial needs only calls. And a pass that changed nothing need not be skipped.
         unwanted = decisions['is_pass'][:, 0] if trial else np.array(advisor.idle) > advisor.pinned
         wanted = (unwanted == 0).tolist()
-        return cls._make([*(list(itertools.compress(each, wanted)) for each in columns), features])
+        return cls._make(
+            [*(list(itertools.compress(each, wanted)) for each in columns), features, met]
+        )
 
 
 class Part(NamedTuple):
@@ -169,6 +175,14 @@ class Builds:
         modules = list(self.baselines[name].parts)
         build = self._build(self.corpora[name], modules, policy, counted, trial)
         return build if trial else self.remember(name, policy, build)
+
+    def of(
+        self, corpus: Corpus, policy: Policy, counted: bool = True, trial: bool = False
+    ) -> Build:
+        """As `under`, also for a program that the run is not judged by."""
+        if self.corpora.get(corpus.name) is corpus:
+            return self.under(corpus.name, policy, counted, trial)
+        return self._build(corpus, corpus.link_inputs, policy, counted, trial)
 
     def attempt(self, name: str, policy: Policy) -> Build | None:
         """None if it does not build."""

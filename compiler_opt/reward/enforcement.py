@@ -100,10 +100,12 @@ class Enforcer:
                 if not any(each and each.is_outlined for each in function.callees):
                     not_outlined.update(function.names)
         needs_link = bool(protected) or not all(each.checker.is_hosted for each in programs)
+        has_one_link = [bool(each.link) for each in self._builds.corpora.values()] == [True]
+        was_checked = policy.constraints.is_checked
         constraints = dataclasses.replace(
             policy.constraints,
             protected=frozenset(protected),
-            is_checked=len(programs) == 1 and needs_link,
+            is_checked=has_one_link and (needs_link or was_checked),
         )
         return policy.constrained(constraints.adding(not_outlined=not_outlined))
 

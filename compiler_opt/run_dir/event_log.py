@@ -41,6 +41,9 @@ _STEP_TAGS = {
 _ITERATION_TAGS = {
     'train_reward': 'reward/train',
     'validation_reward': 'reward/validation',
+    'held_out_reward': 'reward/held_out',
+    'critic_error': 'Losses/critic_error',
+    'step_size': 'schedule/step_size',
     'validation_by_corpus': 'reward_by_corpus',
     'modules_by_corpus': 'modules_by_corpus',
     'loss': 'Losses/iteration_mean',
@@ -53,6 +56,12 @@ _ITERATION_TAGS = {
     'phase_seconds': 'seconds',
     **{name: f'progress/{name}' for name in ('steps', 'epochs', 'compiles', 'failed_compiles')},
     'discarded_batches': 'progress/discarded_batches',
+}
+
+# TensorBoard opens on the tags that sort first, so these curves are there once more.
+_FIRST_TAGS = {
+    'reward/validation': '0_reward/1_validation',
+    'reward/held_out': '0_reward/2_held_out',
 }
 
 Value: TypeAlias = summary_pb2.Summary.Value
@@ -121,6 +130,7 @@ class EventLog:
                 scalars |= {f'{tag}/{json.dumps(part)[1:-1]}': v for part, v in value.items()}
             elif isinstance(value, int | float):
                 scalars[tag] = value
+        scalars |= {first: scalars[tag] for tag, first in _FIRST_TAGS.items() if tag in scalars}
         if before is not None:
             seconds = max(row['seconds'] - before['seconds'], 1e-9)
             decisions = row['decisions'] - before['decisions']

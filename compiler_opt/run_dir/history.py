@@ -37,6 +37,9 @@ class Row(TypedDict, total=False):
     clip_fraction: float
     learning_rate: float | None
     discarded_batches: int
+    critic_error: float
+    step_size: float
+    rolled_back: bool
     pins: int
     saved_by: dict[str, float]
     failed_checks: list[str]
@@ -53,8 +56,12 @@ class Row(TypedDict, total=False):
     validation_lost_modules: int
     validation_decisions: int
     validation_differences: int
+    held_out_reward: float
+    held_out_low: float
+    held_out_high: float
     judged_by_training: bool
     is_best: bool
+    best_is_llvm: bool
     supersedes: bool
 
 
@@ -118,6 +125,12 @@ class History:
                 self.scored.append(row)
         if row.get('is_best'):
             self.best = row
+        elif row.get('best_is_llvm'):  # The saved policy repeats LLVM's choices, so it saves 0.
+            self.best = row | {'validation_reward': 0.0, 'validation_low': 0, 'validation_high': 0}
+
+    @property
+    def best_is_llvm(self) -> bool:
+        return bool(self.best and self.best.get('best_is_llvm'))
 
     @property
     def has_usable_policy(self) -> bool:

@@ -109,12 +109,18 @@ class Session:
             is_new |= pin_edits.pending(self.root, state.best_policy) is not None
         return is_new and bool(self.setup.dataset.programs)
 
-    def _constrained(self, policy: Policy) -> Policy:
-        """With the corpora's `--protect` lists, and the configured limit on the stack."""
-        globs = [glob for each in self.setup.dataset.corpora for glob in each.protect]
-        may_grow = self.setup.trainer.tuning.may_grow_stack
-        constraints = policy.constraints.adding(globs=globs)
-        return policy.constrained(dataclasses.replace(constraints, may_grow_stack=may_grow))
+    def _as_configured(self, policy: Policy, environment: Environment) -> Policy:
+        """With the corpora's `--protect` lists, the limit on the stack, and what the link shows."""
+        trainer, dataset = self.setup.trainer, self.setup.dataset
+        constraints = dataclasses.replace(
+            policy.constraints.adding(globs=[g for each in dataset.corpora for g in each.protect]),
+            may_grow_stack=trainer.tuning.may_grow_stack,
+        )
+        if trainer.limit_imports:
+            policy = dataclasses.replace(policy, limits_imports=True)
+        if len(dataset.corpora) == len(dataset.programs) == 1:
+            return environment.enforcer.informed(policy.constrained(constraints))
+        return policy.constrained(dataclasses.replace(constraints, is_checked=False))
 
     def _announce_resume(self, state: State) -> None:
         terminal.say(f'Resuming {self.root} after iteration {state.history.progress.iteration}.')
@@ -199,8 +205,10 @@ class Session:
                     'flatters; bind Validation.corpora to code that it has not seen'
                 )
             state = State({}, policy, policy, policy)
-        state.policy = self._constrained(state.policy)
-        state.collect_policy = self._constrained(state.collect_policy)
+            if trainer.algorithm.probes_links and origin is policy:
+                state.learner = start.critics_of(trainer, policy)
+        state.policy = self._as_configured(state.policy, environment)
+        state.collect_policy = self._as_configured(state.collect_policy, environment)
         for line in environment.enforcer.describe(state.policy):
             terminal.say(line)
         totals = saved.get(identity.BASELINES, {}) | environment.baselines.totals()

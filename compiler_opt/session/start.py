@@ -11,10 +11,10 @@ from compiler_opt.algorithms.environment import Environment
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
-from compiler_opt.policy import files, folders
+from compiler_opt.policy import critics, files, folders
 from compiler_opt.policy.advisor import Heuristic
 from compiler_opt.policy.network import Decider, Policy, PortableDecider
-from compiler_opt.problems.base import Problem
+from compiler_opt.problems.base import Array, Problem
 from compiler_opt.run_dir.history import Row
 from compiler_opt.system import seeds
 from compiler_opt.training.trainer import Trainer
@@ -76,6 +76,13 @@ def choose(
             return policy, 'the pretrained policy'
     cloned = "LLVM's heuristic" if problem.default_feature else 'a hand-written rule'
     return Heuristic(problem), f'a clone of {cloned}'
+
+
+def critics_of(trainer: Trainer, policy: Policy) -> dict[str, Array]:
+    """The arrays of the critics that are saved with the starting policy, if any are."""
+    folder = folders.locate(trainer.warmstart_policy_dir or folders.PRETRAINED_SIZE)
+    found = critics.load(folder, len(policy.encoder.inputs))
+    return found.arrays() if found else {}
 
 
 def prepare(

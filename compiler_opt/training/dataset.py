@@ -16,6 +16,8 @@ from compiler_opt.training.sampling import Sampling, require_known
 
 # Plain compiles made at the start, which show who shares each template.
 _BASELINE_MODULES = 192
+_SEVERAL_CORPORA = 3
+_FEWEST_HELD_OUT = 30  # Modules. Four to seven of them often give the wrong sign.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Dataset:
     notes: list[str]
     programs: list[Corpus] = dataclasses.field(default_factory=list)  # Validated whole, and linked.
     profiled: frozenset[Module] = frozenset()  # The training modules that are drawn by their heat.
+    held_out: dict[str, list[Module]] = dataclasses.field(default_factory=dict)  # A second curve.
+    # For each module of a sample: how many it stands for.
+    stands_for: dict[Module, float] = dataclasses.field(default_factory=dict)
 
     @property
     def training_modules(self) -> list[Module]:
@@ -40,7 +45,8 @@ class Dataset:
 
     def baseline_modules(self) -> list[Module]:
         """The validation modules, the profiled ones, and a stable sample of the others."""
-        chosen = [module for modules in self.validation.values() for module in modules]
+        sets = (*self.validation.values(), *self.held_out.values())
+        chosen = [module for modules in sets for module in modules]
         room = max(_BASELINE_MODULES - len(chosen), _BASELINE_MODULES // 2)
         sample = heapq.nsmallest(room, self.training_modules, lambda m: seeds.stable_hash(m.name))
         profiled = filter(self.profiled.__contains__, self.training_modules)
@@ -52,7 +58,10 @@ class Dataset:
             return {name: modules for name, modules in remaining.items() if modules}
 
         return dataclasses.replace(
-            self, training=kept(self.training), validation=kept(self.validation)
+            self,
+            training=kept(self.training),
+            validation=kept(self.validation),
+            held_out=kept(self.held_out),
         )
 
 
@@ -62,8 +71,9 @@ def divide(
     settings: validation.Validation,
     problem: Problem = PROBLEMS['inlining'],
     all_whole: bool = False,
+    probes_links: bool = False,
 ) -> Dataset:
-    """A corpus with a link of its own is validated whole; with `all_whole`, any is."""
+    """With `all_whole`, each corpus is validated whole. `probes_links` is the algorithm's."""
     measured = settings.measure.command is not None
 
     def is_whole(corpus: Corpus) -> bool:
@@ -86,7 +96,16 @@ def divide(
             "Full LTO's own inliner does not ask the channel, so only the compiles before the link "
             'are trained on; size.gin trains on both.'
         )
+    for corpus in given if probes_links else ():
+        if corpus.is_lto and training[corpus.name]:  # Its largest back end stands for it.
+            back_ends = [each for each in corpus.lto_modules if not each.pre_link]
+            training[corpus.name] = [max(back_ends, key=lambda each: each.size)]
+            notes += [f'{corpus.name} has LTO, so it is trained on whole, as one module.'] * (
+                len(given) == 1
+            )
     sets: dict[str, list[Module]] = {}
+    held_out: dict[str, list[Module]] = {}
+    stands_for: dict[Module, float] = {}
     if settings.corpora:
         loaded = {name: corpora.load(path).pinned() for name, path in settings.corpora.items()}
         named = [dataclasses.replace(corpus, name=name) for name, corpus in loaded.items()]
@@ -97,15 +116,26 @@ def divide(
         given += named
     elif measured:
         programs = list(filter(is_whole, given))
+    elif settings.reward == 'program' and problem.measures_size and not all_whole:
+        held_out, stands_for = _for_generalisation(given, training, settings, notes)
+        own = [each for each in given if training[each.name]]
+        if _fits(own, settings):
+            programs = own
+            notes += map(_whole_note, programs)
+        else:
+            pool = [m for each in own if not each.is_lto for m in each.trainable(False)]
+            chosen = validation.sample(pool, settings.sample_size)
+            sets = {each.name: [m for m in chosen if m.root == each.root] for each in own}
+            stands_for |= chosen
+            notes.append(
+                f'The reward is estimated from a sample of {len(chosen)} of {len(pool)} modules, '
+                'since there are over Validation.max_modules.'
+            )
     elif not (settings.held_out_share or all_whole):
         notes.append('Warning: nothing is held out, so the noisy training reward picks the best.')
     else:
         programs = list(filter(is_whole, given))
-        notes += [
-            f"The reward is of {each.name}'s {each.link_kind} link, with all "
-            'its modules: it holds for this program, not for others.'
-            for each in programs
-        ]
+        notes += map(_whole_note, programs)
         sets = {each.name: training[each.name] for each in given if not is_whole(each)}
         if (total := sum(map(len, sets.values()))) >= validation.SMALLEST_CORPUS_TO_SPLIT:
             sets = validation.held_out(settings, sets)
@@ -126,4 +156,50 @@ def divide(
     require_known(settings.weights or (), settings.corpora or training, 'Validation.weights')
     for_speed = () if problem.measures_size else training.values()
     profiled = frozenset(module for each in for_speed for module in each if module.has_profile)
-    return Dataset(given, training, sets, notes, programs, profiled).without(())
+    found = Dataset(given, training, sets, notes, programs, profiled, held_out, stands_for)
+    return found.without(())
+
+
+def _whole_note(corpus: Corpus) -> str:
+    return (
+        f"The reward is of {corpus.name}'s {corpus.link_kind} link, with all its modules: it holds "
+        'for this program, not for others.'
+    )
+
+
+def _fits(own: Sequence[Corpus], settings: validation.Validation) -> bool:
+    """Whether all are built whole. No sample predicts LTO, or checks firmware's constraints."""
+    if all(each.is_lto for each in own) or (not own[1:] and own[0].link and not own[0].is_hosted):
+        return True
+    return sum(len(each.modules) for each in own) <= settings.max_modules
+
+
+def _for_generalisation(
+    given: Sequence[Corpus],
+    training: dict[str, list[Module]],
+    settings: validation.Validation,
+    notes: list[str],
+) -> tuple[dict[str, list[Module]], dict[Module, float]]:
+    """Takes whole corpora out of `training` if there are several, or else modules if enough."""
+    share, candidates = settings.held_out_share, [each for each in given if not each.is_lto]
+    if share and len(given) >= _SEVERAL_CORPORA and candidates:
+        largest = max(given, key=lambda each: len(training[each.name]))
+        held = [each for each in candidates if each is not largest][
+            : max(1, round(share * len(given)))
+        ]
+        chosen = validation.sample(
+            [m for each in held for m in each.trainable(False)], settings.sample_size
+        )
+        training.update((each.name, []) for each in held)
+        notes += [
+            f'{each.name} is not trained on, so that reward/held_out shows generalisation; bind Validation.held_out_share=0 to train on it.'
+            for each in held
+        ]
+        return {each.name: [m for m in chosen if m.root == each.root] for each in held}, chosen
+    modules = {each.name: training[each.name] for each in candidates}
+    if share * sum(map(len, modules.values())) < _FEWEST_HELD_OUT:
+        return {}, {}
+    sets = validation.held_out(settings, modules)
+    for name, some in sets.items():
+        training[name] = [each for each in training[name] if each not in some]
+    return sets, {}

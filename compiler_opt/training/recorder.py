@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.policy import files, folders
+from compiler_opt.policy import critics, files, folders
+from compiler_opt.policy.critics import Critics
 from compiler_opt.progress import duration
 from compiler_opt.run_dir import pin_edits, run_files
 from compiler_opt.run_dir.checkpoints import Checkpoints, State
@@ -23,6 +24,9 @@ def publish(root: Path, state: State) -> None:
     else:
         storage.discard(root / folders.BEST)
     files.save(state.collect_policy, root / folders.LATEST)
+    if found := Critics.among(state.learner):  # The latest critics know the most, so both get them.
+        for folder in filter(Path.exists, (root / folders.BEST, root / folders.LATEST)):
+            storage.write(folder / critics.FILE, files.pack_arrays(found.arrays()))
     storage.write(root / run_files.HISTORY, state.history.text())
 
 

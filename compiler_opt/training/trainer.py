@@ -17,6 +17,7 @@ from compiler_opt.run_dir.checkpoints import Checkpoints
 from compiler_opt.run_dir.history import History, Row, as_row, coverage, progress_of, score_of
 from compiler_opt.settings import (
     Count,
+    Flag,
     Settings,
     Text,
     Whole,
@@ -38,10 +39,16 @@ from compiler_opt.training.callbacks import (
 )
 from compiler_opt.training.run import Run, is_settled
 from compiler_opt.training.sampling import Sampler, Sampling, by_heat
-from compiler_opt.training.validation import Validation, validate
+from compiler_opt.training.validation import Validation, generalisation, validate
 
 _ALWAYS_PRESENT = ('loss', 'train_reward', 'validation_reward', 'learning_rate')
-_OF_A_VALIDATION = ('validation_', 'is_best', 'disqualified')  # How those keys of a row begin.
+_OF_A_VALIDATION = (
+    'validation_',
+    'held_out_',
+    'is_best',
+    'best_is_llvm',
+    'disqualified',
+)  # How those keys of a row begin.
 _ALGORITHM = instance_of(Algorithm, '@PolicyIteration(), @PPO() or an algorithm of your own')
 
 
@@ -55,6 +62,7 @@ class Trainer(Settings):
     seed: Whole = 0
     warmstart_policy_dir: Text | None = None
     start: Annotated[str, one_of('pretrained', 'clone')] = 'pretrained'  # With no warmstart.
+    limit_imports: Flag = False  # Gives the policy the import rule, if it does not have it.
     callbacks: Annotated[tuple[Callback, ...], list_of(as_callback)] = ()
     logging_steps: Count | None = 1
 
@@ -145,7 +153,7 @@ class Trainer(Settings):
 
     def _collect(self, run: Run, iteration: Iteration, sampler: Sampler) -> Experience:
         state, failures = run.state, run.environment.runner.failures
-        if self.annealing.restores_now(state.history):
+        if self.annealing.restores_now(state.history) and not state.history.best_is_llvm:
             state.policy = state.collect_policy = state.best_policy
             if run.learner:
                 run.learner.set_policy(state.best_policy)
@@ -207,9 +215,10 @@ class Trainer(Settings):
 
     def _validate_if_due(self, run: Run, row: Row, sampler: Sampler) -> Row:
         visits = min(self.sampling.modules_per_iteration, sampler.size)
-        period = self.validation.period(
-            len(run.dataset.validation_modules), visits * self.algorithm.compiles_per_module
-        )
+        compiles, programs = visits * self.algorithm.compiles_per_module, run.dataset.programs
+        if self.algorithm.probes_links and programs and all(each.is_lto for each in programs):
+            compiles *= sum(len(each.modules) for each in programs)
+        period = self.validation.period(len(run.dataset.validation_modules), compiles)
         before = run.history.progress if run.history.rows else None
         row = row | self._counters(run, row)
         due = self.validation.is_due(period, before, progress_of(row))
@@ -221,11 +230,16 @@ class Trainer(Settings):
         added, evidence = Row(judged_by_training=True), None
         judged = state.policy
         if sets or run.dataset.programs:
+            stands_for = run.dataset.stands_for
             measure = None if self.algorithm.requirements else settings.measure
             with run.phase('validate'):
                 added, evidence, judged = validate(
-                    run.environment, sets, settings.weights, state.policy, measure
+                    run.environment, sets, settings.weights, state.policy, measure, stands_for
                 )
+                if run.dataset.held_out and 'validation_reward' in added:
+                    added |= generalisation(
+                        run.environment, run.dataset.held_out, judged, stands_for
+                    )
         score, now, best = score_of(row | added), progress_of(row), state.history.best
         if why := added.get('disqualified'):
             run.environment.terminal.warn(f'iteration {now.iteration} is disqualified: {why}')
@@ -239,7 +253,15 @@ class Trainer(Settings):
             score, best = score if coverage(added) > coverage(best) else None, None
         eligible = score is not None and (settings.best_after.reached(now) or (ending and not best))
         held_out = any(each != run.dataset.training.get(name) for name, each in sets.items())
+        held_out &= settings.reward == 'held_out' or bool(settings.corpora)
         first = next(iter(state.history.scored), None)
+        # The plugin can repeat LLVM's choices, so a policy has to beat those.
+        has_floor = state.policy.problem.uses_plugin and not self.algorithm.requirements
+        if has_floor and not added.get('judged_by_training') and (score is None or score < 0):
+            if not best and (ending or settings.best_after.reached(now)):
+                added['best_is_llvm'] = True
+                state.best_policy, state.evidence = state.policy.echo(), None
+            return added
         if eligible and settings.is_new_best(score or 0.0, now, best, held_out, first):
             health.require_same_compiler(run.environment.baselines)
             added['is_best'] = True

@@ -29,13 +29,14 @@ from compiler_opt.settings import (
     by_name,
     configurable,
     non_negative,
+    one_of,
     text,
 )
 from compiler_opt.system import seeds
 
 SMALLEST_CORPUS_TO_SPLIT = 16
 _UNITS = ('iterations', 'steps', 'epochs', 'decisions')
-_TRAINING_COMPILES_PER_VALIDATION_COMPILE = 7
+_TRAINING_COMPILES_PER_VALIDATION_COMPILE = {'program': 4, 'held_out': 7}
 _FEWEST_COMPILES_TO_OUTGROW = 1000
 _RESAMPLES = 1000
 _KEPT_FUNCTIONS = 15
@@ -45,7 +46,12 @@ _KEPT_FUNCTIONS = 15
 class Validation(Settings):
     """When to validate, on what, and which policy is then the best."""
 
-    # With none of these four, validation takes about an eighth of the compiles.
+    # 'program' is the size of the programs that are trained on. 'held_out' is that of other modules.
+    reward: Annotated[str, one_of('program', 'held_out')] = 'held_out'
+    max_modules: Count = 300  # A larger program is validated on a sample.
+    sample_size: Count = 64
+    # With none of these four, validation takes about a fifth of the compiles, or an eighth if it is
+    # on held-out modules.
     every_iterations: Count | None = None
     every_steps: Count | None = None
     every_epochs: Positive | None = None
@@ -69,7 +75,7 @@ class Validation(Settings):
         for unit in _UNITS:
             if amount := getattr(self, f'every_{unit}'):
                 return Point(amount, unit)
-        ratio = _TRAINING_COMPILES_PER_VALIDATION_COMPILE
+        ratio = _TRAINING_COMPILES_PER_VALIDATION_COMPILE[self.reward]
         return Point(max(1, ratio * modules // compiles_per_iteration))
 
     def is_due(self, period: Point, before: Progress | None, now: Progress) -> bool:
@@ -114,9 +120,13 @@ class _Findings:
     lost: int = 0
 
     def add_sets(
-        self, environment: Environment, sets: Mapping[str, Sequence[Module]], policy: Policy
+        self,
+        environment: Environment,
+        sets: Mapping[str, Sequence[Module]],
+        policy: Policy,
+        stands_for: Mapping[Module, float],
     ) -> None:
-        """The link of these modules is predicted."""
+        """The link of these modules is predicted. One of a sample stands for several."""
         baselines, label, runner = (
             environment.baselines,
             environment.names.label,
@@ -140,7 +150,10 @@ class _Findings:
         totals = {
             m: (baselines.link.size(m, baselines[m]), sum(savings[m].values())) for m in savings
         }
-        self.tables |= {n: np.array([totals[m] for m in ms], float) for n, ms in sets.items() if ms}
+        for name, some in filter(lambda each: each[1], sets.items()):
+            self.tables[name] = np.array(
+                [np.multiply(totals[m], stands_for.get(m, 1.0)) for m in some]
+            )
         self.modules += [(label(module), *total) for module, total in totals.items()]
         self.functions += [
             (unit, label(module), saved)
@@ -170,6 +183,7 @@ def validate(
     weights: Mapping[str, float] | None,
     policy: Policy,
     measure: Measure | None = None,
+    stands_for: Mapping[Module, float] = {},
 ) -> tuple[Row, Evidence | None, Policy]:
     """Compiles each set and program greedily. If a module fails, no reward would compare.
 
@@ -187,17 +201,16 @@ def validate(
         for name in programs:
             found.add_program(environment, name, policy)
     if sets:
-        found.add_sets(environment, sets, policy)
+        found.add_sets(environment, sets, policy, stands_for)
     tables, judged = found.tables, found.judged
     if found.lost:
         row = Row(validation_modules=len(judged), validation_lost_modules=found.lost)
         return row, None, policy
-    random = np.random.default_rng(0)
-    resampled = {
-        name: table[random.integers(len(table), size=(_RESAMPLES, len(table)))]
-        for name, table in tables.items()
-    }
-    low, high = np.percentile(_reward(resampled, weights), [2.5, 97.5])
+    # One sample of several corpora may have a single module of each, so it is resampled as a whole.
+    is_pooled = bool(stands_for) and not (weights or programs)
+    low, high = _interval(
+        {'': np.concatenate([*tables.values()])} if is_pooled else tables, weights
+    )
     row = {
         'validation_reward': float(_reward(tables, weights)),
         'validation_low': float(low),
@@ -223,6 +236,32 @@ def validate(
         found.stacks,
     )
     return row, evidence, policy
+
+
+def generalisation(
+    environment: Environment,
+    sets: Mapping[str, Sequence[Module]],
+    policy: Policy,
+    stands_for: Mapping[Module, float],
+) -> Row:
+    """The reward on code that is never trained on. It picks no policy, and stops no run."""
+    found = _Findings()
+    found.add_sets(environment, sets, policy, stands_for)
+    if found.lost:
+        return {}
+    low, high = _interval(found.tables, None)
+    reward = float(_reward(found.tables, None))
+    return {'held_out_reward': reward, 'held_out_low': low, 'held_out_high': high}
+
+
+def _interval(tables: Mapping[str, Array], weights: Mapping[str, float] | None) -> list[float]:
+    """A 95% bootstrap over the rows."""
+    random = np.random.default_rng(0)
+    resampled = {
+        name: table[random.integers(len(table), size=(_RESAMPLES, len(table)))]
+        for name, table in tables.items()
+    }
+    return list(map(float, np.percentile(_reward(resampled, weights), [2.5, 97.5])))
 
 
 def _disqualified(modules: int, why: str) -> Row:
@@ -278,3 +317,17 @@ def held_out(
     for _, name, module in heapq.nsmallest(count, ranked, key=lambda each: each[0]):
         chosen.setdefault(name, []).append(module)
     return chosen
+
+
+def sample(modules: Sequence[Module], count: int) -> dict[Module, float]:
+    """A fixed sample in which a module's chance follows its bytes, and how many each stands for.
+
+    This is priority sampling (Duffield, Lund and Thorup, 2007), whose weighted sums are unbiased.
+    """
+    priorities = {
+        m: (m.size + 1) * 2.0**64 / (seeds.stable_hash('sample', m.name, m.size) + 1)
+        for m in modules
+    }
+    ranked = sorted(priorities, key=lambda module: -priorities[module])
+    threshold = priorities[ranked[count]] if ranked[count:] else 0.0
+    return {module: max(1.0, threshold / (module.size + 1)) for module in ranked[:count]}

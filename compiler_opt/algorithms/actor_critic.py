@@ -1,0 +1,245 @@
+"""The default algorithm: PPO (Schulman et al., 2017) with an ensemble of learned critics.
+
+A compile is the expensive part, so the actor learns from the critics, and only the critics learn
+from compiles. An iteration goes:
+
+1. Collect. Compile under the actor, then again with some decisions flipped. Each such probe measures
+   one decision's advantage in bytes. A program with LTO is probed through its whole link.
+2. Policy evaluation. Fit the critics to all the probes so far, and to what was known at the start.
+3. Policy improvement. Take rounds of PPO over all the decisions met so far. In a round the actor is
+   frozen, actions are sampled from it, the critics give their advantages, and TF-Agents' `PPOAgent`
+   takes steps under its clipped loss. The critics' value is a lower confidence bound, so the actor
+   follows LLVM where they disagree.
+4. Backtracking. If validation shows that an update made the program clearly larger, the actor goes
+   back to its best weights, and later steps are shortened.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from compiler_opt.algorithms import critic_data, program_probes
+from compiler_opt.algorithms.base import Experience, Improvement, Iteration
+from compiler_opt.algorithms.collection import CreditAlgorithm
+from compiler_opt.algorithms.credit import FunctionCredit, Remembering
+from compiler_opt.algorithms.critic_data import Critic, Probes
+from compiler_opt.algorithms.environment import Environment
+from compiler_opt.errors import InputError
+from compiler_opt.policy import critics as ensembles
+from compiler_opt.policy.critics import Critics
+from compiler_opt.policy.network import Policy, probabilities
+from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
+from compiler_opt.problems.base import Array
+from compiler_opt.run_dir.checkpoints import State
+from compiler_opt.run_dir.history import History, Row, as_row
+from compiler_opt.settings import Count, NonNegative, configurable
+from compiler_opt.system import seeds
+
+_MET, _PRIOR, _FIRST_ACTOR, _BEST_ACTOR = 'met', 'prior.', 'first_actor.', 'best_actor.'
+_MET_PER_MODULE = 1500  # So that one large module does not fill the buffer.
+_SHORTEST_STEP = 1 / 16
+_FALL_SHARE = 0.1  # Of the best reward. A fall must be beyond this too.
+_LARGEST_PRIOR_ODDS = 2.0  # Where the first actor stands in for critics.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Collected(Experience):
+    """An iteration's probes, and the encoded decisions that it met."""
+
+    probes: Probes | None = None
+    decisions_met: Array | None = None
+
+
+@configurable
+class ActorCritic(CreditAlgorithm):
+    """Its other bindings are those of `Critic`, `FunctionCredit`, `Update` and `PPOAgent`."""
+
+    rounds: Count = 16  # They share `Update.steps_per_iteration`.
+    probe_builds: Count = 3  # Of a program with LTO, after its greedy build.
+    max_decisions: Count = 60_000  # Of those met, a random sample of this many is kept.
+    tolerated_fall: NonNegative = 0.2  # In points below the best reward, before a rollback.
+    critic: Critic = dataclasses.field(default_factory=Critic)
+
+    def check(self) -> None:
+        if not isinstance(self.collection.credit, FunctionCredit):
+            raise InputError(
+                'ActorCritic learns from probes; bind Collection.credit = @FunctionCredit(), or '
+                'give ppo.gin for another credit'
+            )
+
+    @property
+    def probes_links(self) -> bool:
+        return True
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return (*super().metrics, 'critic_error')
+
+    def begin(self, policy: Policy, environment: Environment) -> Policy:
+        if not policy.problem.uses_plugin:
+            raise InputError('ActorCritic needs the plugin; bind Trainer.problem = "size"')
+        return policy
+
+    # 1. Collect.
+
+    def collect(self, state: State, iteration: Iteration) -> Experience:
+        environment, actor = iteration.environment, state.collect_policy
+        seed = iteration.seed, iteration.progress.iteration
+        programs = list(filter(None, map(environment.lto_program, iteration.modules)))
+        modules = [each for each in iteration.modules if not environment.lto_program(each)]
+        assert isinstance(self.collection.credit, FunctionCredit)
+        credit = Remembering(self.collection.credit, _MET_PER_MODULE)
+        found = self.collection.collect(environment, modules, actor, {}, seed, credit)
+        for corpus in programs:
+            random = seeds.generator(*seed, 'programs', corpus.name)
+            probed = program_probes.probe(environment, corpus, actor, self.probe_builds, random)
+            found = program_probes.joined(found, probed)
+        if not found.samples or not (useful := found.samples.advantages != 0).any():
+            return _Collected(None, found.decisions, found.rewards, found.row)
+        samples, is_several = found.samples[useful], len(environment.corpora) > 1
+        sources = [seeds.stable_hash(each[not is_several]) >> 1 for each in found.sources]
+        overrules = samples.actions != actor.llvm_choices(samples.inputs[:, 0])
+        probes = Probes(
+            samples.inputs[:, 0].astype(np.float16),
+            np.where(overrules, samples.advantages, -samples.advantages),
+            np.array(sources)[useful],
+        )
+        met = np.concatenate([probes.inputs, *found.met])
+        return _Collected(None, found.decisions, found.rewards, found.row, {}, probes, met)
+
+    def update(self, state: State, experience: Experience, iteration: Iteration) -> Improvement:
+        assert isinstance(experience, _Collected) and iteration.learner is not None
+        learner, row = iteration.learner, Row(discarded_batches=0)
+        random = seeds.generator(iteration.seed, 'actor-critic', iteration.progress.iteration)
+        memory = self._remember(state, experience, random)
+        step, rolls_back = self._step_size(state.history)
+        if rolls_back:  # The rejected actor has still been probed, which shows where it went wrong.
+            learner.set_policy(_with_weights(state.policy, memory, _BEST_ACTOR))
+        start = learner.policy(averaged=False)
+        if probes := Probes.among(memory):
+            critics = self._fit_critics(state.policy, memory, probes, iteration, random)
+            if experience.probes and (before := Critics.among(memory)):
+                # They have not seen these probes, so this is a held-out error.
+                row['critic_error'] = critic_data.error(before, experience.probes)
+            memory |= critics.arrays()
+            row |= self._improve_actor(critics, memory[_MET], iteration, random)
+        pairs = zip(start.weights, learner.policy(averaged=True).weights, strict=True)
+        weights = tuple(old + np.float32(step) * (new - old) for old, new in pairs)
+        learner.set_policy(actor := dataclasses.replace(start, weights=weights))
+        row |= {'step_size': step, 'rolled_back': rolls_back}
+        return Improvement(actor, learner=memory | learner.state(), row=row)
+
+    def _remember(
+        self, state: State, experience: _Collected, random: np.random.Generator
+    ) -> dict[str, Array]:
+        """The arrays that the run keeps, with this iteration's."""
+        memory, scores = dict(state.learner), state.history.scores
+        if f'{_FIRST_ACTOR}0' not in memory:
+            memory |= _named(state.policy, _FIRST_ACTOR) | _named(state.policy, _BEST_ACTOR)
+            memory |= shipped.arrays(_PRIOR) if (shipped := Critics.among(memory)) else {}
+        if _was_just_validated(state.history) and scores[-1] == max(scores):
+            memory |= _named(state.policy, _BEST_ACTOR)
+        if experience.probes and experience.decisions_met is not None:
+            probes = Probes.join([*filter(None, [Probes.among(memory)]), experience.probes])
+            memory |= probes[-max(self.updates.replay, len(experience.probes)) :].arrays()
+            met = experience.decisions_met
+            met = np.concatenate([memory[_MET], met]) if _MET in memory else met
+            memory[_MET] = met[np.sort(random.permutation(len(met))[: self.max_decisions])]
+        return memory
+
+    # 2. Policy evaluation.
+
+    def _fit_critics(
+        self,
+        actor: Policy,
+        memory: Mapping[str, Array],
+        probes: Probes,
+        iteration: Iteration,
+        random: np.random.Generator,
+    ) -> Critics:
+        assert iteration.learner is not None
+        settings, met = self.critic, memory[_MET]
+        critics = Critics.among(memory)
+        critics = critics or Critics.initial(settings.count, settings.width, met.shape[1], random)
+        first_actor, count = _with_weights(actor, memory, _FIRST_ACTOR), critics.count
+
+        def first_actors_odds(inputs: Array) -> Array:
+            """With no critics at the start, the first actor is the prior. It knows no stakes."""
+            logits = _logits(first_actor, inputs)
+            odds = (logits[:, 1] - logits[:, 0]) * (1 - 2 * actor.llvm_choices(inputs))
+            odds = odds.clip(-_LARGEST_PRIOR_ODDS, _LARGEST_PRIOR_ODDS)
+            return np.column_stack([np.full(len(odds), np.nan), *[odds] * count])
+
+        shipped = Critics.among(memory, _PRIOR)
+        prior = shipped.outputs if shipped else first_actors_odds
+        batches = settings.batches(critics, probes, met, prior, iteration.seed, random)
+        return iteration.learner.fit_critics(critics, batches, settings.weight_decay)
+
+    # 3. Policy improvement.
+
+    def _improve_actor(
+        self, critics: Critics, met: Array, iteration: Iteration, random: np.random.Generator
+    ) -> Row:
+        assert iteration.learner is not None
+        outputs, learner = critics.outputs(met), iteration.learner
+        bound = outputs[:, 1:].mean(axis=1) - self.critic.pessimism * outputs[:, 1:].std(axis=1)
+        # The action value of overruling LLVM, as a share of the stake. That of following it is 0.
+        values = np.tanh(bound / 2)
+        # The actor's capacity goes first to the decisions that move the most bytes.
+        chances = np.sqrt(ensembles.stakes(outputs).astype(float))
+        total, discarded, row = self.updates.steps_per_iteration, 0, Row()
+        per_round, size = math.ceil(total / self.rounds), self.batch_size * self.updates.accumulate
+        for done in range(0, total, per_round):
+            steps, frozen = min(per_round, total - done), learner.policy(averaged=False)
+            drawn = random.choice(len(met), steps * size, p=chances / chances.sum())
+            samples = _sampled(frozen, met[drawn], values[drawn], random)
+            samples, bonus = learner.add_bonus(samples, iteration.progress)
+            update = dataclasses.replace(self.updates, steps_per_iteration=steps, blur=0)
+            discarded += update.train(samples, frozen, iteration, random, False)[
+                'discarded_batches'
+            ]
+            row = as_row(bonus)
+        return row | {'discarded_batches': discarded}
+
+    # 4. Backtracking.
+
+    def _step_size(self, history: History) -> tuple[float, bool]:
+        """The share of the next update to take, and whether the last one is to be rolled back.
+
+        Each clear fall halves the step, and each other validation gives some of it back.
+        """
+        step, best, fell = 1.0, -math.inf, False
+        for score in history.scores:
+            fell = best - score > max(self.tolerated_fall, _FALL_SHARE * best)
+            step = max(step / 2, _SHORTEST_STEP) if fell else min(step * 1.25, 1.0)
+            best = max(best, score)
+        return step, fell and _was_just_validated(history)
+
+
+def _sampled(actor: Policy, inputs: Array, values: Array, random: np.random.Generator) -> Samples:
+    """An action from the actor at each decision, with its advantage: Q(s, a) - V(s)."""
+    inputs, theirs = inputs.astype(np.float32), actor.llvm_choices(inputs)
+    chance_of_one = probabilities(_logits(actor, inputs))[:, 1]
+    actions = (random.random(len(inputs)) < chance_of_one).astype(np.int64)
+    chance_to_overrule = np.abs(chance_of_one - theirs)
+    advantages = (values * ((actions != theirs) - chance_to_overrule)).astype(np.float32)
+    masks, none = np.ones((len(inputs), 2), bool), np.full(len(inputs), NO_ALTERNATIVE)
+    return Samples(inputs[:, None], masks, actions, none, advantages)
+
+
+def _logits(actor: Policy, inputs: Array) -> Array:
+    return actor.logits(inputs.astype(np.float32, copy=False), np.ones((len(inputs), 2), bool))
+
+
+def _was_just_validated(history: History) -> bool:
+    return bool(history.scored) and history.scored[-1] is history.rows[-1]
+
+
+def _named(actor: Policy, prefix: str) -> dict[str, Array]:
+    return {f'{prefix}{index}': each for index, each in enumerate(actor.weights)}
+
+
+def _with_weights(actor: Policy, memory: Mapping[str, Array], prefix: str) -> Policy:
+    return dataclasses.replace(actor, weights=tuple(map(memory.__getitem__, _named(actor, prefix))))
