@@ -97,7 +97,8 @@ def _library(interface: str) -> str:
 
 
 def _firmware(interface: str) -> str:
-    return f'-nostdlib -Wl,-e,0,--undefined-glob={interface}'
+    """LTO itself removes the functions whose names do not match, and that these do not call."""
+    return f'-nostdlib -Wl,-e,0,--no-gc-sections,--undefined-glob={interface}'
 
 
 WITHOUT_LTO = (
