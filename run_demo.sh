@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains on real projects, measures others, and tunes Lua. Arguments go to `compiler-opt demo`.
+# Trains on a real program, tunes it, builds it and runs it. Arguments go to `compiler-opt demo`.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 scripts/setup.sh

@@ -20,10 +20,8 @@ NAMES = (
     'baseline',
     'regret',
     'pretrained',
-    'own_program',
+    'default_runs',
     'patience',
-    'real_link',
-    'real_link_thin',
     'size',
     'echo',
     'bundles',
@@ -51,7 +49,7 @@ def main() -> None:
         'names',
         nargs='*',
         metavar='NAME',
-        help=f'of {", ".join(NAMES)} (default: all); or ship, which replaces the pretrained policy',
+        help=f'of {", ".join(NAMES)} (default: all); or ship, which replaces the shipped policies',
     )
     parser.add_argument('--work_dir', type=Path, default=projects.cache() / 'benchmarks')
     flags = parser.parse_args()

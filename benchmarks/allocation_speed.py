@@ -19,7 +19,7 @@ _CONTROLS = 20
 
 def train(workspace: Workspace, name: str) -> Path:
     program = profiled.program(workspace, name)
-    flags = ['--gin_files=regalloc_priority.gin', '--gin_files=es.gin', f'--measure={program.seen}']
+    flags = ['--gin_files=regalloc_priority.gin', f'--measure={program.seen}']
     bindings = [*_BINDINGS, 'Sampling.modules_per_iteration=8']
     return workspace.fit('train', f'speed-{name}', program.corpus, *bindings, flags=flags)
 

@@ -13,7 +13,7 @@ import distributed
 import numpy as np
 
 from benchmarks import watching
-from benchmarks.workspace import Figures, Workspace, run_flags
+from benchmarks.workspace import CHANNEL, Figures, Workspace, run_flags
 from compiler_opt.algorithms.policy_iteration import PolicyIteration
 from compiler_opt.commands import prepare, train, workers
 from compiler_opt.config import config
@@ -51,7 +51,7 @@ class _Recording(forecast.Stopwatch):
 def _train(workspace: Workspace, root: Path, *more: str) -> list[_Wave]:
     """The waves of two iterations: collect, validate, collect, validate."""
     storage.remove(root)
-    bindings = ['Trainer.num_iterations=2', 'Sampling.modules_per_iteration=16']
+    bindings = [*CHANNEL, 'Trainer.num_iterations=2', 'Sampling.modules_per_iteration=16']
     given = run_flags([workspace.corpus('leveldb')], bindings)
     flags = train.parse([f'--root_dir={root}', '--gin_files=cluster.gin', *given, *more])
     setup, display = prepare.from_flags(flags), terminal.Terminal()
@@ -112,7 +112,7 @@ def run(workspace: Workspace) -> Figures:
     ratios, (_, waves, sending) = [ratio for ratio, *_ in turns], turns[-1]
     phases = run_files.read_history(root).rows[-1]['phase_seconds']
 
-    trainer = config.load(['cluster.gin'], []).build(Trainer)
+    trainer = config.load(['cluster.gin'], CHANNEL).build(Trainer)
     serial, projected = {'update and save': _fixed_seconds(trainer, root)}, []
     counts = {
         'collect': trainer.sampling.modules_per_iteration,

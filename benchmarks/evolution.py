@@ -9,7 +9,7 @@ _MARKS = (1000, 2000, 4000, 6000)
 
 def run(workspace: Workspace) -> Figures:
     bindings = ['Trainer.start=clone', within(_MARKS[-1]), *KEEP_CHECKPOINTS]
-    root = workspace.train('evolution', TRAINING, bindings, 'es.gin')
+    root = workspace.train('evolution', TRAINING, bindings, 'inlining.gin es.gin')
     return effort(root) | {
         'saved': linked.savings(workspace, root, ['fasttext', 'cmark']),
         'curve': linked.curve(workspace, root, _MARKS),

@@ -49,11 +49,9 @@ def _with_links(figures: Figures, path: Path) -> Figures:
 
 def run(workspace: Workspace) -> Figures:
     root, budget = workspace.root / 'runs' / 'overhead', ['Budget.max_compiles=2000']
-    libraries = [workspace.corpus(name) for name in speed.PROJECTS]
     program = workspace.captured(executables.executable(workspace, 'leveldb'))
     runs = {
-        'plugin': ['--gin_files=size.gin', *run_flags(libraries, budget)],
-        'real_link': run_flags([program], budget),
+        'default': run_flags([program], budget),
         'tune': ['--gin_files=tune.gin', *run_flags([program], budget)],
     }
     figures: Figures = {name: speed.against_plain(root, flags) for name, flags in runs.items()}

@@ -1,6 +1,5 @@
-"""Draws docs/learning.png and docs/regret.png from the recorded results."""
+"""Draws docs/learning.png and docs/reward.png from the recorded results."""
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.workspace import RESULTS, Workspace, recorded
@@ -28,24 +27,19 @@ def _learning() -> None:
     figure.savefig(_DOCS / 'learning.png', dpi=110)
 
 
-def _regret() -> None:
-    run = recorded('regret')['protobuf-lite']
-    figure = Figure(figsize=(7.5, 4), layout='constrained')
-    above, below = figure.subplots(2, sharex=True)
-    iterations = np.arange(1, len(run['regret']) + 1)
-    above.plot(iterations, run['regret'], color='C0', alpha=0.3, label='each iteration')
-    above.plot(iterations[9:], np.convolve(run['regret'], [0.1] * 10, 'valid'), label='mean of ten')
-    above.axhline(run['threshold'], color='C3', linestyle='--', label='threshold')
-    above.set(ylabel='regret, %', ylim=0)
-    above.legend()
-    below.plot(*zip(*run['rewards'], strict=True), '.-', color='C2')
-    below.set(xlabel='iteration', ylabel='reward, %')
-    for axes in (above, below):
-        axes.axvline(run['stops_at'], color='C3', linestyle=':')
-        axes.spines[['top', 'right']].set_visible(False)
-    figure.savefig(_DOCS / 'regret.png', dpi=110)
+def _reward() -> None:
+    figure = Figure(figsize=(7, 2.8), layout='constrained')
+    axes = figure.subplots()
+    for colour, (name, runs) in enumerate(recorded('default_runs').items()):
+        for seed, each in enumerate(runs):
+            style = {'color': f'C{colour}', 'alpha': 0.4 if seed else 1, 'linewidth': 1.3}
+            axes.plot(*zip(*each['curve'], strict=True), label=None if seed else name, **style)
+    axes.set(xlabel='compiles, in builds of the program', ylabel='reward: % of bytes saved', xlim=0)
+    axes.spines[['top', 'right']].set_visible(False)
+    figure.legend(loc='outside right upper', frameon=False, fontsize=9)
+    figure.savefig(_DOCS / 'reward.png', dpi=110)
 
 
 def run(workspace: Workspace) -> None:
     _learning()
-    _regret()
+    _reward()

@@ -11,7 +11,7 @@ def run(workspace: Workspace) -> Figures:
     figures = {}
     for seed in SEEDS:
         bindings = ['Trainer.start=clone', f'Trainer.seed={seed}', within(3000), *KEEP_CHECKPOINTS]
-        root = workspace.train(f'ppo-{seed}', TRAINING, bindings, 'ppo.gin')
+        root = workspace.train(f'ppo-{seed}', TRAINING, bindings, 'inlining.gin ppo.gin')
         figures[str(seed)] = effort(root) | {
             'saved': linked.savings(workspace, root, ['fasttext', 'cmark']),
             'curve': linked.curve(workspace, root, _MARKS),

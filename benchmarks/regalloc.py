@@ -27,7 +27,7 @@ _BINDINGS = ('Budget.max_compiles=8000', 'Validation.every_iterations=6')
 
 
 def train(workspace: Workspace, problem: str, seed: int) -> Path:
-    bindings, configs = [*_BINDINGS, f'Trainer.seed={seed}'], f'{problem}.gin es.gin'
+    bindings, configs = [*_BINDINGS, f'Trainer.seed={seed}'], f'{problem}.gin'
     return workspace.train(f'{problem}-{seed}', _TRAINED_ON, bindings, configs, 'O2')
 
 

@@ -9,7 +9,7 @@ import tracemalloc
 from pathlib import Path
 
 from benchmarks import watching
-from benchmarks.workspace import COMMAND, Figures, Workspace, run_flags
+from benchmarks.workspace import CHANNEL, COMMAND, Figures, Workspace, run_flags
 from compiler_opt.corpus import corpus, database
 from compiler_opt.run_dir import run_files
 from compiler_opt.system import storage
@@ -36,7 +36,7 @@ def _train(root: Path, data: Path, *bindings: str) -> Figures:
     storage.remove(root)
     began = time.monotonic()
     trainer = subprocess.Popen(
-        [*COMMAND, 'train', f'--root_dir={root}', *run_flags([data], bindings)]
+        [*COMMAND, 'train', f'--root_dir={root}', *run_flags([data], [*CHANNEL, *bindings])]
     )
     with watching.peak_memory(trainer.pid) as peaks:
         # Row 0 is written just before the first iteration starts.

@@ -1,31 +1,24 @@
-"""Runs `compiler-opt pretrain`, puts its policy in the package, and measures it."""
+"""Runs `compiler-opt pretrain` for both problems, and puts its policies in the package."""
 
 import shutil
 import subprocess
-from pathlib import Path
 
-from benchmarks import learning, linked
-from benchmarks.workspace import COMMAND, Figures, Workspace, effort
-from compiler_opt import projects
+from benchmarks.workspace import COMMAND, Figures, Workspace
 from compiler_opt.policy import folders
+from compiler_opt.run_dir import run_files
 
 
 def run(workspace: Workspace) -> Figures:
-    seeds = {f'seed {seed}': learning.train(workspace, seed) for seed in learning.SEEDS}
-    subprocess.run([*COMMAND, 'pretrain', f'--output_dir={workspace.root}'], check=True)
-    made = workspace.root / folders.PRETRAINED
-    shutil.copy(made / folders.FILE, folders.locate(folders.PRETRAINED))
-    runs = [
-        *(workspace.root / 'runs' / name for name in ('careful', 'eager', 'c')),
-        *seeds.values(),
-    ]
-    policies: dict[str, Path | linked.HandRule] = {
-        **seeds,
-        'pretrained': made,
-        'hand rule': linked.HandRule(),
-    }
-    names = [project.name for project in projects.SELECTION]
-    return {
-        'compiles': {root.name: effort(root)['compiles'] for root in runs},
-        'saved': {name: linked.savings(workspace, each, names) for name, each in policies.items()},
-    }
+    figures = {}
+    for problem, name in (('size', folders.PRETRAINED_SIZE), ('inlining', folders.PRETRAINED)):
+        flags = [f'--problem={problem}', f'--output_dir={workspace.root}']
+        subprocess.run([*COMMAND, 'pretrain', *flags], check=True)
+        shutil.copytree(workspace.root / name, folders.locate(name), dirs_exist_ok=True)
+        history = run_files.read_history(workspace.root / 'runs' / name)
+        figures[name] = {
+            'compiles': history.progress.compiles,
+            'minutes': history.progress.seconds / 60,
+            'probes': sum(history.values('samples')),
+            'validations': history.scores,
+        }
+    return figures

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.workspace import COMMAND, Figures, Workspace, run_flags
+from benchmarks.workspace import CHANNEL, COMMAND, Figures, Workspace, run_flags
 from compiler_opt.policy import folders
 from compiler_opt.run_dir import checkpoints, run_files
 from compiler_opt.system import storage
@@ -80,7 +80,7 @@ def run(workspace: Workspace) -> Figures:
         *COMMAND,
         'train',
         f'--root_dir={root}',
-        *run_flags([workspace.corpus('lua')], _BINDINGS),
+        *run_flags([workspace.corpus('lua')], [*CHANNEL, *_BINDINGS]),
     ]
     chance, sent, slowest = random.Random(0), collections.Counter[str](), 0.0
     for _ in range(_SIGNALS):

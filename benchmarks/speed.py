@@ -10,7 +10,7 @@ from pathlib import Path
 import gin
 
 from benchmarks import watching
-from benchmarks.workspace import COMMAND, Figures, Workspace, ask, run_flags
+from benchmarks.workspace import CHANNEL, COMMAND, Figures, Workspace, ask, run_flags
 from compiler_opt.commands import prepare, train
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.execution import local
@@ -78,7 +78,8 @@ def _answer_seconds(*arguments: str) -> float:
 def run(workspace: Workspace) -> Figures:
     root = workspace.root / 'runs' / 'speed'
     flags = run_flags(
-        map(workspace.corpus, PROJECTS), ['Trainer.start=clone', 'Budget.max_compiles=1000']
+        map(workspace.corpus, PROJECTS),
+        [*CHANNEL, 'Trainer.start=clone', 'Budget.max_compiles=1000'],
     )
     planned = ask('plan', *flags)
     return against_plain(root, flags) | {

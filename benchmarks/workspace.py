@@ -15,6 +15,8 @@ from compiler_opt.run_dir import run_files
 RESULTS = Path(__file__).with_name('results')
 COMMAND = (sys.executable, '-m', 'compiler_opt')
 TRAINING = [project.name for project in projects.TRAINING]
+# For the figures of policy iteration over the channel, judged on held-out modules.
+CHANNEL = ('Trainer.problem=inlining', 'Validation.reward=held_out')
 ALL_SEVEN = [*TRAINING, *(project.name for project in projects.TEST)]
 
 Figures = dict[str, Any]
@@ -85,7 +87,8 @@ class Workspace:
         level: str = 'Oz',
     ) -> Path:
         root = self.root / 'runs' / run
-        flags = run_flags((self.corpus(name, level) for name in names), bindings)
+        corpora = (self.corpus(name, level) for name in names)
+        flags = run_flags(corpora, ['Validation.reward=held_out', *bindings])
         flags += [f'--gin_files={each}' for each in configs.split()]
         subprocess.run([*COMMAND, 'train', f'--root_dir={root}', *flags], check=True)
         return root

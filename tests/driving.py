@@ -37,6 +37,7 @@ QUICK = (
     'Update.steps_per_iteration=16',
     'Update.batch_size=64',
     'Validation.every_iterations=1',
+    'Validation.reward=held_out',
 )
 # Where the algorithm is not the point: this needs no clone and no PPO step, which XLA compiles.
 LIGHT = ('Trainer.start=pretrained', 'Trainer.algorithm=@EvolutionStrategies()')
@@ -98,7 +99,9 @@ def spawn(*arguments, **options):
 
 def train_flags(root, corpora, *bindings, quick=QUICK):
     corpora = corpora if isinstance(corpora, list) else [corpora]
+    is_quick = 'Validation.reward=held_out' in quick  # Those bindings are for the channel.
     return [
+        *['--gin_files=inlining.gin'] * is_quick,
         f'--root_dir={root}',
         '--num_workers=2',
         *(f'--data_path={corpus}' for corpus in corpora),
@@ -215,6 +218,11 @@ def curve(root, tag):
         for value in event.summary.value
         if value.tag == tag
     ]
+
+
+def tags(root):
+    events = (LegacyEventFileLoader(str(path)).Load() for path in (root / 'tensorboard').iterdir())
+    return {value.tag for each in events for event in each for value in event.summary.value}
 
 
 def linked_corpus(folder, clang, sources, *flags, link=(), extract=()):

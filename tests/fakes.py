@@ -24,6 +24,7 @@ SHAPE = (
     'Update.batch_size=8',
     'Update.replay=0',
     'Validation.every_iterations=1',
+    'Validation.reward=held_out',
 )
 SIZE, DECISIONS, SAMPLES = 1000.0, 100, 10
 

@@ -11,7 +11,7 @@ from compiler_opt.policy.critics import Critics
 
 
 class CriticFitter:
-    """Each fit starts its optimiser afresh, so the critics' weights are all that a run must save."""
+    """Each fit starts its optimiser afresh, so a run need save only the critics' weights."""
 
     def __init__(self, like: Critics, weight_decay: float) -> None:
         self._weights = [tf.Variable(each) for each in like.weights]

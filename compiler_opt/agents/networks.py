@@ -50,7 +50,7 @@ class ActorNetwork(tf_agents.networks.Network):  # type: ignore[misc]
 
 
 class NoValueNetwork(tf_agents.networks.Network):  # type: ignore[misc]
-    """`PPOAgent` requires one, but advantages come to it ready made, from critics or from credit."""
+    """`PPOAgent` requires one, but its advantages come from the critics or from credit."""
 
     def call(
         self, observation: Any, step_type: Any = (), network_state: Any = (), training: bool = False

@@ -3,8 +3,8 @@
 A compile is the expensive part, so the actor learns from the critics, and only the critics learn
 from compiles. An iteration goes:
 
-1. Collect. Compile under the actor, then again with some decisions flipped. Each such probe measures
-   one decision's advantage in bytes. A program with LTO is probed through its whole link.
+1. Collect. Compile under the actor, then again with some decisions flipped. Each such probe
+   measures one decision's advantage in bytes. A program with LTO is probed through its whole link.
 2. Policy evaluation. Fit the critics to all the probes so far, and to what was known at the start.
 3. Policy improvement. Take rounds of PPO over all the decisions met so far. In a round the actor is
    frozen, actions are sampled from it, the critics give their advantages, and TF-Agents' `PPOAgent`

@@ -1,4 +1,4 @@
-"""The critics' settings, the data that a run keeps for them, and the batches that they learn from."""
+"""The critics' settings, the probes that a run keeps, and the batches that they learn from."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -71,7 +71,7 @@ def probe(
     random: np.random.Generator,
     only_link_calls: bool = False,
 ) -> Experience:
-    """Builds the program greedily, then so many more times. A move is its first decision's sample."""
+    """Builds the program greedily, then in trials. Each move is a sample of its first decision."""
     builds, row = environment.builds, Row(modules=1, failed_modules=0, samples=0)
     row['modules_by_corpus'] = {corpus.name: 1}
     try:

@@ -43,7 +43,7 @@ def from_flags(flags: argparse.Namespace) -> Setup:
 
 
 def _new(flags: argparse.Namespace, bindings: list[str]) -> config.Config:
-    """Unless the user chose, the problem is the warmstart's, or the plugin's if clang can load it."""
+    """By default the problem is the warmstart's, or else the plugin's if clang can load that."""
     loaded = config.load(flags.gin_files, bindings)
     if loaded.names_problem:
         return loaded
@@ -61,7 +61,7 @@ def _new(flags: argparse.Namespace, bindings: list[str]) -> config.Config:
 
 
 def _resumed(flags: argparse.Namespace, bindings: list[str], root: Path) -> config.Config:
-    """A run keeps its problem, algorithm and reward, though the shipped configs may have changed."""
+    """A run keeps its problem, algorithm and reward, even if the shipped configs have changed."""
     stored = run_files.read_config(root)
     # A run of release a5d5e30 has no such binding.
     reward = f'Validation.reward={stored.get("Validation.reward", "held_out")}'

@@ -25,6 +25,7 @@ from compiler_opt.progress import Point, Schedule
 from compiler_opt.settings import CONFIGURABLES, Settings
 from compiler_opt.system import storage
 from compiler_opt.training import sampling
+from compiler_opt.training import trainer as trainer
 
 T = TypeVar('T')
 

@@ -52,7 +52,8 @@ _ONLY: dict[str, tuple[Any, ...]] = {
     '*Network.preprocessing_combiner': ('Concatenate',),
     '*Network.dropout_layer_params': (None,),
     'ConstantValueNetwork.constant_output_val': (0,),
-    '*.get_observation_processing_layer_creator.*with_*': (False,),
+    '*.get_observation_processing_layer_creator.with_*': (False,),
+    '*.ir2vec_with_z_score_normalization': (True, False),  # It needs a vocabulary to matter.
     '*ir2vec_vocab_path': (None, 'ir2vec_vocab_path'),
     '*launcher_path': (None, 'launcher_path'),
     'problem_config.flags_to_add.add_flags': ((), []),

@@ -11,6 +11,7 @@ from compiler_opt.run_dir.history import History
 
 _STYLE = {'text.parse_math': False, 'svg.fonttype': 'none', 'svg.hashsalt': '', 'font.size': 9}
 _DIAGNOSTICS = (
+    ('train_reward', 'Training reward'),
     ('regret', 'Regret'),
     ('loss', 'Loss'),
     ('entropy', 'Entropy'),
@@ -25,6 +26,15 @@ def _line(axes: Any, history: History, key: str, **style: object) -> None:
 
 def _rewards(axes: Any, name: str, history: History, colour: str, stop: str | None) -> None:
     _line(axes, history, 'validation_reward', color=colour, marker='.', label=f' {name}')
+    if history.values('held_out_reward'):
+        _line(
+            axes,
+            history,
+            'held_out_reward',
+            color=colour,
+            linestyle='--',
+            label=f' {name}, held out',
+        )
     if history.best and history.best_reward is not None:
         best = history.best['compiles'], history.best_reward
         axes.plot(*best, '*', color=colour, markersize=14, markeredgecolor='black')
@@ -49,15 +59,10 @@ def curves(runs: Mapping[str, tuple[History, str | None]]) -> bytes:
             for key in keys:
                 _line(panels[key], history, key, color=f'C{index % 10}', linewidth=1)
         panels['reward'].axhline(0, color='grey', linewidth=0.8)
-        if all(history.best and 'validation_low' in history.best for history, _ in runs.values()):
-            panels['reward'].margins(y=0.3)
-            # Fixed before the training reward is drawn, which is far noisier.
-            panels['reward'].set_ylim(panels['reward'].get_ylim())
-        for index, (history, _) in enumerate(runs.values()):
-            _line(panels['reward'], history, 'train_reward', color=f'C{index % 10}', alpha=0.15)
+        panels['reward'].margins(y=0.15)
         panels['reward'].legend(loc='upper left')
         for key, title in (
-            ('reward', 'Percent saved: validation, and training (faint)'),
+            ('reward', 'Percent saved in validation'),
             *_DIAGNOSTICS,
         ):
             panels[key].set(title=title, xlabel='compiles')

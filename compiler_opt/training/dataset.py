@@ -192,7 +192,8 @@ def _for_generalisation(
         )
         training.update((each.name, []) for each in held)
         notes += [
-            f'{each.name} is not trained on, so that reward/held_out shows generalisation; bind Validation.held_out_share=0 to train on it.'
+            f'{each.name} is not trained on, so that reward/held_out shows '
+            'generalisation; bind Validation.held_out_share=0 to train on it.'
             for each in held
         ]
         return {each.name: [m for m in chosen if m.root == each.root] for each in held}, chosen

@@ -8,7 +8,8 @@ from compiler_opt.training.callbacks import LossThreshold
 
 _WINDOW = LossThreshold.window
 _FALLEN = 0.7  # The last third must be under this share of the first window.
-_LEFT = 0.1  # The share of the fall that is given up.
+_LEFT = 0.2  # The share of the fall that is given up.
+_MARGIN = 1.2  # Over the run's late level, since another seed's may lie a little higher.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +31,17 @@ class Suggestion:
 
 
 def suggest(history: History) -> Suggestion | None:
-    """The level at which nine tenths of the fall are done. None until there is a clear fall."""
+    """A level at which most of the fall is done. None until there is a clear fall."""
     rows, regrets = [row for row in history.rows if 'regret' in row], history.values('regret')
     if len(regrets) < 2 * _WINDOW:
         return None
     first, last = statistics.fmean(regrets[:_WINDOW]), statistics.fmean(regrets[-len(rows) // 3 :])
-    threshold = float(f'{last + _LEFT * (first - last):.2g}')
-    for end in range(_WINDOW, len(rows) + 1) if last < _FALLEN * first else ():
+    ends = range(len(rows) - len(rows) // 3, len(rows) + 1)
+    late = max(statistics.fmean(regrets[end - _WINDOW : end]) for end in ends)
+    threshold = float(f'{max(last + _LEFT * (first - last), _MARGIN * late):.2g}')
+    if not (last < _FALLEN * first and threshold < first):
+        return None
+    for end in range(_WINDOW, len(rows) + 1):
         if statistics.fmean(regrets[end - _WINDOW : end]) < threshold:
             stop = rows[end - 1]['iteration']
             scores = [score_of(row) or 0.0 for row in history.scored if row['iteration'] <= stop]

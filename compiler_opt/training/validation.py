@@ -46,7 +46,7 @@ _KEPT_FUNCTIONS = 15
 class Validation(Settings):
     """When to validate, on what, and which policy is then the best."""
 
-    # 'program' is the size of the programs that are trained on. 'held_out' is that of other modules.
+    # 'program' is the size of the programs that are trained on. 'held_out' is that of others.
     reward: Annotated[str, one_of('program', 'held_out')] = 'held_out'
     max_modules: Count = 300  # A larger program is validated on a sample.
     sample_size: Count = 64

@@ -14,6 +14,7 @@ from compiler_opt.training import next_command, suggestion
 
 _FEWEST_VALIDATIONS = 4
 _FEWEST_ITERATIONS = 6  # For a curve to be called flat.
+_FEWEST_FLAT = 4  # Validations after the reward came near its best, for the same.
 _FEWEST_DECISIONS = 20  # In a typical iteration.
 _STALLS = ('patience', 'max_anneals')  # The rules that stop a run for not improving.
 _NOISE = 0.1  # Percentage points.
@@ -35,6 +36,9 @@ def judge(history: History, summary: Summary, root: Path) -> Verdict:
     name, evidence = _diagnose(history, summary)
     if summary.stop_reason in _STALLS and name == 'improving':
         name, evidence = 'stalled', f'{summary.stop_detail}, though {evidence}'
+    elif summary.stop_reason in _STALLS and name == 'too_early':
+        gained = (history.best_reward or 0) > max([0, *history.scores[:1]]) + _NOISE
+        name, evidence = 'stalled' if gained else 'no_gain', str(summary.stop_detail)
     if history.rows and (seen := history.rows[0].get('seen_by_warmstart')):
         evidence += f'; the warmstart was trained on {seen} validation modules, so this flatters'
     if history.rows and history.rows[-1].get('judged_by_training'):
@@ -72,7 +76,8 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
             f'a trend takes {_FEWEST_VALIDATIONS} validations; there are {len(scores)}',
         )
 
-    top = history.best or history.scored[scores.index(best)]
+    top = history.scored[scores.index(best)]
+    top = history.best if history.best and not history.best_is_llvm else top
     peak = top['iteration']
     third = max(2, len(scores) // 3)
     earlier, lately = max(scores[:-third]), statistics.fmean(scores[-2:])
@@ -89,14 +94,20 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
         _FALL_POINTS, _FALL_SHARE * abs(best), min(standard_error(top), best / 2)
     ):
         fall = f'validation fell from {best:.2f}% at iteration {peak} to {lately:.2f}%'
+        fall += ', the mean of the last two'
         span = max(2, len(history.rows) // 5)
         then = _mean_train_reward(history.rows[max(0, peak - span // 2) :][:span])
         train = _mean_train_reward(history.rows[-span:])
-        if train > then + _NOISE:
-            return 'overfitting', f'{fall} while training rose from {then:.2f}% to {train:.2f}%'
-        return 'regressed', f'{fall}, and training reward did not rise'
+        # A whole program's reward is of the code that is trained on, so it cannot be overfitted.
+        if train > then + _NOISE and 'validation_link' not in top:
+            rise = f'the mean training reward rose from {then:.2f}% to {train:.2f}%'
+            return 'overfitting', f'{fall}, while {rise}'
+        return 'regressed', fall
     if best < -_NOISE:
-        return 'regressed', f"even the best policy is {-best:.2f}% worse than LLVM's heuristic"
+        return (
+            'regressed',
+            f"the highest reward is {best:.2f}%, which is worse than LLVM's heuristic",
+        )
     if best <= _NOISE:
         return 'no_signal', f'nothing to gain: {len(scores)} validations saved at most {best:.2f}%'
     if short:
@@ -105,6 +116,11 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
         start = f'the starting policy, which saves {scores[0]:.2f}%'
         return 'no_gain', f'{now.iteration} iterations did not beat {start}'
     near = next(row for row in history.scored if (score_of(row) or 0) >= (1 - _NEAR) * best)
+    if (flat := len(history.scored) - 1 - history.scored.index(near)) < _FEWEST_FLAT:
+        return 'too_early', (
+            f'only {flat} validations have followed iteration {near["iteration"]}, which came '
+            f'within 5% of the best, {best:.2f}%'
+        )
     return 'converged', (
         f'it came within 5% of its best, {best:.2f}%, at iteration {near["iteration"]} of '
         f'{now.iteration} ({near["compiles"]} of {now.compiles} compiles)'
@@ -156,7 +172,9 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
     lines = []
     if summary.stop_reason:
         lines.append(f'Stopped by {summary.stop_reason}: {summary.stop_detail}.')
-    if history.best and (reward := history.best_reward) is not None:
+    if history.best_is_llvm:
+        lines.append("Best: LLVM's own choices, 0.00% saved. No iteration has beaten them.")
+    elif history.best and (reward := history.best_reward) is not None:
         best = history.best
         sized = summary.problem in ('inlining', 'size')
         what = 'linked bytes' if sized else 'estimated allocation cost'
@@ -178,6 +196,12 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
             interval = f'{best["validation_low"]:.2f}% to {best["validation_high"]:.2f}%'
             where = f'the workload of --measure (99% interval of the saving: {interval})'
         lines.append(f'Best: iteration {best["iteration"]}, {result} on {where}.')
+        if 'held_out_reward' in best:
+            interval = f'{best["held_out_low"]:.2f}% to {best["held_out_high"]:.2f}%'
+            lines.append(
+                f'Generalisation: it saves {best["held_out_reward"]:.2f}% of code that was not '
+                f'trained on (95% interval: {interval}).'
+            )
     if found := suggestion.suggest(history):
         lines.append(f'Regret: {found.describe(history)}.')
     verdict = judge(history, summary, root)

@@ -1,9 +1,7 @@
 import dataclasses
-import json
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -74,28 +72,24 @@ def test_no_clang(small_corpus, tmp_path, monkeypatch):
     assert doctor.status == 1 and 'PROBLEM  clang' in doctor.out
 
 
-def test_the_demo_measures_what_it_never_saw_and_runs_what_it_tuned(
-    tmp_path, monkeypatch, no_export, clang
-):
-    """With generated projects in the cache, in place of the fetched ones."""
+def test_the_demo_trains_tunes_and_runs_the_smaller_program(tmp_path, monkeypatch, clang):
+    """With a generated project in the cache, in place of the fetched one."""
     plugins = plugin.built(clang).parent.parent
     monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path))
     shutil.copytree(plugins, projects.cache() / plugins.name)
-    monkeypatch.setattr('compiler_opt.commands.demo._TUNING', ['Trainer.num_iterations=1'])
-    monkeypatch.setattr(
-        'compiler_opt.commands.demo._BINDINGS', (*driving.QUICK, 'Trainer.num_iterations=3')
+    for name in ('_TRAINING', '_TUNING'):
+        monkeypatch.setattr(f'compiler_opt.commands.demo.{name}', ['Trainer.num_iterations=1'])
+    project = projects.BY_NAME['cmark']
+    monkeypatch.setitem(
+        projects.BY_NAME, 'cmark', dataclasses.replace(project, patterns='*.cc', flags='-fwrapv')
     )
-    for index, (name, project) in enumerate(list(projects.BY_NAME.items())):
-        generated = dataclasses.replace(project, folder=name, patterns='*.cc', flags='-fwrapv')
-        monkeypatch.setitem(projects.BY_NAME, name, generated)
-        folder = projects.cache() / project.requirement.replace('==', '-') / 'top' / name
-        programs.write_project(folder, 2, first=2 * index * (name != 'lua'))
-    programs.write_main(projects.BY_NAME['lua'].fetch())
+    programs.write_project(
+        folder := projects.cache() / project.requirement.replace('==', '-') / 'top', 1
+    )
+    programs.write_main(folder)
     answer = driving.call('demo', '--output_dir', tmp_path / 'demo').succeeded()
-    used = json.loads((tmp_path / 'demo/run/run.json').read_text())['data_paths']
-    assert {Path(path).name for path in used} == {'leveldb', 'protobuf-lite', 'lua'}
-    assert re.search(r'fasttext: 2 modules.*\n.*\n.*% saved', answer.out)
+    assert 'critic_error' in driving.rows(tmp_path / 'demo/run')[-1]
     *_, sizes, printed = answer.out.splitlines()
     after, before = (int(n.replace(',', '')) for n in re.findall(r' (\d,\d{3})\b', sizes))
-    plain = driving.execute(tmp_path / 'demo/lua-program-build/program', '-e', '').out
+    plain = driving.execute(tmp_path / 'demo/corpus-build/program', 'sample.md').out
     assert after < before and printed == plain.strip() != ''

@@ -32,7 +32,7 @@ def write(root, folder, problem, network, layers, rate):
         f'{folder}.config.get_observation_processing_layer_creator',
         quantile_file_dir="'vocab'",
         with_sqrt=False,
-        ir2vec_with_z_score_normalization=False,
+        ir2vec_with_z_score_normalization=True,
     )
     shape = lines(
         network,

@@ -44,9 +44,19 @@ def run(scores, train=None, decisions=500, failed=0, level_warning=None):
             "evaluate '--data_path=my corpus'",
         ),
         (run(RISING), 'improving', 'from 5.00% to 7.00%', 'Trainer.num_iterations=14'),
-        (run(FALLING, RISING), 'overfitting', 'while training rose', '--data_path=ANOTHER_CORPUS'),
+        (
+            run(FALLING, RISING),
+            'overfitting',
+            'the mean training reward rose',
+            '--data_path=ANOTHER_CORPUS',
+        ),
         (run(FALLING), 'regressed', 'from 5.00% at iteration 2', 'LearningRate.peak=0.001'),
-        (run([-2, -1, -1, -1, -1]), 'regressed', '1.00% worse', '--root_dir=run-2'),
+        (
+            run([-2, -1, -1, -1, -1]),
+            'regressed',
+            'the highest reward is -1.00%',
+            '--root_dir=run-2',
+        ),
         (run([0, 0.05, 0, 0.02, 0]), 'no_signal', 'nothing to gain', 'doctor'),
         (run(RISING, decisions=3), 'no_signal', 'only 21 decisions', 'doctor'),
         (run(RISING, failed=6), 'no_signal', '42 of 80 compiles failed', 'doctor'),
@@ -54,6 +64,8 @@ def run(scores, train=None, decisions=500, failed=0, level_warning=None):
         (run([0, 2, 4]), 'too_early', 'there are 3', 'Trainer.num_iterations=6'),
         (run([5, 5, 4.9, 5]), 'too_early', '3 iterations are too few', 'num_iterations=6'),
         (run([5, 5, 4.9, 5, 5, 5, 5]), 'no_gain', 'which saves 5.00%', 'evaluate'),
+        (run([0, 1, 2, 3, 4, 5, 5, 5, 5]), 'too_early', 'only 3 validations', 'iterations=16'),
+        (run(FALLING), 'regressed', 'to 1.00%, the mean of the last two', 'LearningRate'),
         (run([]), 'too_early', 'there are 0', 'compiler-opt train'),
     ],
 )
@@ -86,6 +98,12 @@ def test_a_run_that_patience_stopped_is_never_called_improving():
     history, summary, root = run(RISING)
     text = '\n'.join(verdict.describe(history, summary.ended(('patience', 'no gain of 2')), root))
     assert 'Verdict: stalled' in text and 'improving' not in text and 'min_steps=56' in text
+
+
+@pytest.mark.parametrize(('scores', 'name'), [([1, 1, 1], 'no_gain'), ([1, 3, 3], 'stalled')])
+def test_nor_is_it_called_too_early(scores, name):
+    history, summary, root = run(scores)
+    assert verdict.judge(history, summary.ended(('patience', 'no gain')), root).name == name
 
 
 def by_training(scores):
