@@ -101,12 +101,12 @@ def _firmware(interface: str) -> str:
     return f'-nostdlib -Wl,-e,0,--no-gc-sections,--undefined-glob={interface}'
 
 
+# The others need an operating system's headers.
+_PORTABLE = 'lua chipmunk capstone fatfs lexbor littlefs llhttp picosat quickjs wasm3 zlib zopfli'
 WITHOUT_LTO = (
     *_named('lua readstat crfsuite chipmunk'),
     *MORE_C,
-    *(each.for_target('m4') for each in _named('lua chipmunk fatfs littlefs picosat wasm3 zlib')),
-    *(each.for_target('m0') for each in _named('lua fatfs littlefs quickjs zlib zopfli')),
-    *(each.for_target('riscv') for each in _named('lua fatfs littlefs zlib')),
+    *(each.for_target(target) for target in projects.TARGETS for each in _named(_PORTABLE)),
     _at_os(BY_NAME['zlib']),
     _at_os(BY_NAME['wasm3'].for_target('m4')),
     *_named('leveldb libsass protobuf-lite cryptominisat infomap ninja opencc sleigh pyclustering'),

@@ -64,12 +64,12 @@ class Critic(Settings):
 
     count: Count = 5  # These two apply where the starting policy has no critics.
     width: Count = 64
-    steps: Count = 300  # In an iteration.
+    steps: Count = 500  # In an iteration.
     learning_rate: Positive = 3e-3  # It falls to 0 over those steps.
-    weight_decay: NonNegative = 0.1
-    input_noise: NonNegative = 0.1  # In standard deviations, on the inputs that are not flags.
-    pessimism: NonNegative = 0.5  # The critics' standard deviations that are taken off their mean.
-    prior_probes: NonNegative = 600  # What was known at the start counts as this many probes.
+    weight_decay: NonNegative = 0.03
+    input_noise: NonNegative = 0.05  # In standard deviations, on the inputs that are not flags.
+    pessimism: NonNegative = 0.25  # The critics' standard deviations that are taken off their mean.
+    prior_probes: NonNegative = 200  # What was known at the start counts as this many probes.
     least_prior_share: Share = 0.05  # Of each batch.
 
     def check(self) -> None:

@@ -13,6 +13,8 @@ def test_it_writes_the_saved_policy_and_the_critics_of_one_run(small_corpus, tmp
     monkeypatch.setitem(pretrain._RECIPES, 'size', ('pretrained-size', projects.TRAINING[:1]))
     monkeypatch.setattr(extract, 'project', lambda *_: small_corpus)
     shorter = [
+        'Trainer.num_iterations=1',
+        'Sampling.weights=None',
         'smaller_than.size=0',
         'Cloning.steps=200',
         'Critic.steps=100',
