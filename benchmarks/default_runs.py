@@ -1,4 +1,4 @@
-"""`train` with default settings, twice on each of five programs that `pretrained-size` never saw."""
+"""`train` with default settings, twice on each of five programs that it does not know."""
 
 from benchmarks import executables
 from benchmarks.workspace import Figures, Workspace, saving
@@ -13,7 +13,7 @@ _EARLY_BUILDS = 40
 def programs(workspace: Workspace) -> list[projects.Project]:
     return [
         projects.BY_NAME['cmark'].linked(),
-        projects.BY_NAME['hiredis'].for_target('m4'),
+        projects.BY_NAME['libyaml'].for_target('m4'),
         executables.firmware(workspace),
         executables.executable(workspace, 'marisa'),
         executables.executable(workspace, 'marisa', 'thin'),

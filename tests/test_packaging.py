@@ -54,7 +54,7 @@ def test_an_installed_copy_trains(small_corpus, tmp_path, way):
     answer = driving.execute(*command, cwd=tmp_path, env={'PYTHONPATH': str(site)}).succeeded()
     assert f'{site}/compiler_opt/policy/pretrained' in answer.out
     assert driving.status(tmp_path / 'run')['iteration'] == 1
-    assert (tmp_path / 'run' / 'saved_policy' / 'saved_model.pb').exists()
+    assert (tmp_path / 'run' / 'saved_policy' / 'critics.npz').exists() == (way != 'git')
 
     # The plugin is cached by its source, so this also shows that all of that was installed.
     command[1:] = ['bundle', '--policy=pretrained-size', '--output_dir=theirs']

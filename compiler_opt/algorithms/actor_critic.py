@@ -66,7 +66,7 @@ class ActorCritic(CreditAlgorithm):
         if not isinstance(self.collection.credit, FunctionCredit):
             raise InputError(
                 'ActorCritic learns from probes; bind Collection.credit = @FunctionCredit(), or '
-                'give ppo.gin for another credit'
+                'give inlining.gin or ppo.gin for another credit'
             )
 
     @property

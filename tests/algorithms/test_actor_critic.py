@@ -189,3 +189,20 @@ def test_a_run_resumes_with_the_algorithm_and_the_reward_that_it_began_with(smal
     train(tmp_path, small_corpus, 1, flags=flags, quick=quick)
     row = driving.rows(tmp_path)[-1]
     assert row['steps'] and 'step_size' not in row and 'validation_link' not in row
+
+
+@pytest.mark.parametrize(
+    ('bindings', 'reason'),
+    [
+        (['LossThreshold.loss_threshold=99', 'LossThreshold.window=4'], 'loss_threshold'),
+        (['ImprovementPatience.patience=2', 'ImprovementPatience.min_delta=99'], 'patience'),
+        (['RewardThreshold.reward_threshold=1'], 'reward_threshold'),
+        (['Budget.max_steps=400'], 'max_steps'),
+    ],
+)
+def test_stop_rules_read_its_history(learned, small_corpus, tmp_path, bindings, reason):
+    train(root := shutil.copytree(learned, tmp_path / 'run'), small_corpus, 9, *bindings)
+    status = driving.status(root)
+    assert status['stop_reason'] == reason and status['steps'] == (
+        400 if reason == 'max_steps' else 384
+    )

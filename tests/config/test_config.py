@@ -33,7 +33,7 @@ def built(*bindings, files=()):
         ('Trainer.warmstart_policy_dir=b#2  # c', "Trainer.warmstart_policy_dir='b#2'"),
         ('Validation.first=false  # later', 'Validation.first=False'),
         ('Sampling.max_module_bytes=none', 'Sampling.max_module_bytes=None'),
-        ('Collection.credit=@ModuleCredit', 'Collection.credit=@ModuleCredit()'),
+        ('Trainer.algorithm=@PolicyIteration', 'Trainer.algorithm=@PolicyIteration()'),
         ('n = 7\nTrainer.seed = %n', 'Trainer.seed=7'),
         ('train_eval.num_policy_iterations=9', 'Trainer.num_iterations=9'),
         ('train_eval.num_modules=9', 'Sampling.modules_per_iteration=9'),
@@ -142,6 +142,7 @@ def test_the_operative_config_gives_the_same_run(fake):
     given = built(files=[fake.root / 'config.gin'])
     assert given == built(
         *fakes.SHAPE,
+        'Trainer.problem=inlining',
         'Trainer.num_iterations=1',
         'Budget.max_time=7200',
         'Validation.best_after=1 steps',
@@ -157,7 +158,7 @@ def test_the_default_file_only_spells_out_the_defaults(tmp_path):
     'path', sorted(config.shipped_folder().glob('*.gin')), ids=lambda p: p.name
 )
 def test_each_shipped_config_is_found_by_name(path):
-    assert (built(files=[path.name]) == built()) == (path.name == config.DEFAULT_FILE)
+    assert (built(files=[path.name]) == built()) == (path.name == 'size.gin')
 
 
 def test_every_binding_is_documented_with_its_default(tmp_path):

@@ -120,7 +120,8 @@ def test_its_config_for_eviction_trains_with_one_notice_of_what_is_ignored(
     assert (trainer.problem, trainer.learning_rate.peak) == ('regalloc_eviction', 3e-4)
     assert agents.settings.network.hidden_layers == (80, 40)
     more = ['train_eval.num_policy_iterations=1', 'Cloning.steps=20', 'Cloning.max_decisions=200']
-    answer = driving.train(tmp_path / 'run', fast_corpus, *more, flags=[f'--gin_files={path}'])
+    flags, quick = [f'--gin_files={path}'], driving.QUICK[:-1]
+    answer = driving.train(tmp_path / 'run', fast_corpus, *more, flags=flags, quick=quick)
     (notice,) = [line for line in answer.succeeded().err.splitlines() if 'ignored' in line]
     assert 'PPOAgent.debug_summaries' in notice and driving.status(tmp_path / 'run')['steps'] == 16
     assert answer.out.splitlines()[-1].count('iterations=') == 2  # Ours, and the validation's.

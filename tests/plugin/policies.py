@@ -21,7 +21,9 @@ def linear(bias=0.0, knee=1000, **weights):
     for kernel in layers[2:-2:2]:
         kernel[0, 0] = 1
     layers[-2][0, 1], layers[-1][1] = 1, bias - knee
-    return dataclasses.replace(shipped, encoder=encoder, weights=tuple(layers))
+    return dataclasses.replace(
+        shipped, encoder=encoder, weights=tuple(layers), limits_imports=False
+    )
 
 
 def echo():

@@ -203,6 +203,14 @@ def test_imports_are_asked_about_before_a_thin_link_alone(build, tmp_path, flag)
     assert seen == (expected if flag == '-flto=thin' else {})
 
 
+def test_the_import_rule_keeps_home_what_names_its_modules_symbols(build, tmp_path):
+    policy = dataclasses.replace(policies.echo(), limits_imports=True)
+    rows = recorded(build, tmp_path, EXPORTS, '-c', '-flto=thin', policy=policy)
+    assert [site for site, row in rows.items() if row['action'] != row['llvm_choice']] == [
+        'say - compile skip import 1'
+    ]
+
+
 def test_it_sees_what_passes_look_for(build, tmp_path):
     source = """
     struct pair { int a, b; };

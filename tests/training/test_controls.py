@@ -274,10 +274,10 @@ def test_regret_is_shown_everywhere_and_suggests_a_threshold(fake, monkeypatch):
     assert fake.train('Trainer.num_iterations=10')['regret'] == pytest.approx(5.5)
     assert 'regret 5.5,' in fake.answer.err and 'Regret:' not in fake.answer.out
     monkeypatch.setattr(credit.FunctionCredit, 'regret', lambda *_: 5.0)
-    assert fake.train('Trainer.num_iterations=30')['suggested_loss_threshold'] == 1
+    assert fake.train('Trainer.num_iterations=30')['suggested_loss_threshold'] == 1.5
     assert curve(fake.root, 'Losses/regret') == list(range(1, 31))
     driving.call('report', fake.root).succeeded()
-    advice = 'loss_threshold=1 would have stopped this run at iteration 20 of 30, with 5.00%'
+    advice = 'loss_threshold=1.5 would have stopped this run at iteration 19 of 30, with 5.00%'
     assert advice in driving.call('status', fake.root).out
     assert advice in (fake.root / 'report.html').read_text()
 
@@ -315,7 +315,10 @@ def test_each_example_runs_to_its_stop(fake, monkeypatch, name, reason, count, a
     monkeypatch.setattr(credit.FunctionCredit, 'regret', lambda *_: 1.0)
     fake.tick(seconds_per_step=10)
     flags = [f'--gin_files=examples/{name}.gin']
-    driving.train(fake.root, fake.corpus, *fakes.SHAPE[:4], flags=flags, quick=()).succeeded()
+    quick = (*fakes.SHAPE[:4], fakes.SHAPE[-1])
+    if name == 'warmstart':  # The fakes stand for the channel.
+        quick += ('Trainer.warmstart_policy_dir=pretrained',)
+    driving.train(fake.root, fake.corpus, flags=flags, quick=quick).succeeded()
     status = driving.status(fake.root)
     assert (status['stop_reason'], status[count]) == (reason, amount)
     assert len(list((config.shipped_folder() / 'examples').glob('*.gin'))) == 7

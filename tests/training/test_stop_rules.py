@@ -1,5 +1,7 @@
 """Each rule, as a function of the history."""
 
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,7 +61,7 @@ def test_which_key_a_threshold_reads(threshold, metric, key):
 @pytest.mark.parametrize(
     ('regrets', 'expected'),
     [
-        ([2] * 10 + [1] * 20, (1.1, 19)),
+        ([2] * 10 + [1] * 20, (1.2, 18)),
         ([2] * 10 + [1] * 9, None),
         ([2] * 10 + [1.5] * 20, None),
         ([0] * 30, None),
@@ -132,3 +134,22 @@ def test_a_maximum_always_wins_and_a_minimum_always_holds(values, most, least):
         assert stop.reason == 'max_steps'
     else:
         assert bool(stop) == (recorded.progress.steps >= budget.min_steps and bool(recorded.scores))
+
+
+def test_a_suggested_threshold_fires_on_other_seeds():
+    def noisy(seed):
+        """Regret falls from 3 to about 1, and each seed settles at a level of its own."""
+        chance = random.Random(seed)
+        level = chance.uniform(0.85, 1.15)
+        regrets = [(level + 2 * 0.85**at) * chance.lognormvariate(0, 0.25) for at in range(40)]
+        return History({'iteration': at, 'regret': each} for at, each in enumerate(regrets))
+
+    def fires(threshold, rows):
+        rule = LossThreshold(loss_threshold=threshold)
+        return any(rule.should_stop(History(rows[:end])) for end in range(len(rows) + 1))
+
+    suggested = [
+        found.threshold for seed in range(20) if (found := suggestion.suggest(noisy(seed)))
+    ]
+    assert len(suggested) >= 15
+    assert all(fires(each, noisy(100 + at).rows) for at, each in enumerate(suggested))
