@@ -16,7 +16,7 @@ def programs(workspace: Workspace) -> list[projects.Project]:
         projects.BY_NAME['libyaml'].for_target('m4'),
         executables.firmware(workspace),
         executables.executable(workspace, 'marisa'),
-        executables.executable(workspace, 'marisa', 'thin'),
+        projects.BY_NAME['hiredis'],
     ]
 
 
