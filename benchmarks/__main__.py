@@ -18,7 +18,6 @@ NAMES = (
     'ppo',
     'evolution',
     'baseline',
-    'regret',
     'pretrained',
     'default_runs',
     'patience',

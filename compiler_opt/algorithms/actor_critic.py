@@ -32,9 +32,10 @@ from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy, probabilities
 from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
 from compiler_opt.problems.base import Array
+from compiler_opt.progress import Schedule
 from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import History, Row, as_row
-from compiler_opt.settings import Count, NonNegative, configurable
+from compiler_opt.settings import Count, NonNegative, Scheduled, configurable
 from compiler_opt.system import seeds
 
 _MET, _PRIOR, _FIRST_ACTOR, _BEST_ACTOR = 'met', 'prior.', 'first_actor.', 'best_actor.'
@@ -60,6 +61,7 @@ class ActorCritic(CreditAlgorithm):
     probe_builds: Count = 3  # Of a program with LTO, after its greedy build.
     max_decisions: Count = 60_000  # Of those met, a random sample of this many is kept.
     tolerated_fall: NonNegative = 0.2  # In points below the best reward, before a rollback.
+    state_noise: Scheduled = Schedule.parse(0)  # In standard deviations, on the actor's states.
     critic: Critic = dataclasses.field(default_factory=Critic)
 
     def check(self) -> None:
@@ -184,9 +186,8 @@ class ActorCritic(CreditAlgorithm):
     ) -> Row:
         assert iteration.learner is not None
         outputs, learner = critics.outputs(met), iteration.learner
-        bound = outputs[:, 1:].mean(axis=1) - self.critic.pessimism * outputs[:, 1:].std(axis=1)
-        # The action value of overruling LLVM, as a share of the stake. That of following it is 0.
-        values = np.tanh(bound / 2)
+        pessimism = self.critic.pessimism.at(iteration.progress)
+        noise = self.state_noise.at(iteration.progress) * critic_data.is_not_flag(met)
         # The actor's capacity goes first to the decisions that move the most bytes.
         chances = np.sqrt(ensembles.stakes(outputs).astype(float))
         total, discarded, row = self.updates.steps_per_iteration, 0, Row()
@@ -194,7 +195,13 @@ class ActorCritic(CreditAlgorithm):
         for done in range(0, total, per_round):
             steps, frozen = min(per_round, total - done), learner.policy(averaged=False)
             drawn = random.choice(len(met), steps * size, p=chances / chances.sum())
-            samples = _sampled(frozen, met[drawn], values[drawn], random)
+            states, judged = met[drawn], outputs[drawn]
+            if noise.any():  # The actor then also learns where the critics know too little.
+                states = states + noise * random.standard_normal(states.shape, np.float32)
+                judged = critics.outputs(states)
+            bound = judged[:, 1:].mean(axis=1) - pessimism * judged[:, 1:].std(axis=1)
+            # The value of overruling LLVM, as a share of the stake. That of following it is 0.
+            samples = _sampled(frozen, states, np.tanh(bound / 2), random)
             samples, bonus = learner.add_bonus(samples, iteration.progress)
             update = dataclasses.replace(self.updates, steps_per_iteration=steps, blur=0)
             discarded += update.train(samples, frozen, iteration, random, False)[

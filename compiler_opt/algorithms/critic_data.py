@@ -9,7 +9,16 @@ from compiler_opt.algorithms.base import CriticBatches
 from compiler_opt.policy import critics as ensembles
 from compiler_opt.policy.critics import Critics
 from compiler_opt.problems.base import Array
-from compiler_opt.settings import Count, NonNegative, Positive, Settings, Share, configurable
+from compiler_opt.progress import Schedule
+from compiler_opt.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Scheduled,
+    Settings,
+    Share,
+    configurable,
+)
 from compiler_opt.system import interrupts, seeds
 
 # A gain is divided by its predicted stake, so that 5-byte skips and 500-byte calls can share a
@@ -68,7 +77,8 @@ class Critic(Settings):
     learning_rate: Positive = 3e-3  # It falls to 0 over those steps.
     weight_decay: NonNegative = 0.03
     input_noise: NonNegative = 0.05  # In standard deviations, on the inputs that are not flags.
-    pessimism: NonNegative = 0.25  # The critics' standard deviations that are taken off their mean.
+    # The critics' standard deviations that are taken off their mean.
+    pessimism: Scheduled = Schedule.parse(0.25)
     prior_probes: NonNegative = 200  # What was known at the start counts as this many probes.
     least_prior_share: Share = 0.05  # Of each batch.
 
@@ -95,7 +105,7 @@ class Critic(Settings):
         targets = np.column_stack(
             [np.log(np.abs(probes.gains)), *[probes.gains > 0] * critics.count]
         )
-        noise = self.input_noise * _is_not_flag(met) * random.standard_normal((4096, met.shape[1]))
+        noise = self.input_noise * is_not_flag(met) * random.standard_normal((4096, met.shape[1]))
         noise = noise.astype(np.float32)
         for first in range(0, self.steps, _STEPS_PER_CALL):
             interrupts.check()
@@ -125,6 +135,6 @@ def _bootstrap(probes: Probes, critics: Critics, seed: int) -> Array:
     return np.array([each.exponential(size=critics.count) for each in draws])[which]
 
 
-def _is_not_flag(inputs: Array) -> Array:
+def is_not_flag(inputs: Array) -> Array:
     some = inputs[:: 1 + len(inputs) // 4096].astype(np.float32)
     return np.asarray(((some != some.min(axis=0)) & (some != some.max(axis=0))).any(axis=0))
