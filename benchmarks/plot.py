@@ -1,5 +1,7 @@
 """Draws docs/learning.png and docs/reward.png from the recorded results."""
 
+from typing import Any
+
 from matplotlib.figure import Figure
 
 from benchmarks.workspace import RESULTS, Workspace, recorded
@@ -32,7 +34,11 @@ def _reward() -> None:
     axes = figure.subplots()
     for colour, (name, runs) in enumerate(recorded('default_runs').items()):
         for seed, each in enumerate(runs):
-            style = {'color': f'C{colour}', 'alpha': 0.4 if seed else 1, 'linewidth': 1.3}
+            style: dict[str, Any] = {
+                'color': f'C{colour}',
+                'alpha': 0.4 if seed else 1,
+                'linewidth': 1.3,
+            }
             axes.plot(*zip(*each['curve'], strict=True), label=None if seed else name, **style)
     axes.set(xlabel='compiles, in builds of the program', ylabel='reward: % of bytes saved', xlim=0)
     axes.spines[['top', 'right']].set_visible(False)

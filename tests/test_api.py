@@ -21,7 +21,7 @@ def test_the_examples_run(small_corpus, tmp_path, monkeypatch, capsys, no_export
             (tmp_path / file[1]).write_text(example)
         else:
             exec(example, names)
-    assert len(names['history'].rows) == 3 and 'inlining hidden_layers' in capsys.readouterr().out
+    assert len(names['history'].rows) == 3 and 'size hidden_layers' in capsys.readouterr().out
     assert driving.status('run')['stop_reason'] == 'enough'
     assert 'slope' in driving.rows(tmp_path / 'search')[2]
     assert api.load_policy('own').problem.name == 'functions'

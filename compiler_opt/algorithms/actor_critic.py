@@ -99,7 +99,8 @@ class ActorCritic(CreditAlgorithm):
             probed = program_probes.probe(environment, corpus, actor, self.probe_builds, random)
             found = program_probes.joined(found, probed)
         if not found.samples or not (useful := found.samples.advantages != 0).any():
-            return _Collected(None, found.decisions, found.rewards, found.row)
+            met = np.concatenate(found.met) if found.met else None
+            return _Collected(None, found.decisions, found.rewards, found.row, {}, None, met)
         samples, is_several = found.samples[useful], len(environment.corpora) > 1
         sources = [seeds.stable_hash(each[not is_several]) >> 1 for each in found.sources]
         overrules = samples.actions != actor.llvm_choices(samples.inputs[:, 0])
@@ -126,7 +127,8 @@ class ActorCritic(CreditAlgorithm):
                 # They have not seen these probes, so this is a held-out error.
                 row['critic_error'] = critic_data.error(before, experience.probes)
             memory |= critics.arrays()
-            row |= self._improve_actor(critics, memory[_MET], iteration, random)
+        if len(memory.get(_MET, ())) and (latest := Critics.among(memory)):
+            row |= self._improve_actor(latest, memory[_MET], iteration, random)
         pairs = zip(start.weights, learner.policy(averaged=True).weights, strict=True)
         weights = tuple(old + np.float32(step) * (new - old) for old, new in pairs)
         learner.set_policy(actor := dataclasses.replace(start, weights=weights))
@@ -143,10 +145,10 @@ class ActorCritic(CreditAlgorithm):
             memory |= shipped.arrays(_PRIOR) if (shipped := Critics.among(memory)) else {}
         if _was_just_validated(state.history) and scores[-1] == max(scores):
             memory |= _named(state.policy, _BEST_ACTOR)
-        if experience.probes and experience.decisions_met is not None:
+        if experience.probes:
             probes = Probes.join([*filter(None, [Probes.among(memory)]), experience.probes])
             memory |= probes[-max(self.updates.replay, len(experience.probes)) :].arrays()
-            met = experience.decisions_met
+        if (met := experience.decisions_met) is not None:
             met = np.concatenate([memory[_MET], met]) if _MET in memory else met
             memory[_MET] = met[np.sort(random.permutation(len(met))[: self.max_decisions])]
         return memory

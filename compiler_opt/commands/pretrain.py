@@ -3,6 +3,7 @@
 The corpora and the run are kept in the output directory, so the same command resumes.
 """
 
+import argparse
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,19 +37,19 @@ def main(argv: Sequence[str]) -> int:
     flags = parser.parse_args(argv)
     with interrupts.steps_of(train.command_line('pretrain', flags)):
         output = Path(vars(flags).pop('output_dir')).expanduser()
-        name, chosen = _RECIPES[vars(flags).pop('problem')]
-        if (
-            any(projects.NEWLIB in each.flags for each in chosen)
-            and not Path(projects.NEWLIB).is_dir()
-        ):
-            raise InputError(
-                f'the embedded targets need {projects.NEWLIB}; apt install libnewlib-dev'
-            )
-        corpora = [extract.project(each, output / 'Oz' / each.name, flags) for each in chosen]
-        root, config = output / 'runs' / name, f'{name.replace("-", "_")}.gin'
-        words = arguments.words(root_dir=root, data_path=corpora, gin_files=config, **vars(flags))
-        if status := train.main(words):
-            return status
+        return _make(output, *_RECIPES[vars(flags).pop('problem')], flags)
+
+
+def _make(
+    output: Path, name: str, chosen: Sequence[projects.Project], flags: argparse.Namespace
+) -> int:
+    if any(projects.NEWLIB in each.flags for each in chosen) and not Path(projects.NEWLIB).is_dir():
+        raise InputError(f'the embedded targets need {projects.NEWLIB}; apt install libnewlib-dev')
+    corpora = [extract.project(each, output / 'Oz' / each.name, flags) for each in chosen]
+    root, config = output / 'runs' / name, f'{name.replace("-", "_")}.gin'
+    words = arguments.words(root_dir=root, data_path=corpora, gin_files=config, **vars(flags))
+    if status := train.main(words):
+        return status
     with storage.staged(output / name) as partial:
         partial.mkdir()
         for each in (root / folders.BEST / folders.FILE, root / folders.BEST / critics.FILE):

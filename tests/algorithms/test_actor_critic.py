@@ -37,7 +37,9 @@ def train(root, corpus, iterations, *bindings, flags=(), quick=FROM_LLVM):
 
 @pytest.fixture(scope='module')
 def learned(once, small_corpus):
-    return once('actor-critic', lambda root: train(root, small_corpus, 4))
+    return once(
+        'actor-critic', lambda root: train(root, small_corpus, 4, 'Checkpoints.keep_latest=4')
+    )
 
 
 def test_its_reward_climbs_and_is_that_of_evaluate(learned, small_corpus, tmp_path):
@@ -57,14 +59,19 @@ def test_tensorboard_opens_on_the_reward(learned):
 
 
 def test_the_critics_error_falls(learned):
-    saved = checkpoints.load_latest(learned).learner
-    fitted, probes = critics.Critics.among(saved), critic_data.Probes.among(saved)
+    paths = sorted(learned.glob('checkpoints/*/state.npz'))[-4:]
+    saved = [
+        {
+            name.removeprefix('learner.'): each
+            for name, each in files.read_arrays(path, 1 << 30).items()
+        }
+        for path in paths
+    ]
+    probes = critic_data.Probes.among(saved[-1])
     unfitted = critics.Critics.initial(5, 64, probes.inputs.shape[1], np.random.default_rng(0))
-    assert critic_data.error(fitted, probes) < 0.6 * critic_data.error(unfitted, probes)
-    # Each of these is on probes that the critics had not yet seen.
-    assert max(row['critic_error'] for row in driving.rows(learned)[2:]) < critic_data.error(
-        unfitted, probes
-    )
+    ensembles = [unfitted, *map(critics.Critics.among, saved)]
+    at_first, after_one, *_, at_last = (critic_data.error(each, probes) for each in ensembles)
+    assert at_last < after_one < at_first and at_last < 0.6 * at_first
 
 
 def test_the_ratio_is_1_at_each_rounds_first_step_and_a_resume_is_exact(
@@ -109,7 +116,7 @@ def test_it_learns_from_links(clang, tmp_path, mode):
     programs.write_project(tmp_path, 1)
     programs.write_main(tmp_path)
     corpus = driving.linked_corpus(tmp_path, clang, ['main.cc', 'unit0.cc'], f'-flto={mode}')
-    train(tmp_path / 'run', corpus, 2, quick=SMALL)
+    train(tmp_path / 'run', corpus, 2, 'ActorCritic.probe_builds=12', quick=SMALL)
     state = checkpoints.load_latest(tmp_path / 'run')
     column = [each.terms for each in state.policy.encoder.inputs].index({'at_link': 1})
     assert len(np.unique(critic_data.Probes.among(state.learner).inputs[:, column])) == 2

@@ -5,7 +5,7 @@ import pytest
 
 from compiler_opt.algorithms import search
 from compiler_opt.algorithms.footprint import Footprint
-from compiler_opt.algorithms.program_iteration import plans
+from compiler_opt.algorithms.program_probes import plans
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Input
 from compiler_opt.run_dir import checkpoints

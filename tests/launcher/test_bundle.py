@@ -1,5 +1,6 @@
 """A bundle in real builds, which have no Python."""
 
+import dataclasses
 import json
 import os
 import re
@@ -82,11 +83,8 @@ def test_moved_and_without_python_it_builds_what_evaluate_measured(clang, tmp_pa
         stored('app'),
         [clang, *flags, '-Wl,--gc-sections,--icf=all', 'main.o', 'unit0.o', '-o', 'app'],
     )
-    bundle(
-        policies.linear(
-            -1, is_pass=0.5, pass_block_placement=2, pass_import=2, callee_is_link_once=3
-        )
-    ).succeeded()
+    policy = policies.linear(-1, is_pass=0.5, pass_block_placement=2, callee_is_link_once=3)
+    bundle(dataclasses.replace(policy, limits_imports=True)).succeeded()
     figures = driving.call('evaluate', '--data_path=c', '--policy=policy', '--json').json
 
     moved, tools = Path('b').rename('my "own" $place'), tmp_path / 'tools'

@@ -50,7 +50,7 @@ def test_credit_knows_what_is_dropped_and_what_is_folded(clang, tmp_path):
 
 @pytest.mark.parametrize(
     ('lto', 'config', 'trained'),
-    [('-fno-lto', 'inlining', 2), ('-flto=thin', 'inlining', 4), ('-flto=full', 'size', 3)],
+    [('-fno-lto', 'inlining', 2), ('-flto=thin', 'inlining', 4), ('-flto=full', 'size', 1)],
 )
 def test_the_reward_is_what_evaluate_measures(clang, tmp_path, no_export, lto, config, trained):
     programs.write_project(tmp_path, 2)

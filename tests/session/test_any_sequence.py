@@ -21,6 +21,7 @@ from tests import driving
 from tests.session.toy_compiler import ToyCompiler
 
 BINDINGS = (
+    'Validation.reward=held_out',
     'import tests.session.toy_compiler',
     'Trainer.algorithm=@Wander()',
     'Validation.every_iterations=1',

@@ -82,7 +82,7 @@ def test_a_signalled_and_resumed_run_equals_an_unbroken_one(
 @pytest.mark.parametrize('during_the_run', [True, False])
 @pytest.mark.parametrize(
     ('command', 'steps'),
-    [('pretrain --problem=size', 'pretrain_size.make'), ('demo', 'demo._train_and_measure')],
+    [('pretrain --problem=size', 'pretrain._make'), ('demo', 'demo._run')],
 )
 def test_a_command_of_several_runs_names_itself_to_go_on(
     small_corpus, tmp_path, command, steps, during_the_run
@@ -92,7 +92,7 @@ def test_a_command_of_several_runs_names_itself_to_go_on(
     script = f"""
 import signal, sys
 from compiler_opt import cli
-from compiler_opt.commands import demo, pretrain_size, train
+from compiler_opt.commands import demo, pretrain, train
 from compiler_opt.training.trainer import Trainer
 def stop(*_):
     signal.raise_signal(signal.SIGINT)
