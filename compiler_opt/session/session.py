@@ -190,6 +190,9 @@ class Session:
         first_row, needs_review = None, bool(state and self._needs_review(state))
         if state is None:
             modules, warning = dataset.training_modules, summary.level_warning
+            if trainer.algorithm.probes_links and all(map(environment.lto_program, modules)):
+                # Each of those stands for a whole program, and may itself hold no decision.
+                modules = [m for each in dataset.corpora for m in each.trainable(True)]
             if trainer.algorithm.requirements and isinstance(origin, Policy) and not warning:
                 policy, first_row = origin, Row()  # All of a small program may be protected.
             else:

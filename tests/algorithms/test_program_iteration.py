@@ -75,4 +75,4 @@ def test_a_resumed_run_equals_an_unbroken_one(project, tmp_path):
 
 
 def test_it_needs_the_plugin(project, tmp_path):
-    train(tmp_path, project, configs=['programs.gin']).refuses('size.gin')
+    train(tmp_path, project, configs=['inlining.gin', 'programs.gin']).refuses('size.gin')
