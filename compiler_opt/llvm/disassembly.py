@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 from compiler_opt.errors import Error
@@ -10,6 +10,7 @@ from compiler_opt.llvm.instruction_sets import Context, Flow, Instruction, Instr
 from compiler_opt.system import process
 
 _SECONDS = 3600
+_NOWHERE = -1  # An address that is in no function.
 # An address, the raw bytes if the line is data, x86's prefixes, the mnemonic and the operands.
 _LINE = re.compile(
     r'^ *([0-9a-f]+):[0-9a-f ]*\t(?:(?:notrack|addr32|repn?e?|bnd)\s+(?=[a-z]))?(\S+)[ \t]*(.*)',
@@ -43,8 +44,16 @@ class Usage:
         self.calls[target] = max(depth, self.calls.get(target, depth))
 
 
-def follow(code: Sequence[Instruction], instruction_set: InstructionSet, word_bytes: int) -> Usage:
-    """One pass in address order. A forward branch hands its depth on to its target."""
+def follow(
+    code: Sequence[Instruction],
+    instruction_set: InstructionSet,
+    word_bytes: int,
+    external: Set[int],
+) -> Usage:
+    """One pass in address order. A forward branch hands its depth on to its target.
+
+    The branches at the `external` addresses are to undefined symbols, and have no real target.
+    """
     usage, start, end = Usage(), code[0][0], code[-1][0]
     return_address = word_bytes * instruction_set.call_pushes_address
     at_target: dict[int, int] = {}
@@ -61,6 +70,7 @@ def follow(code: Sequence[Instruction], instruction_set: InstructionSet, word_by
             continue
         context = Context(code, index, word_bytes)
         flow, target, growth = instruction_set.effect(mnemonic, operands, context)
+        target = _NOWHERE if target is not None and address in external else target
         depth += growth or 0
         usage.frame = max(usage.frame, depth)
         is_reached = flow in (Flow.NEXT, Flow.CALL, Flow.BRANCH)

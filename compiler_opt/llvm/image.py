@@ -10,7 +10,7 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from compiler_opt.llvm import disassembly, elf, instruction_sets, sizes
 from compiler_opt.llvm.instruction_sets import Instruction
@@ -59,6 +59,9 @@ class Function:
         return bool(_THUNK.fullmatch(self.names[0]))
 
 
+_Relocation = tuple[int, Function | None, bool]
+
+
 class Image:
     """One linked program."""
 
@@ -77,8 +80,15 @@ class Image:
         self._relocated: set[int] = set()  # The addresses of such instructions and words.
         self._code = disassembly.instructions(objdump, program)
         self._addresses = [each[0] for each in self._code]
-        self._read_code()
-        self._read_relocations()
+        relocations = list(self._relocations())
+        self._read_code(
+            {
+                self._branch_at(at)
+                for at, _, is_defined in relocations
+                if not is_defined and self.at(at)
+            }
+        )
+        self._read_relocations(relocations)
         self.entry = self.at(self.file.address(self.file.entry))
 
     def at(self, address: int) -> Function | None:
@@ -124,14 +134,19 @@ class Image:
             each.end = min(each.end, following.address)
         return functions
 
-    def _read_code(self) -> None:
+    def _branch_at(self, address: int) -> int:
+        """The instruction that a relocation serves. RISC-V's call has it one instruction early."""
+        index = bisect.bisect_right(self._addresses, address) - 1
+        return self._addresses[index + (self._code[index][1] == 'auipc')]
+
+    def _read_code(self, external: Set[int]) -> None:
         code, addresses = self._code, self._addresses
         for each in self.functions:
             first = bisect.bisect_left(addresses, each.address)
             each.code = code[first : bisect.bisect_left(addresses, each.end, first)]
             if each.code and self.instruction_set:
                 each.usage = disassembly.follow(
-                    each.code, self.instruction_set, self.file.address_bytes
+                    each.code, self.instruction_set, self.file.address_bytes, external
                 )
             for target, depth in each.usage.calls.items():
                 callee = None if target is None else self._behind_thunk(self.at(target))
@@ -143,8 +158,8 @@ class Image:
             return self.by_key.get(found[1]) or next(named, None)
         return function
 
-    def _relocations(self) -> Iterator[tuple[int, Function | None]]:
-        """The address of each, and the function whose start it names."""
+    def _relocations(self) -> Iterator[_Relocation]:
+        """The address of each, the function whose start it names, and whether it is resolved."""
         for section in self.file.sections:
             if section.type not in elf.RELOCATIONS or section.stored_bytes:
                 continue
@@ -160,19 +175,15 @@ class Image:
                     function = self.at(start := self.file.address(value))
                     function = function if function and function.address == start else None
                 if index:
-                    yield address, function
+                    yield address, function, bool(symbol.section)
 
-    def _read_relocations(self) -> None:
-        for address, function in self._relocations():
+    def _read_relocations(self, relocations: Sequence[_Relocation]) -> None:
+        for address, function, _ in relocations:
             if not (user := self.at(address)):
                 self.pointers |= {address: function} if function else {}
                 continue
-            index = bisect.bisect_right(self._addresses, address) - 1
-            own, mnemonic, _ = self._code[index]
-            self._relocated.add(own)
-            if mnemonic == 'auipc':  # A call on RISC-V has its relocation one instruction early.
-                own = self._addresses[index + 1]
-            if function and own not in user.usage.targets:
+            self._relocated.add(self._addresses[bisect.bisect_right(self._addresses, address) - 1])
+            if function and self._branch_at(address) not in user.usage.targets:
                 self.pointers[address] = function
                 user.pointers.add(function)
         for user in self.functions:  # x86 needs no relocation to point into the same section.

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from compiler_opt.llvm import toolchain
+from compiler_opt.llvm import sizes, toolchain
 from compiler_opt.llvm.image import Image
 from compiler_opt.reward import stack
 from tests import driving, programs
@@ -50,6 +50,21 @@ def test_frames_are_those_of_the_compiler(clang, tmp_path, flags, return_address
     path = graph.deepest_path()
     assert [name for name, *_ in path.steps()][:3] == ['_start', 'last', 'large']
     assert 70000 < path.bytes < 70100
+
+
+@pytest.mark.parametrize(
+    'target', ['thumbv7em-none-eabi', 'riscv32-unknown-elf', 'x86_64-linux-gnu']
+)
+def test_a_call_that_the_stand_in_leaves_unresolved_is_to_an_unknown_callee(
+    clang, tmp_path, target
+):
+    body = ''.join(f'int f{n}(int x) {{ return missing(x + {n}) * x; }}' for n in range(300))
+    (tmp_path / 'a.c').write_text(f'int missing(int); {body}')
+    driving.execute(clang, f'--target={target}', '-Os', '-c', 'a.c', cwd=tmp_path).succeeded()
+    tools = toolchain.find(clang)
+    image = Image(tools.objdump(), sizes.stand_in(tools.linker(), [tmp_path / 'a.o']))
+    nodes = stack.CallGraph.of(image, is_library=True).nodes.values()
+    assert len(nodes) == 300 and all(each.unknown_call and not each.calls for each in nodes)
 
 
 def graph(text, pointed_to=''):
