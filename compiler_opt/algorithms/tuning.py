@@ -8,7 +8,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from compiler_opt.algorithms import pinning, search, tuning_start
 from compiler_opt.algorithms.acceptance import Acceptance
@@ -27,6 +27,7 @@ from compiler_opt.run_dir.history import Row
 from compiler_opt.settings import Count, Flag, NonNegative, Positive, Settings, Text, configurable
 
 _MOST_BISECTIONS = 8  # In an iteration. After them, the moves that are known to pass are kept.
+_MOST_HALVINGS = 8  # Builds, in an iteration whose moves together do not shrink the program.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,6 +151,27 @@ class Tuning(Settings, Algorithm):
         return Improvement(experience.policy)
 
 
+def _paying(
+    gains: Sequence[Gain], stored: Callable[[Sequence[Gain]], float], size: float
+) -> list[Gain]:
+    """Some of the gains were misread. Halves them, and keeps the parts that shrink the program."""
+    paying: list[Gain] = []
+    parts = collections.deque(_halves(sorted(gains, key=lambda each: -each.bytes)))
+    for _ in range(_MOST_HALVINGS):
+        if not parts:
+            break
+        if (smaller := stored([*paying, *(part := parts.popleft())])) < size:
+            paying, size = [*paying, *part], smaller
+        else:
+            parts += _halves(part)
+    return paying
+
+
+def _halves(gains: Sequence[Gain]) -> list[Sequence[Gain]]:
+    middle = len(gains) // 2
+    return [gains[:middle], gains[middle:]] if middle else []
+
+
 def _verify(
     acceptance: Acceptance, start: Policy, before: Build, kept: list[Gain], bandit: Bandit
 ) -> tuple[Policy, list[Gain], list[str]]:
@@ -159,13 +181,16 @@ def _verify(
     def under(gains: Sequence[Gain]) -> Policy:
         return search.with_moves(start, [each.move for each in gains])
 
+    def stored(gains: Sequence[Gain]) -> float:
+        build = environment.builds.attempt(name, under(gains))
+        return build.program.stored if build else float('inf')
+
     may_retry, bisections = True, 0
     while kept:
         policy = under(kept)
         build = environment.builds.attempt(name, policy)
         if build and build.program.stored >= before.program.stored:
-            # Small gains are the likeliest to be misread, so try once without them.
-            kept = sorted(kept, key=lambda each: -each.bytes)[: len(kept) // 3 * may_retry]
+            kept = _paying(kept, stored, before.program.stored) if may_retry else []
             may_retry = False
             continue
         violations = environment.enforcer.violations(name, policy, build) if build else []

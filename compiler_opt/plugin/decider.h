@@ -88,8 +88,9 @@ public:
 
   // The site is "FUNCTION FILE PHASE VERB OBJECT N". FILE is "-" unless the function is local to
   // one, and OBJECT is a callee or a pass. N is `Nth`, or else counts the sites that are so named.
+  // With `NeedsPin`, a site that has no pin is left to LLVM and is not recorded.
   bool decide(Function &F, StringRef Verb, StringRef Object, Features &Row, unsigned Nth = 0,
-              bool IsKnown = true) {
+              bool IsKnown = true, bool NeedsPin = false) {
     Row[at_link] = AtLink;
     Row[thin_lto] = ThinLTO;
     Row[full_lto] = FullLTO;
@@ -108,6 +109,8 @@ public:
     const std::optional<Pin> Found = Own || Row[is_pass] ? Own : pinOfEveryCall(Site);
     const bool Pinned = Found && Found->fits(Own ? Caller : Callee);
     const bool Theirs = Row[llvm_choice] != 0;
+    if (NeedsPin && !Pinned)
+      return Theirs;
     const bool ByRule = Policy.LimitsImports && Row[names_own_symbol] && !Row[is_wrapper];
     bool Action = Pinned ? Found->Action : Theirs || ByRule;
     if (!Pinned && Policy.Net && IsKnown && !Policy.Given.Unsteered.contains(baseName(F)))

@@ -32,8 +32,10 @@ private:
     if (&Caller != &Callee && Decide.steers(Caller)) {
       Summary &Outer = FAM.getResult<SummaryAnalysis>(Caller);
       Summary &Inner = FAM.getResult<SummaryAnalysis>(Callee);
-      if (!isConstrained(Caller, Callee, Inner))
-        Ours = choose(Call, Outer, Inner, Theirs);
+      // A call with a large frame is never inlined against LLVM's choice, but a pin may keep it.
+      const bool IsLarge = hasLargeFrame(Caller, Inner);
+      if (!Protection::coversCallsTo(Callee) && (Theirs || !IsLarge))
+        Ours = choose(Call, Outer, Inner, Theirs, IsLarge);
       if (Ours)
         Outer.inlineCall(Inner);
       else
@@ -47,13 +49,12 @@ private:
     return std::make_unique<InlineAdvice>(this, Call, getCallerORE(Call), Ours);
   }
 
-  bool isConstrained(Function &Caller, const Function &Callee, const Summary &Inner) {
-    return Protection::coversCallsTo(Callee) ||
-           (!Decide.mayGrowStack() &&
-            Stack.isTooLarge(Inner.frame_bytes, Caller, Decide.isBareMetal()));
+  bool hasLargeFrame(Function &Caller, const Summary &Inner) {
+    return !Decide.mayGrowStack() &&
+           Stack.isTooLarge(Inner.frame_bytes, Caller, Decide.isBareMetal());
   }
 
-  bool choose(CallBase &Call, const Summary &Outer, Summary &Inner, bool Theirs) {
+  bool choose(CallBase &Call, const Summary &Outer, Summary &Inner, bool Theirs, bool NeedsPin) {
     Function &Caller = *Call.getCaller(), &Callee = *Call.getCalledFunction();
     const Traits Head(Callee, &Call, &Kept);
     const bool IsLastCall = Head.goes_away && Head.direct_calls == 1;
@@ -75,7 +76,7 @@ private:
     describeCall(Row, Call);
     describeCaller(Row, Outer, Traits(Caller));
     describeCallee(Row, Inner, Head);
-    const bool Ours = Decide.decide(Caller, "inline", Callee.getName(), Row);
+    const bool Ours = Decide.decide(Caller, "inline", Callee.getName(), Row, 0, true, NeedsPin);
     Growth += Ours && !Theirs ? Added : 0;
     return Ours;
   }

@@ -90,3 +90,16 @@ def test_a_line_that_the_plugin_could_not_apply_is_refused(tmp_path, line):
     (tmp_path / pins.FILE).write_text(f'{line}\n')
     with pytest.raises(InputError, match='line 1 of'):
         pins.read(tmp_path)
+
+
+def test_a_pin_keeps_a_call_with_a_large_frame_that_llvm_would_inline(build, tmp_path):
+    source = """void fill(int *);
+    static void report(void) { int line[99]; fill(line); fill(line + 1); }
+    void walk(void) { report(); }"""
+    site = 'walk - compile inline report 1'
+    assert site not in recorded(build, tmp_path, source, '-c', policy=policies.echo())
+    for old in tmp_path.glob('p.*.sites'):
+        old.unlink()
+    pinned = policies.echo().pinned({site: Pin(0, 2)})
+    row = recorded(build, tmp_path, source, '-c', policy=pinned)[site]
+    assert (row['llvm_choice'], row['action']) == (1, 0)
