@@ -41,8 +41,8 @@ from compiler_opt.system import seeds
 _MET, _PRIOR, _FIRST_ACTOR, _BEST_ACTOR = 'met', 'prior.', 'first_actor.', 'best_actor.'
 _MET_PER_MODULE = 1500  # So that one large module does not fill the buffer.
 _SHORTEST_STEP = 1 / 16
-_FALL_SHARE = 0.1  # Of the best reward. A fall must be beyond this too.
-_LARGEST_PRIOR_ODDS = 2.0  # Where the first actor stands in for critics.
+_FALL_SHARE = 0.1  # A rollback also needs a fall of over this share of the best reward.
+_LARGEST_PRIOR_ODDS = 2.0  # The cap on the first actor's log-odds, when they are the prior.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,11 +192,12 @@ class ActorCritic(CreditAlgorithm):
         noise = self.state_noise.at(iteration.progress) * critic_data.is_not_flag(met)
         # The actor's capacity goes first to the decisions that move the most bytes.
         chances = np.sqrt(ensembles.stakes(outputs).astype(float))
+        chances /= chances.sum()
         total, discarded, row = self.updates.steps_per_iteration, 0, Row()
         per_round, size = math.ceil(total / self.rounds), self.batch_size * self.updates.accumulate
         for done in range(0, total, per_round):
             steps, frozen = min(per_round, total - done), learner.policy(averaged=False)
-            drawn = random.choice(len(met), steps * size, p=chances / chances.sum())
+            drawn = random.choice(len(met), steps * size, p=chances)
             states, judged = met[drawn], outputs[drawn]
             if noise.any():  # The actor then also learns where the critics know too little.
                 states = states + noise * random.standard_normal(states.shape, np.float32)

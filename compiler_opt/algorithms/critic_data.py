@@ -71,7 +71,7 @@ def error(critics: Critics, probes: Probes) -> float:
 class Critic(Settings):
     """The ensemble of critics, and how it is fitted."""
 
-    count: Count = 5  # These two apply where the starting policy has no critics.
+    count: Count = 5  # `count` and `width` apply if the starting policy has no critics.
     width: Count = 64
     steps: Count = 500  # In an iteration.
     learning_rate: Positive = 3e-3  # It falls to 0 over those steps.

@@ -27,7 +27,7 @@ from compiler_opt.run_dir.history import Row
 from compiler_opt.settings import Count, Flag, NonNegative, Positive, Settings, Text, configurable
 
 _MOST_BISECTIONS = 8  # In an iteration. After them, the moves that are known to pass are kept.
-_MOST_HALVINGS = 8  # Builds, in an iteration whose moves together do not shrink the program.
+_MOST_HALVINGS = 8  # Extra builds, if an iteration's moves together do not shrink the program.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Tuning(Settings, Algorithm):
 def _paying(
     gains: Sequence[Gain], stored: Callable[[Sequence[Gain]], float], size: float
 ) -> list[Gain]:
-    """Some of the gains were misread. Halves them, and keeps the parts that shrink the program."""
+    """Halves a set of gains, some of them misread, and keeps the parts that shrink the program."""
     paying: list[Gain] = []
     parts = collections.deque(_halves(sorted(gains, key=lambda each: -each.bytes)))
     for _ in range(_MOST_HALVINGS):
