@@ -10,17 +10,11 @@ import json
 from pathlib import Path
 
 from benchmarks.workspace import RESULTS, Workspace
-from compiler_opt import projects
 from compiler_opt.system import storage
 
 NAMES = (
-    'learning',
-    'ppo',
-    'evolution',
-    'baseline',
     'pretrained',
     'default_runs',
-    'patience',
     'size',
     'echo',
     'bundles',
@@ -31,14 +25,9 @@ NAMES = (
     'overhead',
     'plot',
     'speed',
-    'builds',
-    'regalloc',
-    'allocation_cost',
     'allocation_speed',
     'cluster',
     'scale',
-    'hashing',
-    'signals',
 )
 
 
@@ -48,11 +37,11 @@ def main() -> None:
         'names',
         nargs='*',
         metavar='NAME',
-        help=f'of {", ".join(NAMES)} (default: all); or ship, which replaces the shipped policies',
+        help=f'of {", ".join(NAMES)} (default: all); or ship, or pass_priors',
     )
-    parser.add_argument('--work_dir', type=Path, default=projects.cache() / 'benchmarks')
+    parser.add_argument('--work_dir', type=Path, default=storage.cache() / 'benchmarks')
     flags = parser.parse_args()
-    if unknown := set(flags.names) - {*NAMES, 'ship'}:
+    if unknown := set(flags.names) - {*NAMES, 'ship', 'pass_priors'}:
         parser.error(f'there is no benchmark {", ".join(sorted(unknown))}')
     workspace = Workspace(flags.work_dir.resolve())
     for name in flags.names or NAMES:

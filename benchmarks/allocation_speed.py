@@ -1,15 +1,11 @@
 """A priority policy for one program with a profile, judged on a workload that it has not seen."""
 
-import contextlib
 from pathlib import Path
 
 from benchmarks import profiled
 from benchmarks.workspace import Figures, Workspace, effort
 from compiler_opt.corpus import corpus as corpora
-from compiler_opt.execution import local
-from compiler_opt.llvm import toolchain
 from compiler_opt.policy import files, folders
-from compiler_opt.reward import evaluation
 from compiler_opt.reward.measure import Measure
 from compiler_opt.run_dir import run_files
 
@@ -24,17 +20,17 @@ def train(workspace: Workspace, name: str) -> Path:
     return workspace.fit('train', f'speed-{name}', program.corpus, *bindings, flags=flags)
 
 
-def _builds(corpus: Path, root: Path) -> list[bytes]:
+def _builds(workspace: Workspace, path: Path, root: Path) -> list[bytes]:
     """The program under LLVM's allocator, and under the run's best policy."""
-    tools, policy = toolchain.find(), files.load(folders.locate(str(root)))
-    with contextlib.closing(local.LocalExecutor(tools.clang, 600, local.usable_cores())) as pool:
-        totals = evaluation.measure(pool, tools, corpora.load(corpus), policy.problem, policy)
-    return totals.programs
+    policy = files.load(folders.locate(str(root)))
+    with workspace.builds(path, policy.problem) as (builds, corpus):
+        sides = builds.baselines[corpus.name], builds.build(corpus, policy)
+    return [each.linked.program for each in sides]
 
 
 def _program(workspace: Workspace, name: str) -> Figures:
     program, root = profiled.program(workspace, name), train(workspace, name)
-    plain, steered = _builds(program.corpus, root)
+    plain, steered = _builds(workspace, program.corpus, root)
     figures, corpus = effort(root), corpora.load(program.corpus)
     figures['seen'] = [row['validation_reward'] for row in run_files.read_history(root).scored]
     for unit in ('instructions', 'seconds'):

@@ -4,8 +4,8 @@ import functools
 
 from benchmarks import watching
 from benchmarks.workspace import Figures, Workspace
-from compiler_opt import projects
 from compiler_opt.llvm import toolchain
+from compiler_opt.sample_projects import projects
 from compiler_opt.system import storage
 
 _CALLS = (300, 3000)

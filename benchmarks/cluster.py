@@ -115,7 +115,7 @@ def run(workspace: Workspace) -> Figures:
     trainer = config.load(['cluster.gin'], CHANNEL).build(Trainer)
     serial, projected = {'update and save': _fixed_seconds(trainer, root)}, []
     counts = {
-        'collect': trainer.sampling.modules_per_iteration,
+        'collect': trainer.sampling.modules_per_iteration or 0,
         'validate': trainer.validation.max_held_out,
     }
     for index, (phase, count) in enumerate(counts.items()):

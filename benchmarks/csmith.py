@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.workspace import Figures, Workspace
-from compiler_opt.execution import local
+from compiler_opt.execution import capabilities, local
 from compiler_opt.llvm import plugin, toolchain
 from compiler_opt.policy import packed
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Input
-from compiler_opt.rollout import capabilities
 from compiler_opt.system import process
 
 _PROGRAMS = 500

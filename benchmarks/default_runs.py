@@ -2,9 +2,9 @@
 
 from benchmarks import executables
 from benchmarks.workspace import Figures, Workspace, saving
-from compiler_opt import projects
 from compiler_opt.corpus import corpus
 from compiler_opt.run_dir import run_files
+from compiler_opt.sample_projects import projects
 
 _SEEDS = (0, 1)
 _EARLY_BUILDS = 40

@@ -3,15 +3,15 @@
 import contextlib
 
 from benchmarks.workspace import Figures, Workspace
-from compiler_opt import projects
 from compiler_opt.corpus import corpus
 from compiler_opt.execution import local
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Job
 from compiler_opt.llvm import plugin, toolchain
 from compiler_opt.policy import packed
 from compiler_opt.policy.advisor import Heuristic
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.sample_projects import projects
 from compiler_opt.system import storage
 
 

@@ -4,8 +4,8 @@ import dataclasses
 import subprocess
 
 from benchmarks.workspace import Workspace
-from compiler_opt import projects
 from compiler_opt.llvm import toolchain
+from compiler_opt.sample_projects import projects
 from compiler_opt.system import storage
 
 _MAINS = {

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks import executables, speed, watching
 from benchmarks.workspace import COMMAND, Figures, Workspace, run_flags
-from compiler_opt.corpus import corpus, link_archive
+from compiler_opt.corpus import corpus
 from compiler_opt.llvm import toolchain
 from compiler_opt.reward import programs
-from compiler_opt.system import process, storage
+from compiler_opt.system import storage
 
 _OBJECTS = 2000
 
@@ -38,11 +38,10 @@ def _capture_megabytes(workspace: Workspace) -> float:
 
 def _with_links(figures: Figures, path: Path) -> Figures:
     """Adds a plain link for each build to the plain side."""
-    program, linker = corpus.load(path), toolchain.find().linker()
+    program, tools = corpus.load(path), toolchain.find()
     builds = range(figures['compiles'] // len(program.link_inputs))
-    with process.scratch() as folder:
-        programs.unpack(program, {}, Path(folder))
-        links = watching.seconds(lambda: [link_archive.run(linker, Path(folder)) for _ in builds])
+    replay = programs.Linker(tools, program).replay
+    links = watching.seconds(lambda: [replay.run(tools.linker()) for _ in builds])
     ratio = figures['training_seconds'] / (figures['plain_seconds'] + links)
     return figures | {'link_seconds': links, 'ratio': ratio}
 

@@ -5,8 +5,8 @@ import itertools
 from pathlib import Path
 
 from benchmarks.workspace import Figures, Workspace, ask, saving
-from compiler_opt import projects, size_projects
 from compiler_opt.policy import files, folders
+from compiler_opt.sample_projects import projects, size_projects
 
 _LUA_VERSIONS = ('5.1', '5.2', '5.3', '5.4')
 _EARLIER = {

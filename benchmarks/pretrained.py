@@ -1,14 +1,9 @@
-"""The channel's shipped policy beside the hand rule."""
+"""What `pretrained`, the channel's policy, saves on projects that it was not trained on."""
 
-from benchmarks import linked
-from benchmarks.workspace import Figures, Workspace
-from compiler_opt import projects
-from compiler_opt.policy import folders
+from benchmarks.workspace import Figures, Workspace, saving
+from compiler_opt.sample_projects import projects
 
 
 def run(workspace: Workspace) -> Figures:
-    unseen = [each.name for each in (*projects.TEST, *projects.SELECTION)]
-    return {
-        'pretrained': linked.savings(workspace, folders.locate(folders.PRETRAINED), unseen),
-        'hand_rule': linked.savings(workspace, linked.HandRule(), unseen),
-    }
+    unseen = (*projects.TEST, *projects.SELECTION)
+    return {each.name: saving(workspace.captured(each), 'pretrained') for each in unseen}

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks import executables
 from benchmarks.workspace import Workspace
-from compiler_opt import projects
 from compiler_opt.llvm import toolchain
+from compiler_opt.sample_projects import projects
 
 NAMES = ('lua', 'cmark', 'libyaml')
 _MAINS = {'libyaml': 'copy_yaml.c', 'marisa': 'marisa.cc'}
@@ -52,13 +52,12 @@ def _profile(folder: Path, project: projects.Project, arguments: list[str]) -> P
     return profile
 
 
-def program(workspace: Workspace, name: str, with_profile: bool = True) -> Program:
+def program(workspace: Workspace, name: str) -> Program:
     project, (seen, unseen) = projects.BY_NAME[name].linked(), _arguments(name)
     if name in _MAINS:
         project = executables.with_main(workspace, project, _MAINS[name])
-    flags, kind = f'{project.flags} -O2', 'profiled' if with_profile else 'guessed'
-    if with_profile:
-        flags += f' -fprofile-use={_profile(workspace.root / "profiles" / name, project, seen)}'
-    project = dataclasses.replace(project, name=f'{name}-{kind}', flags=flags)
+    profile = _profile(workspace.root / 'profiles' / name, project, seen)
+    flags = f'{project.flags} -O2 -fprofile-use={profile}'
+    project = dataclasses.replace(project, name=f'{name}-profiled', flags=flags)
     commands = (f'{{}} {shlex.join(each)}' for each in (seen, unseen))
     return Program(workspace.captured(project), *commands)

@@ -2,7 +2,7 @@
 
 from benchmarks import executables
 from benchmarks.workspace import Figures, Workspace, saving
-from compiler_opt import projects
+from compiler_opt.sample_projects import projects
 
 _PORTABLE = ('libyaml', 'cmark')  # The others need an operating system's headers.
 

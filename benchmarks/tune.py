@@ -4,9 +4,9 @@ from pathlib import Path
 
 from benchmarks import executables
 from benchmarks.workspace import Figures, Workspace
-from compiler_opt import projects
 from compiler_opt.corpus import corpus
 from compiler_opt.run_dir import run_files
+from compiler_opt.sample_projects import projects
 
 _MARKS = (30, 150)
 

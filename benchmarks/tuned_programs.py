@@ -5,17 +5,17 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import programs, tune, watching
+from benchmarks import tune, watching
 from benchmarks.workspace import RESULTS, Figures, Workspace
-from compiler_opt import projects
 from compiler_opt.llvm import elf, toolchain
+from compiler_opt.sample_projects import projects
 from compiler_opt.system import storage
 
 
 def _workload(name: str, program: Path) -> list[object]:
     """cmark renders this project's manual, and brotli compresses Lua's source."""
     if name == 'lua':
-        return programs.lua_workload(program)
+        return [program, Path(__file__).with_name('workload.lua')]
     if name == 'cmark':
         manual = sorted((RESULTS.parent.parent / 'docs').glob('*.md'))
         return [program, '--extension', 'table', '--smart', *manual * 100]
@@ -39,7 +39,7 @@ def _compare(workspace: Workspace, name: str, root: Path) -> Figures:
         storage.remove(file.parent)
         project.linked().build(file.parent, toolchain.find(), *flags)
     workloads = [_workload(name, file) for file in files]
-    expected, output = map(programs.output, workloads)
+    expected, output = (subprocess.check_output(list(map(str, each))) for each in workloads)
     if output != expected or not output:
         raise SystemExit(f'tuned {name} gives another output')
     return {

@@ -1,24 +1,30 @@
 """The corpora and runs that the benchmarks share."""
 
+import contextlib
 import dataclasses
 import json
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt import projects
 from compiler_opt.commands import arguments, extract
+from compiler_opt.corpus import corpus as corpora
+from compiler_opt.corpus.corpus import Corpus
+from compiler_opt.execution import local
+from compiler_opt.execution.runner import FailureLog, Runner
+from compiler_opt.llvm import toolchain
+from compiler_opt.problems.base import Problem
+from compiler_opt.reward.builds import Builds
 from compiler_opt.run_dir import run_files
+from compiler_opt.sample_projects import projects
+from compiler_opt.system.terminal import Terminal
 
 RESULTS = Path(__file__).with_name('results')
 COMMAND = (sys.executable, '-m', 'compiler_opt')
-TRAINING = [project.name for project in projects.TRAINING]
 # For the figures of policy iteration over the channel, judged on held-out modules.
 CHANNEL = ('Trainer.problem=inlining', 'Validation.reward=held_out')
-ALL_SEVEN = [*TRAINING, *(project.name for project in projects.TEST)]
-
 Figures = dict[str, Any]
 
 
@@ -71,32 +77,24 @@ class Workspace:
         subprocess.run([*COMMAND, command, f'--root_dir={root}', *flags], check=True)
         return root
 
+    @contextlib.contextmanager
+    def builds(self, path: Path, problem: Problem) -> Iterator[tuple[Builds, Corpus]]:
+        """A corpus with its plain build, for a benchmark that builds it in this process."""
+        tools, corpus, terminal = toolchain.find(), corpora.load(path), Terminal()
+        with contextlib.closing(
+            local.LocalExecutor(tools.clang, 600, local.usable_cores())
+        ) as pool:
+            runner = Runner(pool, problem, FailureLog(lambda m: m.name, terminal), terminal)
+            builds = Builds(runner, problem, sends_default=False)
+            builds.measure([corpus], tools)
+            yield builds, corpus
+
     def bundle(self, policy: object) -> tuple[list[str], list[str]]:
         """The flags that apply it: for compiles, and for the link."""
         folder = self.root / 'bundles' / Path(str(policy)).name
         flags = [f'--policy={policy}', f'--output_dir={folder}']
         subprocess.run([*COMMAND, 'bundle', *flags], check=True, capture_output=True)
         return [f'@{folder}/compile.rsp'], [f'@{folder}/link.rsp']
-
-    def train(
-        self,
-        run: str,
-        names: Sequence[str],
-        bindings: Sequence[str],
-        configs: str = 'inlining.gin',
-        level: str = 'Oz',
-    ) -> Path:
-        root = self.root / 'runs' / run
-        corpora = (self.corpus(name, level) for name in names)
-        flags = run_flags(corpora, ['Validation.reward=held_out', *bindings])
-        flags += [f'--gin_files={each}' for each in configs.split()]
-        subprocess.run([*COMMAND, 'train', f'--root_dir={root}', *flags], check=True)
-        return root
-
-
-def within(compiles: int) -> str:
-    """The binding that leaves room for the last iteration and its validation."""
-    return f'Budget.max_compiles={compiles - 64}'
 
 
 def effort(run: Path) -> Figures:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 import gin
 from typing_extensions import dataclass_transform
 
-from compiler_opt import progress, released
+from compiler_opt import progress
 from compiler_opt.errors import InputError
 
 # Returns the value as it was meant, or raises a ValueError that says what was wanted.
@@ -20,10 +20,15 @@ _Class = TypeVar('_Class', bound=type)
 CONFIGURABLES: list[type] = []
 
 
+def gin_name(cls: type) -> str:
+    """The name that bindings use for a settings class. `GIN_NAME` overrides the class's own."""
+    return str(vars(cls).get('GIN_NAME', cls.__name__))
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def configurable(cls: _Class) -> _Class:
     """Makes a subclass of `Settings` a frozen dataclass whose fields are gin's bindings."""
-    register = gin.configurable(module=released.gin_module(cls.__module__))
+    register = gin.configurable(gin_name(cls), module=cls.__module__)
     CONFIGURABLES.append(register(dataclasses.dataclass(frozen=True)(cls)))
     return typing.cast(_Class, CONFIGURABLES[-1])
 
@@ -39,7 +44,7 @@ class Settings:
                 meant = None if value is None and optional else reader(value)
             except ValueError as wanted:
                 raise InputError(
-                    f'{type(self).__name__}.{name} is {repr(value)[:80]}; make it {wanted}'
+                    f'{gin_name(type(self))}.{name} is {repr(value)[:80]}; make it {wanted}'
                 ) from None
             object.__setattr__(self, name, meant)
         self.check()
@@ -52,12 +57,12 @@ class Settings:
         for name, limit in limits.items():
             if (value := getattr(self, name)) > limit:
                 raise InputError(
-                    f'{type(self).__name__}.{name} is {value}, too large for memory; '
+                    f'{gin_name(type(self))}.{name} is {value}, too large for memory; '
                     f'make it at most {limit:,}'
                 )
 
     def at_most_one(self, *names: str) -> None:
-        chosen = [f'{type(self).__name__}.{n}' for n in names if getattr(self, n) is not None]
+        chosen = [f'{gin_name(type(self))}.{n}' for n in names if getattr(self, n) is not None]
         if len(chosen) > 1:
             raise InputError(f'{" and ".join(chosen)} are both set; keep one of them')
 

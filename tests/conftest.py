@@ -1,5 +1,6 @@
 import fcntl
 import os
+import re
 import shutil
 
 import gin
@@ -23,6 +24,19 @@ hypothesis.settings.load_profile('seeded')
 @pytest.fixture(autouse=True)
 def _fresh_gin():
     gin.clear_config()
+
+
+@pytest.fixture(scope='session', autouse=True)
+def _no_outside_cache(tmp_path_factory):
+    """Keeps every build away from the machine's compiler caches and their servers."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [each for each in os.environ if re.match('S?CCACHE_|CMAKE_.*LAUNCHER', each)]:
+            patch.delenv(name)
+        patch.setenv('CCACHE_DIR', str(tmp_path_factory.mktemp('ccache')))
+        # Meson puts sccache or ccache before a compiler that it picks, but not before a named one.
+        patch.setenv('CC', 'cc')
+        patch.setenv('CXX', 'c++')
+        yield
 
 
 @pytest.fixture(scope='session')

@@ -21,9 +21,9 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.errors import Error
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm import elf
 from compiler_opt.policy import files, folders
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.run_dir import run_files
 from tests import programs
 

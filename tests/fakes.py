@@ -9,12 +9,12 @@ from compiler_opt.agents import factory
 from compiler_opt.algorithms import credit
 from compiler_opt.commands import workers
 from compiler_opt.corpus import corpus
+from compiler_opt.execution import capabilities
 from compiler_opt.execution.jobs import Result
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.samples import Samples
 from compiler_opt.reward import evaluation
-from compiler_opt.rollout import capabilities
 from tests import driving
 
 # Ten training modules, so an iteration is half an epoch, 4 steps and 500 decisions.

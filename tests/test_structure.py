@@ -1,6 +1,7 @@
 """Imports go down the layers only."""
 
 import ast
+import sys
 
 import pytest
 
@@ -8,9 +9,9 @@ from tests import driving
 
 PACKAGE = driving.REPOSITORY / 'compiler_opt'
 LAYERS = """
-    __main__ api train_locally ccache_prefix cli commands size_projects projects session config
-    reporting agents training algorithms reward execution launcher rollout run_dir policy corpus
-    problems llvm system settings progress released errors __version__
+    __main__ api train_locally cli commands sample_projects session config reporting agents
+    training search algorithms probes reward deploy execution run_dir policy corpus problems llvm
+    system settings progress errors __version__
 """.split()
 DEPTH = {name: depth for depth, name in enumerate(LAYERS)} | {'__init__': 0}
 
@@ -40,3 +41,10 @@ def test_every_class_says_what_it_is():
     trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob('*.py'))
     classes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
     assert classes and [each.name for each in classes if not ast.get_docstring(each)] == []
+
+
+def test_importing_the_package_installs_no_import_hook():
+    code = (
+        'import sys; old = sys.meta_path[:]; import compiler_opt.cli; assert sys.meta_path == old'
+    )
+    driving.execute(sys.executable, '-c', code).succeeded()

@@ -14,7 +14,7 @@ from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import RULE_RATIO, Array, Problem
 from compiler_opt.system import seeds
 
-_STEPS_PER_CALL = 100
+_STEPS_PER_CALL = 100  # Enough to hide the cost of a call from Python.
 _BELL_WIDTH = 6  # The square of the distance at which an action's odds are those of `confidence`.
 
 
@@ -24,7 +24,7 @@ def clone(
     """Returns the clone, and the percentage of its teacher's choices that it repeats."""
     random = seeds.generator(seed, 'cloning')
     layout = demonstrations.layout
-    header = layout.header.without(None if problem.uses_plugin else problem.default_feature)
+    header = layout.header.without(None if problem.reads_default else problem.default_feature)
     chosen = random.permutation(len(demonstrations.actions))[: cloning.max_decisions]
     decisions, actions = demonstrations.decisions[chosen], demonstrations.actions[chosen]
     encoder = Encoder.fit(problem.inputs(header), layout, decisions, network.features != 'asinh')
@@ -44,9 +44,8 @@ def clone(
     sizes = [len(encoder.inputs), *network.hidden_layers, problem.actions_per_row]
     first, *later = networks.initial_weights(sizes, random)
     # An input that no decision varies gets no gradient, so random weights on it would stay.
-    first = (
-        first * np.ptp(inputs, axis=(0, 1)).astype(bool)[:, None] if problem.uses_plugin else first
-    )
+    if problem.has_one_hot_inputs:
+        first = first * np.ptp(inputs, axis=(0, 1)).astype(bool)[:, None]
     policy = Policy(problem, header, encoder, (first, *later), network.activation)
     policy = fit(policy, (inputs, masks, targets), cloning, random)
     return policy, 100 * float(np.mean(policy.logits(inputs, masks).argmax(axis=1) == actions))

@@ -1,4 +1,4 @@
-"""The trainer's door to TensorFlow, which is loaded at the first call and not before."""
+"""The trainer's interface to TensorFlow, which is not imported until the first call."""
 
 import dataclasses
 import importlib

@@ -33,7 +33,7 @@ def _load(folder: Path) -> Any:
 
 @functools.lru_cache(1)
 def _used_inputs(folder: Path) -> set[str]:
-    """Those on which the decision depends, once the graph's calls are inlined."""
+    """The inputs on which the decision depends, once the graph's calls are inlined."""
     with quiet():
         flat = convert_to_constants.convert_variables_to_constants_v2(
             _load(folder)[1], aggressive_inlining=True

@@ -1,4 +1,4 @@
-"""The TensorFlow twin of `policy.network`."""
+"""The policy's network in TensorFlow. It computes the same as `policy.network`."""
 
 import itertools
 from collections.abc import Sequence

@@ -179,8 +179,8 @@ class PPOLearner:
         self._optimizer.learning_rate.assign(rate)
         self._optimizer.apply_gradients(zip(gradients, self._weights, strict=True))
         decay = self._settings.average.decay
-        # A clone is soon outdone, so it is forgotten faster. A trained start is better than the
-        # first steps, which rest on few samples.
+        # The weight average has a short window after cloning, since training soon beats the clone.
+        # After a warmstart the window is long, since the first steps rest on few samples.
         if self._cloned:
             done = tf.cast(self._optimizer.iterations, tf.float32)
             decay = tf.minimum(decay, done / (done + 9))
@@ -192,7 +192,7 @@ class PPOLearner:
         return norm
 
     def _adapt(self, inputs: Any, masks: Any, old_logits: Any, shares: Any) -> Any:
-        """As `PPOAgent.train` does after its update, from the KL that the step has left."""
+        """Adapts the KL weight to the KL after the step, as `PPOAgent.train` would."""
         new = self.agent.actor_net({'inputs': inputs, 'masks': masks})[0]
         kl = tfp.distributions.Categorical(logits=old_logits, dtype=tf.int64).kl_divergence(new)
         self.agent.update_adaptive_kl_beta(tf.reduce_sum(kl * shares) / tf.reduce_sum(shares))

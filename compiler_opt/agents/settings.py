@@ -19,7 +19,7 @@ from compiler_opt.settings import (
     one_of,
 )
 
-MAX_LAYERS, MAX_WIDTH = 8, 1024
+MAX_LAYERS, MAX_WIDTH = 8, 1024  # The limits of docs/limits.md.
 
 
 @configurable
@@ -39,8 +39,10 @@ class Network(Settings):
 
 
 @configurable
-class PPOAgent(Settings):
-    """The arguments of TF-Agents' class of this name."""
+class PPOSettings(Settings):
+    """The arguments of TF-Agents' `PPOAgent`, which gin binds under that name."""
+
+    GIN_NAME = 'PPOAgent'
 
     importance_ratio_clipping: Scheduled = Schedule.parse(0.3)
     entropy_regularization: Scheduled = Schedule.parse(0.01)
@@ -50,7 +52,7 @@ class PPOAgent(Settings):
     kl_cutoff_factor: NonNegative = 0.0  # The KL above this many targets is penalised, squared.
     kl_cutoff_coef: NonNegative = 1000.0
     policy_l2_reg: NonNegative = 0.0
-    gradient_clipping: Positive | None = 5.0  # Of the global norm.
+    gradient_clipping: Positive | None = 5.0  # The limit on the gradient's global norm.
 
     def check(self) -> None:
         if min(value for _, value in self.importance_ratio_clipping.knots) == 0:
@@ -99,7 +101,7 @@ class RandomNetworkDistillation(Settings):
 
     weight: Scheduled | None = None  # In units of the mean advantage. None turns it off.
     width: Count = 32
-    steps: Count = 16  # Of the predictor, in each iteration.
+    steps: Count = 16  # The predictor's optimiser steps in each iteration.
     learning_rate: Positive = 1e-3
 
     def check(self) -> None:
@@ -111,7 +113,7 @@ class AgentSettings:
     """All the settings of the TensorFlow side."""
 
     network: Network = dataclasses.field(default_factory=Network)
-    ppo: PPOAgent = dataclasses.field(default_factory=PPOAgent)
+    ppo: PPOSettings = dataclasses.field(default_factory=PPOSettings)
     optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
     average: WeightAverage = dataclasses.field(default_factory=WeightAverage)
     cloning: Cloning = dataclasses.field(default_factory=Cloning)

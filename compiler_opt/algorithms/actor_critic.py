@@ -23,7 +23,7 @@ import numpy as np
 from compiler_opt.algorithms import critic_data, program_probes
 from compiler_opt.algorithms.base import Experience, Improvement, Iteration
 from compiler_opt.algorithms.collection import CreditAlgorithm
-from compiler_opt.algorithms.credit import FunctionCredit, Remembering
+from compiler_opt.algorithms.credit import FunctionCredit, SamplingStates
 from compiler_opt.algorithms.critic_data import Critic, Probes
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.errors import InputError
@@ -40,7 +40,7 @@ from compiler_opt.system import seeds
 
 _MET, _PRIOR, _FIRST_ACTOR, _BEST_ACTOR = 'met', 'prior.', 'first_actor.', 'best_actor.'
 _MET_PER_MODULE = 1500  # So that one large module does not fill the buffer.
-_SHORTEST_STEP = 1 / 16
+_SHORTEST_STEP = 1 / 16  # Four halvings, so that learning never stops altogether.
 _FALL_SHARE = 0.1  # A rollback also needs a fall of over this share of the best reward.
 _LARGEST_PRIOR_ODDS = 2.0  # The cap on the first actor's log-odds, when they are the prior.
 
@@ -58,8 +58,8 @@ class ActorCritic(CreditAlgorithm):
     """Its other bindings are those of `Critic`, `FunctionCredit`, `Update` and `PPOAgent`."""
 
     rounds: Count = 16  # They share `Update.steps_per_iteration`.
-    probe_builds: Count = 3  # Of a program with LTO, after its greedy build.
-    max_decisions: Count = 60_000  # Of those met, a random sample of this many is kept.
+    probe_builds: Count = 3  # Builds that probe a program with LTO, after its greedy build.
+    max_decisions: Count = 60_000  # The size of the random sample of visited states.
     tolerated_fall: NonNegative = 0.2  # In points below the best reward, before a rollback.
     state_noise: Scheduled = Schedule.parse(0)  # In standard deviations, on the actor's states.
     critic: Critic = dataclasses.field(default_factory=Critic)
@@ -80,7 +80,7 @@ class ActorCritic(CreditAlgorithm):
         return (*super().metrics, 'critic_error')
 
     def begin(self, policy: Policy, environment: Environment) -> Policy:
-        if not policy.problem.uses_plugin:
+        if not policy.problem.names_sites:
             raise InputError('ActorCritic needs the plugin; bind Trainer.problem = "size"')
         return policy
 
@@ -92,7 +92,7 @@ class ActorCritic(CreditAlgorithm):
         programs = list(filter(None, map(environment.lto_program, iteration.modules)))
         modules = [each for each in iteration.modules if not environment.lto_program(each)]
         assert isinstance(self.collection.credit, FunctionCredit)
-        credit = Remembering(self.collection.credit, _MET_PER_MODULE)
+        credit = SamplingStates(self.collection.credit, _MET_PER_MODULE)
         found = self.collection.collect(environment, modules, actor, {}, seed, credit)
         for corpus in programs:
             random = seeds.generator(*seed, 'programs', corpus.name)

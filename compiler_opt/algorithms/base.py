@@ -1,4 +1,4 @@
-"""What the trainer asks of an algorithm, and what it lends it."""
+"""What the trainer asks of an algorithm, and what it gives it to work with."""
 
 import abc
 import dataclasses
@@ -16,7 +16,7 @@ from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import Row
 from compiler_opt.system import interrupts
 
-# Those of a step's metrics whose mean over the iteration goes into the history.
+# The history gets each iteration's mean of these metrics of a step.
 STEP_METRICS = ('loss', 'entropy', 'perplexity', 'kl', 'clip_fraction')
 
 
@@ -72,7 +72,7 @@ class Iteration:
 
     @property
     def learning_rate(self) -> float:
-        """Of the next step."""
+        """The rate for the next step."""
         return self.schedule(self.progress)
 
     def may_step(self) -> bool:
@@ -111,8 +111,8 @@ class Improvement:
     row: Row = dataclasses.field(default_factory=lambda: Row())
 
 
-class Algorithm(abc.ABC):
-    """A way to improve a policy. It keeps no state, and does not change the one it is given."""
+class Method:
+    """What the trainer needs to know of any way to improve a policy, a learner or the search."""
 
     @property
     def compiles_per_module(self) -> int:
@@ -120,7 +120,7 @@ class Algorithm(abc.ABC):
 
     @property
     def batch_size(self) -> int | None:
-        """Of the learner that it needs, if it needs one."""
+        """The batch size of the learner that it needs. None if it needs no learner."""
         return None
 
     @property
@@ -142,17 +142,9 @@ class Algorithm(abc.ABC):
         """The policy of a new run's iteration 0, given the one that was chosen to start from."""
         return policy
 
-    @property
-    def requirements(self) -> str | None:
-        """The tests that it makes of each result itself, `--measure` included. None if it has none.
 
-        A run that resumes with other requirements hands its policy to `review`.
-        """
-        return None
-
-    def review(self, policy: Policy, environment: Environment) -> Policy:
-        """The policy itself if it meets today's requirements, or else one that does."""
-        return policy
+class Algorithm(Method, abc.ABC):
+    """A learning algorithm. It keeps no state, and does not change the state that it is given."""
 
     @abc.abstractmethod
     def collect(self, state: State, iteration: Iteration) -> Experience:

@@ -1,4 +1,4 @@
-"""One iteration's visit to its modules: explore them on the workers, then hand out credit."""
+"""Collects an iteration's experience: explores its modules on the workers, and assigns credit."""
 
 import collections
 import dataclasses

@@ -1,4 +1,4 @@
-"""Credit: how a module is explored, and what each of its decisions is then held to have earned."""
+"""Credit assignment: how a module is explored, and the advantage of each of its decisions."""
 
 import collections
 import dataclasses
@@ -8,15 +8,15 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from compiler_opt.algorithms import probing
 from compiler_opt.corpus.corpus import Module
+from compiler_opt.execution.compiler import Compiler, Episode
 from compiler_opt.llvm.sizes import Costs
-from compiler_opt.policy.advisor import Sampling
+from compiler_opt.policy.advisor import Stochastic
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
+from compiler_opt.probes import module_probes
 from compiler_opt.problems.base import Array
 from compiler_opt.reward.link import Change, LinkModel
-from compiler_opt.rollout.compiler import Compiler, Episode
 from compiler_opt.settings import Count, NonNegative, Positive, Settings, Share, configurable
 
 
@@ -29,7 +29,7 @@ class Rollout:
     samples: Samples | None = None
     changes: list[list[Change]] = dataclasses.field(default_factory=list)
     failures: list[str] = dataclasses.field(default_factory=list)
-    other_costs: Costs | None = None  # Of a second compile under the policy.
+    other_costs: Costs | None = None  # The costs of a second compile under the policy.
     met: Array | None = None  # [decisions, inputs], in half precision.
 
 
@@ -97,7 +97,7 @@ class FunctionCredit(Settings):
     # This much of the credit is counted as if no other module held the same COMDATs. How widely a
     # template is shared here says little about another program.
     object_share: Share = 0.0
-    skip_weight: NonNegative = 1.0  # On the odds of probing a skip, where a call could be probed.
+    skip_weight: NonNegative = 1.0  # It multiplies the odds of probing a skip rather than a call.
 
     @property
     def compiles_per_module(self) -> int:
@@ -106,8 +106,8 @@ class FunctionCredit(Settings):
     def explore(
         self, compiler: Compiler, policy: Policy, random: np.random.Generator, most_met: int = 0
     ) -> Rollout:
-        greedy = compiler.run(policy, sites=True)
-        found = probing.explore(
+        greedy = compiler.run(policy, edges=True)
+        found = module_probes.explore(
             compiler, policy, greedy, self.probe_compiles, random, self.skip_weight
         )
         if found is None:
@@ -125,8 +125,8 @@ class FunctionCredit(Settings):
 
 
 @dataclasses.dataclass(frozen=True)
-class Remembering:
-    """`FunctionCredit`, whose rollouts also hold a sample of the decisions that were met."""
+class SamplingStates:
+    """`FunctionCredit`, whose rollouts also hold a sample of the visited states."""
 
     credit: FunctionCredit
     most_met: int
@@ -161,7 +161,7 @@ def _sampled(policy: Policy, episode: Episode) -> Samples | None:
 
 def _actions_by_site(episode: Episode) -> dict[tuple[str, str], list[int]]:
     found = collections.defaultdict(list)
-    for site, action in zip(episode.sites, episode.advisor.actions, strict=True):
+    for site, action in zip(episode.edges, episode.advisor.actions, strict=True):
         found[site].append(action)
     return found
 
@@ -175,14 +175,14 @@ class SampledFunctionCredit(Settings):
 
     removal_discount: Share = 0.12  # These two are as in `FunctionCredit`.
     object_share: Share = 0.0
-    power: Positive = 0.8  # On the size of each credit, so that a few large ones do not rule.
+    power: Positive = 0.8  # The exponent on each credit, so that a few large ones do not dominate.
 
     @property
     def compiles_per_module(self) -> int:
         return 2
 
     def explore(self, compiler: Compiler, policy: Policy, random: np.random.Generator) -> Rollout:
-        one, two = (compiler.run(Sampling(policy, random), sites=True) for _ in range(2))
+        one, two = (compiler.run(Stochastic(policy, random), edges=True) for _ in range(2))
         regions = compiler.problem.regions([one.trace, two.trace])
         aliases, parts, changes = one.costs.aliases | two.costs.aliases, [], []
         for episode, other in ((one, two), (two, one)):
@@ -191,11 +191,11 @@ class SampledFunctionCredit(Settings):
                 if actions != theirs.get(site):
                     units = sorted({aliases.get(name, name) for name in regions[site]})
                     by_site[site] = Change.between(other.costs, episode.costs, units)
-            kept = [index for index, site in enumerate(episode.sites) if by_site.get(site)]
+            kept = [index for index, site in enumerate(episode.edges) if by_site.get(site)]
             if kept and (samples := _sampled(policy, episode)):
                 parts.append(samples[np.array(kept)])
-                changes += [by_site[episode.sites[index]] for index in kept]
-        decisions, samples = len(one.sites) + len(two.sites), Samples.join(parts) if parts else None
+                changes += [by_site[episode.edges[index]] for index in kept]
+        decisions, samples = len(one.edges) + len(two.edges), Samples.join(parts) if parts else None
         return Rollout(one.costs, decisions, samples, changes, other_costs=two.costs)
 
     def advantages(self, rollout: Rollout, ledger: Ledger) -> list[float]:
@@ -220,7 +220,7 @@ class ModuleCredit(Settings):
         return 1
 
     def explore(self, compiler: Compiler, policy: Policy, random: np.random.Generator) -> Rollout:
-        episode = compiler.run(Sampling(policy, random))
+        episode = compiler.run(Stochastic(policy, random))
         return Rollout(episode.costs, len(episode.advisor.actions), _sampled(policy, episode))
 
     def advantages(self, rollout: Rollout, ledger: Ledger) -> list[float]:

@@ -25,8 +25,8 @@ from compiler_opt.system import interrupts, seeds
 # network. A weight that depends on the state alone leaves the best action unchanged. The ratio is
 # capped, and a power of the stake is put back, so that large decisions still get more attention.
 _LARGEST_RATIO, _STAKE_POWER = 20, 0.3
-_STEPS_PER_CALL = 50
-_BATCH_SIZE = 256
+_STEPS_PER_CALL = 50  # Enough to hide the cost of a call from Python.
+_BATCH_SIZE = 256  # The critics' batch, which is as large as the actor's default.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Critic(Settings):
     # The critics' standard deviations that are taken off their mean.
     pessimism: Scheduled = Schedule.parse(0.25)
     prior_probes: NonNegative = 200  # What was known at the start counts as this many probes.
-    least_prior_share: Share = 0.05  # Of each batch.
+    least_prior_share: Share = 0.05  # At least this share of each batch comes from the prior.
 
     def check(self) -> None:
         self.at_most(count=32, width=1024)

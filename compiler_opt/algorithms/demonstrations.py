@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Decider
 from compiler_opt.problems.base import Array
-from compiler_opt.rollout.compiler import Compiler
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""What an algorithm acts on."""
+"""The environment of an algorithm: the corpora, and the means to compile and measure them."""
 
 from collections.abc import Sequence
 

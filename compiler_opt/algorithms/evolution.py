@@ -18,20 +18,20 @@ import numpy as np
 
 from compiler_opt.algorithms.base import Algorithm, Experience, Improvement, Iteration
 from compiler_opt.corpus.corpus import Module
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Job
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.policy.advisor import ByFunction
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.problems.base import Array, Problem
 from compiler_opt.reward.link import Change, LinkModel
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import Row
 from compiler_opt.settings import Count, Positive, Settings, Share, Whole, configurable
 from compiler_opt.system import seeds
 
 _TILT = 3.0  # So that noise of 0.2 moves a clone's choice by about one step.
-_WEAKEST = 1e-3  # Of the hidden layer's directions that are used, against the strongest.
+_WEAKEST = 1e-3  # Directions of the hidden layer under this share of the strongest are cut.
 
 
 @functools.lru_cache(1)
@@ -112,9 +112,9 @@ class EvolutionStrategies(Settings, Algorithm):
     pairs_per_module: Count = 1
     more_pairs: Whole = 3  # After each of those, where they need the code generator alone.
     noise: Positive = 0.1  # The standard deviation on each weight.
-    power: Positive = 0.5  # On the size of each gain, so that a few large ones do not rule.
+    power: Positive = 0.5  # The exponent on each gain, so that a few large ones do not dominate.
     object_share: Share = 0.6  # As in `FunctionCredit`.
-    average_decay: Share = 0.0  # Of the weights' moving average, which is what is validated.
+    average_decay: Share = 0.0  # The decay of the moving average of weights that is validated.
 
     @property
     def compiles_per_module(self) -> int:

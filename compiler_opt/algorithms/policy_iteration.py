@@ -1,4 +1,4 @@
-"""The default algorithm: policy iteration on replayed probes.
+"""Policy iteration on replayed probes. It is the algorithm of inlining.gin.
 
 1. Compile each module greedily, then again with some decisions changed (`probing`).
 2. Price each change in bytes of the linked program (`credit`).

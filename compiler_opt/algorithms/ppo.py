@@ -20,7 +20,7 @@ class PPO(CreditAlgorithm):
     """Its bindings are those of `Collection` and `Update`."""
 
     def check(self) -> None:
-        for off_policy, mend in (
+        for off_policy, fix in (
             (
                 isinstance(self.collection.credit, FunctionCredit),
                 'Collection.credit = @SampledFunctionCredit()',
@@ -30,7 +30,7 @@ class PPO(CreditAlgorithm):
         ):
             if off_policy:
                 raise InputError(
-                    f'PPO learns only from what its own policy has just sampled; bind {mend}, '
+                    f'PPO learns only from what its own policy has just sampled; bind {fix}, '
                     'or give ppo.gin as the last of --gin_files'
                 )
 

@@ -33,7 +33,7 @@ class ProgramIteration(PolicyIteration):
         return ('regret', *STEP_METRICS)
 
     def begin(self, policy: Policy, environment: Environment) -> Policy:
-        if not policy.problem.uses_plugin:
+        if not policy.problem.names_sites:
             raise InputError('ProgramIteration needs the plugin; give size.gin before its config')
         return policy
 

@@ -15,51 +15,49 @@ import numpy as np
 
 from compiler_opt.algorithms.base import Experience
 from compiler_opt.algorithms.environment import Environment
-from compiler_opt.algorithms.search import Move, Outline, Skip, with_moves
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
+from compiler_opt.llvm.sites import Phase, Site
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Samples
+from compiler_opt.probes.program_moves import Move, PassFlip, ProgramMap, with_moves
 from compiler_opt.run_dir.history import Row, as_row
 from compiler_opt.system import interrupts
 
-_CALL_WORTH = 3  # Against a skip, as a call moves more bytes.
+_CALL_PRIORITY = 3  # A call moves more bytes than a pass, so it is probed this much more often.
 
 
-def _worth(move: Move) -> float:
-    """For calls it is the network's mean doubt: most are plain, and would crowd out the rest."""
-    is_skip = move.kind.startswith(('skip', 'run'))
-    return move.exposure if is_skip else _CALL_WORTH * move.exposure**2 / len(move.pins)
-
-
-def _is_link_call(move: Move) -> bool:
-    return move.kind.startswith(('inline', 'keep')) and move.kind.endswith(' link')
+def _priority(move: Move) -> float:
+    """For calls it is the mean uncertainty, since most are obvious and would fill the build."""
+    return _CALL_PRIORITY * move.weight**2 / len(move.pins) if move.kind.is_call else move.weight
 
 
 def plans(
-    outline: Outline, random: np.random.Generator, only_link_calls: bool = False
+    program: ProgramMap, random: np.random.Generator, only_link_calls: bool = False
 ) -> Iterator[list[Move]]:
-    """Independent moves for one build after another, drawn by their worth. None comes twice."""
-    luck = functools.cache(lambda *sites: 1 / random.exponential())
+    """Yields independent moves for one build after another, sampled by priority, none twice."""
+    draw = functools.cache(lambda *sites: 1 / random.exponential())
 
-    def best(skips: Sequence[Skip], stamp: int) -> Skip:
-        return max(skips, key=lambda skip: skip.exposure * luck(skip.name))
+    def pick(flips: Sequence[PassFlip], region_bytes: int) -> PassFlip:
+        return max(flips, key=lambda flip: flip.weight * draw(flip.site))
 
-    tried: set[tuple[str, ...]] = set()
+    tried: set[tuple[Site, ...]] = set()
     while True:
-        every = outline.moves(best)
-        moves = list(filter(_is_link_call, every) if only_link_calls else every)
-        # A callee goes only with its last call, so one call of a few says little.
+        moves = list(program.moves(pick))
+        if only_link_calls:
+            moves = [m for m in moves if m.kind.is_call and m.kind.phase is Phase.LINK]
+        # A callee goes away only with its last call, so flipping one of a few says little.
         grouped = {site for move in moves if len(move.pins) > 1 for site in move.pins}
         moves = [m for m in moves if len(m.pins) > 1 or grouped.isdisjoint(m.pins)]
-        alike = collections.Counter(move.calls[0][1] for move in moves)
-        moves.sort(key=lambda m: -_worth(m) * luck(*m.pins) / alike[m.calls[0][1]] / len(m.region))
-        if not (chosen := outline.independent(m for m in moves if tuple(m.pins) not in tried)):
+        alike = collections.Counter(move.edges[0][1] for move in moves)
+        moves.sort(
+            key=lambda m: -_priority(m) * draw(*m.pins) / alike[m.edges[0][1]] / len(m.region)
+        )
+        if not (chosen := program.independent(m for m in moves if tuple(m.pins) not in tried)):
             return
         for move in chosen:
             tried.add(tuple(move.pins))
-            function, subject = move.calls[0]
-            outline.passes.get(function, {}).pop(subject, None)
+            program.retire(move)
         yield chosen
 
 
@@ -79,17 +77,17 @@ def probe(
     except CompileError as error:
         environment.runner.failures.note(corpus.link_inputs[0], str(error))
         return Experience(None, 0, [], row | {'failed_modules': 1})
-    outline, found, sources = Outline.of(before, policy), [], []
-    for moves in itertools.islice(plans(outline, random, only_link_calls), trials):
+    program, found, sources = ProgramMap.of(before, policy), [], []
+    for moves in itertools.islice(plans(program, random, only_link_calls), trials):
         interrupts.check()
         trial = with_moves(policy, moves)
         with contextlib.suppress(CompileError):  # The runner has counted it.
-            after = Outline.of(builds.of(corpus, trial, trial=True), trial, outline)
-            for move, (gain, _) in zip(moves, outline.read(after, moves), strict=True):
+            after = ProgramMap.of(builds.of(corpus, trial, trial=True), trial, program)
+            for move, (gain, _) in zip(moves, program.read(after, moves), strict=True):
                 site, pin = next(iter(move.pins.items()))
                 if gain is not None and site in after.features:
                     found.append((after.features[site], pin.action, gain))
-                    sources.append((corpus.name, move.calls[0][0]))
+                    sources.append((corpus.name, move.edges[0][0]))
     size, samples, rewards = before.program.stored, None, []
     if plain := builds.baselines.get(corpus.name):
         size = plain.program.stored

@@ -9,7 +9,6 @@ from typing import Annotated
 import gin
 import numpy as np
 
-from compiler_opt import released
 from compiler_opt.algorithms.base import Iteration
 from compiler_opt.errors import InputError
 from compiler_opt.policy.network import Policy
@@ -30,7 +29,7 @@ from compiler_opt.settings import (
 )
 from compiler_opt.system import seeds
 
-_MOST_DRAWS = 100_000_000
+_MOST_DRAWS = 100_000_000  # A limit of docs/limits.md. Their indices take 800 MB.
 
 
 @configurable
@@ -61,7 +60,7 @@ class LearningRate(Settings):
         return float(self.peak * (1 + (progress.steps - warm_at) / self.decay_steps) ** -self.power)
 
 
-@gin.configurable(module=released.gin_module(__name__))
+@gin.configurable
 def without_signal(batch: Batch) -> bool:
     """For `Update.discard_batches`: all of its advantages are the same."""
     return bool(np.ptp(batch.samples.advantages) == 0)
@@ -78,7 +77,7 @@ class Update(Settings):
     replay: Whole = 30_000  # Samples that are kept for later iterations.
     max_advantage: Positive = 40.0  # In units of the mean.
     centre_advantages: Flag = False  # To mean 0 and deviation 1 in each step.
-    blur: NonNegative = 1.0  # Scales the noise on `Problem.blurred`.
+    blur: NonNegative = 1.0  # Scales the noise on `Problem.noisy`.
     skip_share: Share = 0.0
     discard_batches: Annotated[tuple[Callable[[Batch], bool], ...], list_of(function)] = ()
 
@@ -148,7 +147,7 @@ class Update(Settings):
 
     def _blur(self, policy: Policy) -> list[float]:
         """The deviation of the noise on each input."""
-        deviations, inputs = dict(policy.problem.blurred), policy.encoder.inputs
+        deviations, inputs = dict(policy.problem.noisy), policy.encoder.inputs
         return [self.blur * max(deviations.get(name, 0) for name in each.terms) for each in inputs]
 
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from compiler_opt.errors import InputError
 
-COMPILATION_TIMEOUT = 120.0
+COMPILATION_TIMEOUT = 120.0  # Seconds.
 HELP = {
     'data_path': 'a corpus made by `extract`; repeat it for several',
     'policy': 'a policy directory, a run (its best policy), pretrained or pretrained-size',

@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import size_projects
 from compiler_opt.commands import arguments
+from compiler_opt.deploy import bundle
 from compiler_opt.errors import InputError
-from compiler_opt.launcher import bundle
+from compiler_opt.execution import capabilities, routes
 from compiler_opt.llvm import toolchain
 from compiler_opt.policy import files, folders
-from compiler_opt.rollout import capabilities
 from compiler_opt.run_dir import run_files
+from compiler_opt.sample_projects import size_projects
 from compiler_opt.system import terminal
 
 
@@ -36,7 +36,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_clang()
     flags = parser.parse_args(argv)
     folder, output = folders.locate(flags.policy), Path(flags.output_dir).expanduser()
-    if not (problem := files.problem_of(folder)).uses_plugin:
+    if not routes.of(problem := files.problem_of(folder)).can_bundle:
         raise InputError(
             f'{flags.policy} is for the channel, which needs `compiler-opt launch`; to bundle, '
             'give pretrained-size, or a run of `tune` or of `train --gin_files size.gin`'

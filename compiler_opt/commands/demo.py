@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import projects
 from compiler_opt.commands import arguments, bundle, extract, train, tune
 from compiler_opt.errors import Error
 from compiler_opt.llvm import elf, toolchain
+from compiler_opt.sample_projects import projects
 from compiler_opt.system import interrupts, process, storage, terminal
 
 _PROJECT = 'cmark'  # `pretrained-size`, from which training starts, has never seen it.

@@ -9,18 +9,17 @@ from collections.abc import Callable, Iterator, Sequence
 from compiler_opt.commands import arguments
 from compiler_opt.corpus import corpus, inspection
 from compiler_opt.errors import CompileError, Error, InputError
-from compiler_opt.execution import local
+from compiler_opt.execution import capabilities, local, routes
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm import plugin, toolchain
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.advisor import Heuristic
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Problem
-from compiler_opt.rollout import capabilities
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.system import seeds, terminal
 
 _PACKAGES = ('tensorflow', 'tf-agents', 'tf-keras', 'gin-config', 'absl-py', 'tensorboard', 'numpy')
-_SAMPLED_MODULES = 8
+_SAMPLED_MODULES = 8  # Few enough to compile in seconds.
 
 Check = tuple[str, Callable[[], str]]
 
@@ -42,11 +41,12 @@ def _dask() -> str:
 def _channel(clang: str, problem: Problem) -> str:
     capable = capabilities.detect(clang, problem)
     found = f'{len(capable.header.features)} features'
-    found += f', through the plugin {plugin.built(clang)}' if problem.uses_plugin else ''
+    if routes.of(problem).can_bundle:
+        found += f', through the plugin {plugin.built(clang)}'
     if problem.default_feature and not capable.sends_default:
         found += "; this clang does not send LLVM's own choice, so a rule stands in for it"
-    shipped = files.load(folders.locate(folders.shipped_for(problem.uses_plugin)))
-    if shipped.problem is problem:
+    if problem.shipped_policy:
+        shipped = files.load(folders.locate(problem.shipped_policy))
         fits = not shipped.missing_features(capable.header)
         found += f'; the pretrained policy {"fits" if fits else "does not fit, so runs clone"}'
     return found
@@ -90,7 +90,7 @@ def _checks(flags: argparse.Namespace) -> Iterator[Check]:
     yield 'lld', tools.linker
     for problem in PROBLEMS.values():
         check = functools.partial(_channel, tools.clang, problem)
-        optional = problem.uses_plugin and flags.problem != problem.name
+        optional = routes.of(problem).can_bundle and flags.problem != problem.name
         yield problem.name, functools.partial(_optional, check) if optional else check
     for path in flags.data_path or ():
         yield path, functools.partial(_corpus, path, tools.clang, PROBLEMS[flags.problem])

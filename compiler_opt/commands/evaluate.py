@@ -3,34 +3,40 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 import json
+import operator
 import shlex
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from compiler_opt.agents import factory
 from compiler_opt.commands import arguments, workers
 from compiler_opt.corpus import corpus, inspection
-from compiler_opt.errors import Error, InputError
+from compiler_opt.errors import CompileError, Error, InputError
+from compiler_opt.execution import capabilities, routes
+from compiler_opt.execution.runner import FailureLog, Runner
 from compiler_opt.llvm import symbols, toolchain
-from compiler_opt.policy import files, folders, pins
+from compiler_opt.llvm.sites import Site
+from compiler_opt.policy import files, folders
 from compiler_opt.policy.constraints import Constraints
-from compiler_opt.policy.network import Policy, PortableDecider
+from compiler_opt.policy.network import Decider, Policy, PortableDecider
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward import evaluation, user_commands
+from compiler_opt.reward.builds import Build, Builds
 from compiler_opt.reward.constraints import Checker
 from compiler_opt.reward.measure import UNITS, Disqualified, Measure
-from compiler_opt.rollout import capabilities
+from compiler_opt.reward.totals import Totals
 from compiler_opt.system import terminal
 
 _LISTED_FUNCTIONS = 5  # Each way.
-_SAME_SIZE = 0.001
+_SAME_SIZE = 0.001  # Sizes within this share of each other are reported as equal.
 
 
 def _extremes(functions: list[tuple[str, int, int]]) -> list[dict[str, Any]]:
-    """Those that shrank most, then those that grew most."""
+    """The functions that shrank most, then the ones that grew most."""
     ranked = sorted(functions, key=lambda each: each[2] - each[1])
     chosen = [each for each in ranked[:_LISTED_FUNCTIONS] if each[2] < each[1]]
     chosen += [each for each in ranked[-_LISTED_FUNCTIONS:] if each[2] > each[1]]
@@ -40,12 +46,12 @@ def _extremes(functions: list[tuple[str, int, int]]) -> list[dict[str, Any]]:
     ]
 
 
-def _figures(totals: evaluation.Totals, problem: Problem) -> dict[str, Any]:
+def _figures(totals: Totals, problem: Problem) -> dict[str, Any]:
     figures = {
         'linked_saving_percent': evaluation.percent_saved(totals.linked),
         'object_saving_percent': evaluation.percent_saved(totals.objects),
         'modules': totals.modules,
-        'failed': len(totals.failures),
+        'failed': totals.failed,
         'baseline_linked_bytes': int(totals.linked[0]),
         'policy_linked_bytes': int(totals.linked[1]),
         'decisions': totals.decisions,
@@ -60,13 +66,11 @@ def _figures(totals: evaluation.Totals, problem: Problem) -> dict[str, Any]:
     return figures
 
 
-def _safety(
-    tools: toolchain.Toolchain, each: corpus.Corpus, totals: evaluation.Totals, given: Constraints
-) -> dict[str, Any]:
+def _safety(builds: Builds, name: str, steered: Build, given: Constraints) -> dict[str, Any]:
     """The figures of the stack, and the constraints that the policy's program breaks."""
-    plain, steered = totals.programs
-    checker = Checker(tools, each, plain, totals.notes, given.globs)
-    inspected = checker.read(steered)
+    plain = builds.baselines[name].linked.program
+    checker = Checker(builds.tools, builds.corpora[name], plain, steered.notes, given.globs)
+    inspected = checker.read(steered.linked.program)
     violations = checker.violations(inspected, given.may_grow_stack)
     return checker.stack_figures(inspected.graph) | {'violations': [v.message for v in violations]}
 
@@ -122,22 +126,31 @@ def _load(folder: Path) -> PortableDecider:
     return files.load(folder)
 
 
-def _pin_figures(
-    policy: PortableDecider,
-    totals: evaluation.Totals,
-    under: Callable[[Policy, str], dict[str, evaluation.Totals]],
-) -> dict[str, int]:
-    """Where a pin has lapsed the code has changed, and the others may have ceased to pay."""
+def _under(builds: Builds, decider: Decider) -> dict[str, Build]:
+    """Builds each program. The plain sides are already known."""
+    found = {}
+    for name, each in builds.corpora.items():
+        try:
+            found[name] = builds.build(each, decider)
+        except CompileError as error:
+            raise Error(
+                f'{name} builds only without this policy ({error}); train or tune one on it'
+            ) from None
+    return found
+
+
+def _pin_figures(policy: PortableDecider, totals: Totals, builds: Builds) -> dict[str, int]:
+    """If a pin no longer applies, the code has changed, and the others may have stopped paying."""
     if not (isinstance(policy, Policy) and policy.pins):
         return {}
-    applied = {site if site in policy.pins else pins.every_call(site) for site in totals.pinned}
+    sites = map(Site.parse, totals.pinned)
+    applied = {site if site in policy.pins else site.every_call for site in sites}
     figures = {'pins': len(policy.pins), 'applied_pins': len(applied)}
     if len(applied) < len(policy.pins):
         with contextlib.suppress(Error):  # Firmware may fit its flash only with the pins.
-            network = dataclasses.replace(policy, pins={})
-            alone = sum(under(network, 'Without pins').values(), evaluation.Totals())
-            if alone.modules == totals.modules and alone.linked[0] == totals.linked[0]:
-                figures['bytes_saved_by_pins'] = int(alone.linked[1] - totals.linked[1])
+            alone = _under(builds, dataclasses.replace(policy, pins={})).values()
+            size = sum(each.program.stored for each in alone)
+            figures['bytes_saved_by_pins'] = int(size - totals.linked[1])
     return figures
 
 
@@ -155,7 +168,8 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     folder = folders.locate(flags.policy)
     problem, tools = files.problem_of(folder), toolchain.find(flags.clang_path)
     display = terminal.Terminal()
-    tools, capable = tools.with_linker(tools.linker()), capabilities.detect(tools.clang, problem)
+    tools.linker()  # A missing tool is reported before any time is spent.
+    capable = capabilities.detect(tools.clang, problem)
     if warning := inspection.check_commands(corpora, problem):
         display.warn(warning)
     for note in inspection.profile_notes(corpora, problem):
@@ -173,7 +187,7 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     decider.require_features(capable.header, tools.clang)
     carried = decider.constraints if isinstance(decider, Policy) else Constraints()
     given = carried.adding(globs=[glob for each in corpora for glob in each.protect])
-    if given != carried and isinstance(decider, Policy) and problem.uses_plugin:
+    if given != carried and isinstance(decider, Policy) and problem.names_sites:
         decider = decider.constrained(given)
         words = shlex.join(f'--protect={glob}' for glob in sorted(given.globs - carried.globs))
         terminal.complain('note', f"the corpus's list is applied; give `bundle` {words} too")
@@ -182,21 +196,15 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
         corpus.in_use(corpora),
         contextlib.closing(workers.executor(flags, tools, display)) as executor,
     ):
-
-        def under(policy: PortableDecider, title: str) -> dict[str, evaluation.Totals]:
-            with display.counting(title, sum(len(each.modules) for each in corpora)) as advance:
-                return {
-                    each.name: evaluation.measure(
-                        executor, tools, each, problem, policy, capable.sends_default, advance
-                    )
-                    for each in corpora
-                }
-
-        totals = under(decider, 'Measuring')
-        overall = sum(totals.values(), evaluation.Totals())
-        of_pins = _pin_figures(decider, overall, under)
-    for failure in overall.failures:
-        display.warn(f'left out of both sides: {failure}')
+        failures = FailureLog(corpus.ModuleNames(corpora).label, display, 'left out of both sides:')
+        runner = Runner(executor, problem, failures, display)
+        builds = Builds(runner, problem, capable.sends_default, shows_progress=True)
+        builds.measure(corpora, tools)
+        failures.warning = None  # A failure under the policy is an error of its own.
+        steered = _under(builds, decider)
+        totals = {c.name: Totals.of(c, builds.baselines[c.name], steered[c.name]) for c in corpora}
+        overall = functools.reduce(operator.add, totals.values())
+        of_pins = _pin_figures(decider, overall, builds)
     for each in corpora:
         built, ours = each.link and each.link.built_bytes, totals[each.name].linked[0]
         if built and abs(ours - built) > _SAME_SIZE * built:
@@ -204,12 +212,12 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
                 f"{each.name}'s baseline is {ours:,} bytes and the build's own file is {built:,}; "
                 'it was made by another compiler or linker, at another level, or from older sources'
             )
-        if each.link and each.link.merged and not problem.uses_plugin:
+        if each.link and each.link.merged and not routes.of(problem).steers_full_lto:
             display.warn(
                 f'{each.name} has full LTO, whose own inliner does not ask the channel; '
                 "the policy's side uses LLVM's module inliner, as `launch` does"
             )
-    safety = {each.name: _safety(tools, each, totals[each.name], given) for each in corpora}
+    safety = {each.name: _safety(builds, each.name, steered[each.name], given) for each in corpora}
     for name, found in safety.items():
         if broken := found['violations']:
             more = f', and {len(broken) - 1} more' * (len(broken) > 1)
@@ -222,9 +230,9 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     figures = _figures(overall, problem) | deepest | {'problem': problem.name, 'corpora': by_corpus}
     figures |= of_pins | {'violations': [v for each in safety.values() for v in each['violations']]}
     if workload.command:
-        plain, steered = overall.programs
+        (plain,), (other,) = builds.baselines.values(), steered.values()
         try:
-            comparison = workload.compare(corpora[0], plain, steered)
+            comparison = workload.compare(corpora[0], plain.linked.program, other.linked.program)
         except Disqualified as why:
             raise Error(f'--measure disqualifies the policy: {why}; do not ship it') from None
         if comparison.counter_fault:
@@ -287,7 +295,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _require_saving(figures: dict[str, Any], least: float) -> None:
     if figures['failed']:
-        raise Error(f'{figures["failed"]} modules failed, so --min_saving cannot hold; mend them')
+        raise Error(f'{figures["failed"]} modules failed, so --min_saving cannot hold; fix them')
     saving = figures.get('cost_saving_percent', figures['linked_saving_percent'])
     if 'measured' in figures and 'cost_saving_percent' in figures:
         saving = figures['measured']['saving']

@@ -6,6 +6,7 @@ from pathlib import Path
 from compiler_opt.agents import factory
 from compiler_opt.commands import arguments
 from compiler_opt.errors import InputError
+from compiler_opt.execution import routes
 from compiler_opt.policy import files, folders
 from compiler_opt.system import terminal
 
@@ -20,7 +21,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument('--output_dir', required=True, metavar='DIR', help='where to write')
     flags = parser.parse_args(argv)
     policy, output = files.load(folders.locate(flags.policy)), Path(flags.output_dir).expanduser()
-    if policy.problem.uses_plugin:
+    if not routes.of(policy.problem).can_export:
         raise InputError(
             f'{flags.policy} is for the plugin, and has no SavedModel; use `compiler-opt bundle`'
         )

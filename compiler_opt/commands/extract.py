@@ -9,12 +9,12 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compiler_opt import projects
 from compiler_opt.commands import arguments, extract_link
 from compiler_opt.corpus import capture, corpus, database, inspection, link_archive
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution import local
 from compiler_opt.llvm import toolchain
+from compiler_opt.sample_projects import projects
 from compiler_opt.system import locks, storage, terminal
 
 _LEVELS = ('Oz', 'Os', 'O1', 'O2', 'O3')
@@ -60,7 +60,7 @@ def main(argv: Sequence[str]) -> int:
 def project(pinned: projects.Project, folder: Path, flags: argparse.Namespace) -> Path:
     """Fetches and captures a pinned project, unless `folder` has it."""
     if not (folder / corpus.DESCRIPTION).exists():
-        terminal.say(f'Fetching {pinned.name} ({pinned.requirement}) into {projects.cache()}.')
+        terminal.say(f'Fetching {pinned.name} ({pinned.requirement}) into {storage.cache()}.')
         given: dict[str, object] = {'output_dir': folder, 'opt_level': None}
         if pinned.link_flags is None:
             pinned.write_database(written := folder.with_name(f'{folder.name}.json'))
@@ -114,12 +114,12 @@ def extract(flags: argparse.Namespace) -> None:
         compiles = [each for each in compiles if not each.matches(glob)]
     if not compiles:
         unknown = any('target is unknown' in reason for reason in skipped)
-        mend = (
+        fix = (
             'put that compiler on PATH, or build with --target'
             if unknown
             else 'make it from a full build'
         )
-        raise InputError(f'{flags.input} has no C or C++ compile{_reasons(skipped)}; {mend}')
+        raise InputError(f'{flags.input} has no C or C++ compile{_reasons(skipped)}; {fix}')
     output, display = Path(flags.output_dir).expanduser().resolve(), terminal.Terminal()
     link = extract_link.chosen(flags, display)
     level = flags.opt_level and f'-{flags.opt_level}'

@@ -32,7 +32,7 @@ def chosen(flags: argparse.Namespace, display: terminal.Terminal) -> targets.Lin
 
 
 @dataclasses.dataclass(frozen=True)
-class Program:
+class LinkCapture:
     """A link that is being captured."""
 
     link: targets.Link
@@ -52,7 +52,7 @@ class Program:
         tools = toolchain.find(flags.clang_path)
         with contextlib.closing(workers.executor(flags, tools, terminal.Terminal())) as executor:
             try:
-                link = Survey(corpus.load(root), executor, tools.linker(), self.collects).run()
+                link = Survey(corpus.load(root), executor, tools, self.collects).run()
             except CompileError as error:
                 raise InputError(
                     f'{link.program} cannot be built with {tools.clang}: {error}; build it with '
@@ -67,7 +67,7 @@ def capture(
     compiles: Sequence[database.Compile],
     root: Path,
     display: terminal.Terminal,
-) -> Program:
+) -> LinkCapture:
     for output in (path for each in compiles if each.lto for path in each.outputs):
         if os.path.isfile(output) and b'.gnu.lto_' in Path(output).read_bytes():
             raise InputError(
@@ -88,7 +88,7 @@ def capture(
             f'{link.output.name} links no object that the database makes; build it again, '
             'and give the database of that build'
         )
-    return Program(link, linked, found.collects)
+    return LinkCapture(link, linked, found.collects)
 
 
 def built_bytes(link: targets.Link) -> int | None:

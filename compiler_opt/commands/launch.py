@@ -13,20 +13,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from compiler_opt.commands import arguments
+from compiler_opt.deploy import caches, command
 from compiler_opt.errors import Error, InputError
-from compiler_opt.launcher import caches, command
 from compiler_opt.llvm import driver
 from compiler_opt.policy import folders
 from compiler_opt.system import terminal
 
-_TIMEOUT = 600.0
-_LINGER, _LONGEST_LINGER = 2.0, 3600
-
-
-def _linger(text: str) -> float:
-    if not 0 <= float(text) <= _LONGEST_LINGER:
-        raise argparse.ArgumentTypeError(f'must be from 0 to {_LONGEST_LINGER} seconds')
-    return float(text)
+_TIMEOUT = 600.0  # Seconds. It is longer than in training, since a build may be overloaded.
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -44,13 +37,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         '--strict', action='store_true', help='fail where the policy cannot be applied'
     )
     parser.add_timeout(_TIMEOUT)
-    parser.add_argument(
-        '--linger',
-        type=_linger,
-        default=_LINGER,
-        metavar='SECONDS',
-        help=f'stay this long to answer for the next compile; 0 for never (default: {_LINGER:g})',
-    )
+    parser.add_argument('--linger', type=float, metavar='SECONDS', help='has no effect')
     parser.add_argument('command', nargs=argparse.REMAINDER, metavar='COMPILER ARGS')
     flags = parser.parse_args(argv)
     flags.command = flags.command[1:] if flags.command[:1] == ['--'] else flags.command
@@ -84,7 +71,7 @@ def main(argv: Sequence[str]) -> int:
     flags = _parse(argv)
     words: list[str] = flags.command
     if '-E' in words and caches.parent_is_ccache():
-        return 1  # A ccache in front of us cannot see the policy. Now it will not cache.
+        return 1  # A ccache in front of us cannot see the policy. This stops it from caching.
     at = command.compiler_at(words)
     wrappers, bare = words[:at], words[at:]
     cache = command.real_name(bare[0])
@@ -114,7 +101,7 @@ def main(argv: Sequence[str]) -> int:
         return 0
 
     gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
-    from compiler_opt.launcher.steering import SteeredCompile
+    from compiler_opt.deploy.steering import SteeredCompile
 
     status = SteeredCompile(
         bare,
@@ -122,7 +109,6 @@ def main(argv: Sequence[str]) -> int:
         places,
         flags.compilation_timeout,
         flags.log,
-        flags.linger,
         wrappers,
         flags.strict,
     ).run()

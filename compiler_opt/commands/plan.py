@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 
 from compiler_opt.commands import training_flags
+from compiler_opt.errors import InputError
 from compiler_opt.progress import duration
 from compiler_opt.system import terminal
 
@@ -19,13 +20,14 @@ def main(argv: Sequence[str]) -> int:
     from compiler_opt.algorithms.environment import Environment
     from compiler_opt.commands import prepare, workers
     from compiler_opt.corpus import inspection
-    from compiler_opt.execution import local
+    from compiler_opt.execution import capabilities, local
     from compiler_opt.problems import PROBLEMS
-    from compiler_opt.rollout import capabilities
     from compiler_opt.session import forecast, start
 
     setup, display = prepare.from_flags(flags), terminal.Terminal()
     trainer, dataset, clang = setup.trainer, setup.dataset, setup.toolchain.clang
+    if trainer.search:
+        raise InputError('`plan` forecasts `train`, and not `tune`; leave out tune.gin')
     problem, cores = PROBLEMS[trainer.problem], flags.num_workers or local.usable_cores()
     if warning := inspection.check_commands(dataset.corpora, problem):
         display.warn(warning)

@@ -6,10 +6,10 @@ from pathlib import Path
 from compiler_opt.agents.factory import Factory
 from compiler_opt.config import config
 from compiler_opt.errors import InputError
+from compiler_opt.execution import capabilities
 from compiler_opt.llvm import toolchain
 from compiler_opt.policy import files, folders
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.rollout import capabilities
 from compiler_opt.run_dir import run_files
 from compiler_opt.session.session import Setup
 from compiler_opt.system import terminal
@@ -48,7 +48,7 @@ def _new(flags: argparse.Namespace, bindings: list[str]) -> config.Config:
     if loaded.names_problem:
         return loaded
     if warmstart := loaded.build(Trainer).warmstart_policy_dir:
-        if files.problem_of(folders.locate(warmstart)).uses_plugin:
+        if files.problem_of(folders.locate(warmstart)).name == config.DEFAULT_PROBLEM:
             return loaded
         return config.load(flags.gin_files, bindings, _CHANNEL)
     tools = toolchain.find(flags.clang_path or loaded.clang_path)

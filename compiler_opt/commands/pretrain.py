@@ -8,10 +8,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import projects, size_projects
 from compiler_opt.commands import arguments, extract, train
 from compiler_opt.errors import InputError
 from compiler_opt.policy import critics, folders
+from compiler_opt.sample_projects import projects, size_projects
 from compiler_opt.system import interrupts, storage, terminal
 
 # By problem: the policy's name, and its projects. Its gin file has the same name.

@@ -17,7 +17,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def command_line(command: str, flags: argparse.Namespace) -> list[str]:
-    """The same command, to be typed in any directory."""
+    """The command with absolute paths, so that it can be typed in any directory."""
     from compiler_opt.config import mlgo
 
     words = ['compiler-opt', command]

@@ -11,18 +11,17 @@ from typing import Any, TypeVar
 import gin
 
 import compiler_opt
-from compiler_opt import released
 from compiler_opt.agents import settings as settings  # These imports register names with gin.
 from compiler_opt.algorithms import actor_critic as actor_critic
 from compiler_opt.algorithms import evolution as evolution
 from compiler_opt.algorithms import ppo as ppo
 from compiler_opt.algorithms import program_iteration as program_iteration
-from compiler_opt.algorithms import tuning as tuning
 from compiler_opt.config import gin_text, mlgo
 from compiler_opt.config.gin_text import Statement
 from compiler_opt.errors import InputError
 from compiler_opt.progress import Point, Schedule
-from compiler_opt.settings import CONFIGURABLES, Settings
+from compiler_opt.search import tuning as tuning
+from compiler_opt.settings import CONFIGURABLES, Settings, gin_name
 from compiler_opt.system import storage
 from compiler_opt.training import sampling
 from compiler_opt.training import trainer as trainer
@@ -32,7 +31,7 @@ T = TypeVar('T')
 DEFAULT_PROBLEM = 'size'
 _PROBLEM, _WITH_A_FILE = 'Trainer.problem', ('size', 'inlining')
 MAX_BYTES = storage.MEGABYTE
-MAX_FILES = 64
+MAX_FILES = 64  # A limit of docs/limits.md, which ends a loop of includes.
 _CLANG_MACRO = 'clang_path'
 
 
@@ -43,8 +42,8 @@ def shipped_folder() -> Path:
 
 
 def _settings_classes() -> dict[str, Any]:
-    classes = sorted(CONFIGURABLES, key=lambda cls: cls.__name__)
-    return {cls.__name__: cls for cls in classes if cls.__module__.startswith('compiler_opt.')}
+    classes = sorted(CONFIGURABLES, key=gin_name)
+    return {gin_name(cls): cls for cls in classes if cls.__module__.startswith('compiler_opt.')}
 
 
 def _parameters(cls: Any) -> dict[str, Any]:
@@ -120,7 +119,7 @@ class Config:
                 gin.parse_config(value)
             except Exception as error:  # The user's module may raise anything.
                 raise InputError(
-                    f'{place}: `{value}` fails ({str(error).splitlines()[0]}); mend that module, '
+                    f'{place}: `{value}` fails ({str(error).splitlines()[0]}); fix that module, '
                     'or put it beside the gin file'
                 ) from None
             self.imports.append(value)
@@ -179,7 +178,7 @@ def _selector(statement: Statement, macros: Collection[str], values: Collection[
         )
     if cls := _settings_classes().get(owner):
         if parameter in _parameters(cls):
-            return f'{released.gin_module(cls.__module__)}.{name}'
+            return f'{cls.__module__}.{name}'
     elif owner or name == _CLANG_MACRO or name in macros:
         return name
     raise InputError(f'{place}: there is no binding {name}. {_suggestion(name)}')

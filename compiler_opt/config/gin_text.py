@@ -1,4 +1,4 @@
-"""Gin's own parser splits text into statements. Before it does, this mends what people type."""
+"""Splits gin text into statements with gin's own parser, after fixing common typing slips."""
 
 import re
 import tokenize
@@ -18,7 +18,7 @@ _SETTING = re.compile(r'(\s*(?:[\w./]+\s*=|include\s)\s*)(\S.*)')
 class Statement(NamedTuple):
     """A binding, a macro, an import or an include, and where it stands."""
 
-    name: str  # Of a binding or macro; or `import` or `include`.
+    name: str  # A binding's or macro's name, `import` or `include`.
     value: str  # As gin text.
     place: str
 
@@ -41,11 +41,11 @@ class _Parser(list[str]):
 
     def parse(self, text: str) -> list[Any]:
         with warnings.catch_warnings():
-            warnings.simplefilter('ignore')  # Of a backslash in a string.
+            warnings.simplefilter('ignore')  # Python warns of a backslash in a string.
             return list(config_parser.ConfigParser(f'{text}\n', self))
 
 
-def _mended(line: str) -> str:
+def _normalised(line: str) -> str:
     """Gin has no unquoted strings, curly quotes, `none`, or `;` and `,` after a value."""
     if (found := _SETTING.fullmatch(line)) is None or line.endswith('\\'):
         return line.rstrip(';')
@@ -71,7 +71,7 @@ def statements(text: str, source: str) -> Iterator[Statement]:
     lines = [line.rstrip() for line in re.split(r'\r\n?|\n', text.replace('\xa0', ' '))]
     try:
         # One depth of indentation is enough for a block, and gin refuses uneven ones.
-        parsed = _Parser().parse('\n'.join(re.sub(r'^\s+', ' ', _mended(x)) for x in lines))
+        parsed = _Parser().parse('\n'.join(re.sub(r'^\s+', ' ', _normalised(x)) for x in lines))
     except RecursionError:
         raise storage.too_deep(source) from None
     except tokenize.TokenError:
@@ -99,5 +99,5 @@ def statements(text: str, source: str) -> Iterator[Statement]:
 def macros(value: str) -> list[str]:
     """The names that a value refers to with %."""
     parser = _Parser()
-    parser.parse(_mended(f'x = {value}'))
+    parser.parse(_normalised(f'x = {value}'))
     return list(parser)

@@ -103,7 +103,7 @@ _THEIR_MODULES = (
     'tf_agents',
     'tensorflow',
 )
-_DECISIONS_PER_SEQUENCE = 16
+_DECISIONS_PER_SEQUENCE = 16  # MLGO's default for train_sequence_length.
 _RECIPE = 'mlgo_recipe.gin'
 
 

@@ -22,7 +22,7 @@ _REFUSED_FLAG = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Captured:
-    """What there is to tell of a captured module."""
+    """What `extract` reports about a captured module."""
 
     level: str
     dropped_flags: tuple[str, ...]
@@ -116,7 +116,7 @@ def _ask_driver(
             for found in _REFUSED_FLAG.finditer(output)
         }
         unwanted = [word for word in arguments if word in refused or _name(word) in refused]
-        # Of an assembler's flags, those that clang's own takes are kept.
+        # A refused `-Wa,a,b` is split, so that the flags that clang's assembler knows are kept.
         if not unwanted and any(each.startswith('-Wa,') for each in refused):
             split = [part for word in arguments for part in _assembler_flags(word)]
             arguments, unwanted = split, [word for word in split if word in refused]

@@ -1,4 +1,4 @@
-"""What a build's own compiler takes for granted, as flags for clang."""
+"""Finds the target, headers and enum size that a build's own compiler implies, as clang flags."""
 
 import functools
 import os

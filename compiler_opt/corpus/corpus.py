@@ -32,7 +32,7 @@ class Module:
 
     root: str
     name: str
-    size: int  # Of its bitcode; 0 if that is missing.
+    size: int  # The bytes of its bitcode, or 0 if that file is missing.
     thinlto: bool = False
     override: tuple[str, ...] | None = None
     digest: str = dataclasses.field(default='', compare=False)  # See `Corpus.pinned`.
@@ -44,7 +44,7 @@ class Module:
 
     @property
     def suffixes(self) -> list[str]:
-        """Those of the files that a compile may read."""
+        """The suffixes of the files that a compile may read."""
         return [*SUFFIXES, '.thinlto.bc']
 
     @property
@@ -113,7 +113,7 @@ class Corpus:
     root: str
     modules: tuple[Module, ...]
     link: link_archive.Description | None = dataclasses.field(default=None, compare=False)
-    lto_modules: tuple[Module, ...] = ()  # Those before an LTO link, and its back ends.
+    lto_modules: tuple[Module, ...] = ()  # The inputs of an LTO link, and its back ends.
     link_digest: str = ''  # See `pinned`.
     protect: tuple[str, ...] = ()  # The globs of `extract --protect`.
 
@@ -146,11 +146,11 @@ class Corpus:
         return [module for module in (*self.modules, *late) if module.name not in dead]
 
     def fingerprint(self) -> str:
-        """Of its modules' names and sizes. It puts corpora in order; it does not identify one."""
+        """A hash of its modules' names and sizes. It orders corpora, but is not unique."""
         return f'{seeds.stable_hash(*(f"{m.name}:{m.size}" for m in self.modules)):016x}'
 
     def pinned(self) -> 'Corpus':
-        """With each module's digest, so that a later change to its files is noticed."""
+        """A copy that records each module's digest, so that a later change is noticed."""
         modules, others = (
             tuple(dataclasses.replace(module, digest=module.content()) for module in each)
             for each in (self.modules, self.lto_modules)
@@ -159,7 +159,7 @@ class Corpus:
         return dataclasses.replace(self, modules=modules, lto_modules=others, link_digest=link)
 
     def digest(self) -> str:
-        """Of a pinned corpus's content. It is the same wherever the corpus lies."""
+        """A hash of a pinned corpus's content, which does not depend on its path."""
         parts = [f'{m.name}:{m.thinlto}:{m.digest}' for m in (*self.modules, *self.lto_modules)]
         return f'{seeds.stable_hash(*parts, *filter(None, [self.link_digest, *self.protect])):016x}'
 
@@ -186,7 +186,7 @@ class ModuleNames:
 
 @contextlib.contextmanager
 def in_use(corpora: Sequence[Corpus]) -> Iterator[None]:
-    """Keeps `extract` from replacing them, and waits for one that is at it."""
+    """Stops `extract` from replacing these corpora, and waits if it is replacing one now."""
     with contextlib.ExitStack() as stack:
         for corpus in corpora:
             stack.enter_context(locks.held(Path(corpus.root), shared=True))
@@ -269,7 +269,7 @@ def _link(value: Any, source: Path) -> link_archive.Description | None:
 def _strings(description: dict[str, object], key: str, source: Path) -> tuple[str, ...]:
     value = description.get(key) or []
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise InputError(f'"{key}" in {source} must be a list of strings; mend it')
+        raise InputError(f'"{key}" in {source} must be a list of strings; fix it')
     return tuple(value)
 
 

@@ -79,7 +79,9 @@ def read(path: Path, clang: str | None = None) -> tuple[list[Compile], collectio
         try:
             parsed = _parse(entry, base, group, clang)
         except ValueError as error:
-            raise InputError(f'entry {number} of {path} {error}; mend it or make it anew') from None
+            raise InputError(
+                f'entry {number} of {path} {error}; fix it or generate it again'
+            ) from None
         if isinstance(parsed, str):
             skipped[parsed] += 1
         elif (first := compiles.setdefault((parsed.path, parsed.arguments), parsed)) is not parsed:

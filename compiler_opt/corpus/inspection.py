@@ -1,4 +1,4 @@
-"""What a corpus's commands give away before anything is compiled."""
+"""Checks a corpus's commands before anything is compiled."""
 
 import collections
 import contextlib
@@ -14,7 +14,7 @@ from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.problems.base import Problem
 from compiler_opt.system import process
 
-_SAMPLED_COMMANDS = 100
+_SAMPLED_COMMANDS = 100  # Enough to find a corpus's usual optimisation level.
 
 
 def check_commands(corpora: Sequence[Corpus], problem: Problem) -> str | None:
@@ -37,7 +37,7 @@ def check_commands(corpora: Sequence[Corpus], problem: Problem) -> str | None:
 
 
 def unmatched_globs(corpus: Corpus, tools: Toolchain) -> list[str]:
-    """Those of `--protect` that fit no function. Without llvm-nm, nothing is known."""
+    """The globs of `--protect` that match no function. It is empty if llvm-nm is missing."""
     if not (corpus.protect and (lister := tools.companion('llvm-nm'))):
         return []
     with process.scratch() as folder:

@@ -44,10 +44,10 @@ class Description:
     program: str
     built_bytes: int | None  # The linked bytes of the file that the build made.
     objects: Mapping[str, str]  # For the digest of each object that is replaced: its module.
-    # These are names of modules too.
+    # The next three hold names of modules.
     dead: tuple[str, ...] = ()  # The link keeps nothing of them.
-    back_ends: tuple[str, ...] = ()  # Of ThinLTO.
-    merged: tuple[str, ...] = ()  # The one of full LTO.
+    back_ends: tuple[str, ...] = ()  # ThinLTO's modules after importing.
+    merged: tuple[str, ...] = ()  # Full LTO's one merged module.
     folder: str = ''  # Where the build put the program, which `$ORIGIN` stands for.
 
     @property
@@ -160,13 +160,14 @@ def _members(content: bytes) -> Iterator[tuple[bytes, bytes]]:
         at += _HEADER + size + size % 2
 
 
+def _digests(content: bytes) -> set[str]:
+    parts = [m for _, m in _members(content)] if content.startswith(_ARCHIVE) else [content]
+    return set(map(storage.digest_of, parts))
+
+
 def digests(path: Path) -> set[str]:
-    """Of every input, and of every member of a static library."""
-    found = set()
-    for _, content in _files(path):
-        parts = [m for _, m in _members(content)] if content.startswith(_ARCHIVE) else [content]
-        found |= set(map(storage.digest_of, parts))
-    return found
+    """The digests of every input, and of every member of a static library."""
+    return {digest for _, content in _files(path) for digest in _digests(content)}
 
 
 def library_path(path: Path, link: Description, program: bytes, scratch: Path) -> list[str]:
@@ -193,24 +194,6 @@ def library_path(path: Path, link: Description, program: bytes, scratch: Path) -
     return found + [str(scratch)] * bool(gone)
 
 
-def unpack(path: Path, objects: Mapping[str, Path], folder: Path) -> None:
-    """Writes the link's inputs, with these files in place of the objects of these digests."""
-
-    def replaced(content: bytes) -> bytes:
-        if content.startswith(_ARCHIVE):
-            parts = ((header, replaced(member)) for header, member in _members(content))
-            return _ARCHIVE + b''.join(
-                b'%s%-10d`\n%s%s' % (header[:48], len(member), member, b'\n' * (len(member) % 2))
-                for header, member in parts
-            )
-        other = objects.get(storage.digest_of(content))
-        return other.read_bytes() if other else content
-
-    for name, content in _files(path):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(replaced(content))
-
-
 class Output(NamedTuple):
     """What a link made."""
 
@@ -218,18 +201,52 @@ class Output(NamedTuple):
     lto_objects: list[bytes]
 
 
-def run(
-    linker: str,
-    folder: Path,
-    flags: Sequence[str] = (),
-    readers: Mapping[int, Callable[[], None]] | None = None,
-) -> Output:
-    """Links what was unpacked into `folder`."""
-    own = ['-o', PROGRAM, '--lto-obj-path=.native']
-    command = [linker, f'@{_RESPONSE}', *flags, *own]
-    with open(os.devnull, 'wb') as trace:
-        outcome = process.run(command, _SECONDS, cwd=str(folder), readers=readers, stdout=trace)
-    if outcome.status:
-        raise CompileError(f'its link fails ({outcome.problem()})')
-    natives = filter(None, (each.read_bytes() for each in sorted(folder.glob('.native*'))))
-    return Output((folder / PROGRAM).read_bytes(), list(natives))
+def _replaced(content: bytes, objects: Mapping[str, Path]) -> bytes:
+    """An object or a static library, with these files in place of the objects of these digests."""
+    if content.startswith(_ARCHIVE):
+        parts = ((header, _replaced(member, objects)) for header, member in _members(content))
+        return _ARCHIVE + b''.join(
+            b'%s%-10d`\n%s%s' % (header[:48], len(member), member, b'\n' * (len(member) % 2))
+            for header, member in parts
+        )
+    other = objects.get(storage.digest_of(content))
+    return other.read_bytes() if other else content
+
+
+class Replay:
+    """A captured link, unpacked once. Each run rewrites only the inputs that hold our modules."""
+
+    def __init__(self, path: Path, link: Description) -> None:
+        self._link, self._scratch = link, process.LastingScratch()
+        self.folder = self._scratch.path / 'link'
+        self._originals: dict[Path, Path] = {}  # For each input that changes: the user's version.
+        for name, content in _files(path):
+            (target := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(content)
+            if not link.objects.keys().isdisjoint(_digests(content)):
+                self._originals[target] = self._scratch.path / str(len(self._originals))
+                self._originals[target].write_bytes(content)
+
+    def place(self, objects: Mapping[str, Path]) -> None:
+        """Takes objects by their modules' names. Any other module keeps the user's own object."""
+        ours = {key: objects[name] for key, name in self._link.objects.items() if name in objects}
+        for target, original in self._originals.items():
+            target.write_bytes(_replaced(original.read_bytes(), ours))
+
+    def run(
+        self,
+        linker: str,
+        flags: Sequence[str] = (),
+        readers: Mapping[int, Callable[[], None]] | None = None,
+    ) -> Output:
+        for stale in self.folder.glob('.native*'):
+            stale.unlink()
+        command = [linker, f'@{_RESPONSE}', *flags, '-o', PROGRAM, '--lto-obj-path=.native']
+        with open(os.devnull, 'wb') as trace:
+            outcome = process.run(
+                command, _SECONDS, cwd=str(self.folder), readers=readers, stdout=trace
+            )
+        if outcome.status:
+            raise CompileError(f'its link fails ({outcome.problem()})')
+        natives = filter(None, (each.read_bytes() for each in sorted(self.folder.glob('.native*'))))
+        return Output((self.folder / PROGRAM).read_bytes(), list(natives))

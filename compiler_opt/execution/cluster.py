@@ -36,7 +36,7 @@ except ImportError:
 _CONNECT_SECONDS = 10
 _FETCH_SECONDS = 10
 _STALL_SECONDS = 10.0
-_ATTEMPTS = 5
+_ATTEMPTS = 5  # A job that loses its worker this often is taken to be the cause.
 _LOSSES = (distributed.KilledWorker, distributed.CancelledError, distributed.TimeoutError)
 _JOBS_PER_MESSAGE = 64  # The first compiles start while the other jobs are packed.
 
@@ -124,7 +124,7 @@ class ClusterExecutor:
             ) from None
         self._digests: dict[Module, str] = {}
         self._holders: dict[Module, set[str]] = collections.defaultdict(set)
-        self._workers: set[str] = set()  # Those that answered last time.
+        self._workers: set[str] = set()  # The workers that answered the last call of `map`.
         self._refused: dict[str, str] = {}
         self._stalled: dict[str, Any] = {}  # Worker: a task that it has to finish to be used again.
         self._slowest = 0.0
@@ -191,7 +191,7 @@ class ClusterExecutor:
                 call.quiet_since = now
 
     def _order(self, job: Job[T], again: bool) -> Order:
-        """A miss costs more than the files, so they go along until every worker holds them."""
+        """Sends a module's files until every worker holds them, since a cache miss costs more."""
         files, holders = None, self._holders[job.module]
         if again or not holders or not holders >= self._workers:
             files = _read(job.module)

@@ -7,8 +7,8 @@ from typing import Generic, Protocol, TypeVar
 
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import CompileError
+from compiler_opt.execution.compiler import Compiler, ShareTasks
 from compiler_opt.problems.base import Problem
-from compiler_opt.rollout.compiler import Compiler, Share
 
 T = TypeVar('T')
 
@@ -22,7 +22,7 @@ class Result(Generic[T]):
     error: str | None
     compiles: int
     seconds: float
-    shared_parts: int = 0  # Those that other workers could take.
+    shared_parts: int = 0  # How many parts it offered to other workers.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Job(Generic[T]):
         clang: str,
         timeout: float,
         cancelled: Callable[[], bool] | None = None,
-        share: Share | None = None,
+        share: ShareTasks | None = None,
     ) -> Result[T]:
         compiler = Compiler(clang, self.problem, self.module, timeout, cancelled, share=share)
         start = time.monotonic()

@@ -20,7 +20,7 @@ from compiler_opt.execution import sharing
 from compiler_opt.execution.jobs import Job, Result, T, longest_first
 from compiler_opt.system import interrupts
 
-_ATTEMPTS = 3
+_ATTEMPTS = 3  # A job that loses its worker this often is taken to be the cause.
 _DIED = 'its worker died'
 
 
@@ -45,12 +45,12 @@ class _Worker:
                 cwd='/',
                 env=os.environ
                 | {'OPENBLAS_NUM_THREADS': '1', 'PYTHONPATH': os.pathsep.join(paths)},
-                start_new_session=True,  # Ctrl-C is the parent's business.
+                start_new_session=True,  # Only the parent handles Ctrl-C.
             )
         if core is not None:
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(self._process.pid, [core])
-                # Neither it nor its clang then interrupts the other, who is about to wait anyway.
+                # Batch scheduling stops a worker and its clang from pre-empting each other.
                 os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
 
     def end(self) -> None:
@@ -64,7 +64,7 @@ class _Assignment:
     """What a busy worker does: a job, or a part that it has borrowed from one."""
 
     worker: _Worker
-    index: int  # Of the job.
+    index: int  # The job's index.
     borrowed: tuple[sharing.Shared, int] | None = None
     offered: sharing.Shared | None = None
 

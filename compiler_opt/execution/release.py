@@ -11,7 +11,7 @@ _SUFFIXES = ('.py', '.cpp', '.h', '.def')
 
 @functools.cache
 def digest() -> str:
-    """Of the Python sources and the plugin's. A version number stays the same between commits."""
+    """A hash of the Python and C++ sources. Unlike the version, it changes with each commit."""
     package = Path(compiler_opt.__file__).parent
     sources = sorted(each for each in package.rglob('*') if each.suffix in _SUFFIXES)
     return storage.digest(*sources)[:16]

@@ -1,29 +1,34 @@
-"""A run's way to its executor: it counts every compile and names every failure."""
+"""Sends jobs to an executor, counts every compile, and names every failure."""
 
 import concurrent.futures
 from collections.abc import Callable, Sequence
 
 from compiler_opt.corpus.corpus import Module
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Executor, Job, Result, T
 from compiler_opt.problems.base import Problem
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.system.terminal import Terminal
 
 
 class FailureLog:
     """Counts failed compiles, and warns once for each module."""
 
-    def __init__(self, label: Callable[[Module], str], terminal: Terminal) -> None:
-        self.count, self.last = 0, ''
+    def __init__(
+        self,
+        label: Callable[[Module], str],
+        terminal: Terminal,
+        warning: str | None = 'skipped a compile of',
+    ) -> None:
+        self.count, self.last, self.warning = 0, '', warning
         self._label, self._terminal = label, terminal
         self._named: set[Module] = set()
 
     def note(self, module: Module, error: str) -> None:
         self.count += 1
         self.last = f'{self._label(module)}: {error}'
-        if module not in self._named:
+        if self.warning and module not in self._named:
             self._named.add(module)
-            self._terminal.warn(f'skipped a compile of {self.last}')
+            self._terminal.warn(f'{self.warning} {self.last}')
 
 
 class Runner:
@@ -37,7 +42,7 @@ class Runner:
         self._chore: Callable[[], None] | None = None
 
     def meanwhile(self, chore: Callable[[], None]) -> None:
-        """Has `chore` done while the next jobs compile, so that the other cores do not wait."""
+        """Runs `chore` in this process while the workers compile the next jobs."""
         self._chore = chore
 
     def run(
@@ -48,7 +53,7 @@ class Runner:
     def run_uncounted(
         self, modules: Sequence[Module], task: Callable[[Compiler], T]
     ) -> list[Result[T]]:
-        """For checks, of which a resumed run makes more than an unbroken one."""
+        """For checks. A resumed run makes more of them than an unbroken one, so none counts."""
         return self._executor.map([Job(self._problem, module, task) for module in modules])
 
     def run_each(self, jobs: Sequence[Job[T]], title: str | None = None) -> list[Result[T]]:

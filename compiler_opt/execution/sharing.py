@@ -14,8 +14,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Job, Result, T
-from compiler_opt.rollout.compiler import Compiler
 
 NEXT = 'next'
 

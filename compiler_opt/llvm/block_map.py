@@ -12,12 +12,12 @@ from compiler_opt.llvm import elf
 
 FLAGS = ('-fbasic-block-address-map', '-mllvm', '-pgo-analysis-map=bb-freq')
 OLDEST_CLANG = 19
-_SECTION_TYPE = 0x6FFF4C0A
+_SECTION_TYPE = 0x6FFF4C0A  # SHT_LLVM_BB_ADDR_MAP.
 _VERSIONS, _FIRST_WITH_WIDE_FEATURES = range(2, 6), 5
 # A function's features say which fields it has.
 _ENTRY_COUNT, _FREQUENCIES, _PROBABILITIES, _RANGES, _CALL_SITES = 1, 2, 4, 8, 32
 _KNOWN = _ENTRY_COUNT | _FREQUENCIES | _PROBABILITIES | _RANGES | _CALL_SITES
-_ENDS_IN_INDIRECT_JUMP = 16
+_ENDS_IN_INDIRECT_JUMP = 16  # A bit of a block's metadata.
 
 
 class Block(NamedTuple):

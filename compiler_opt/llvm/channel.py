@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from compiler_opt.errors import CompileError
 
-MAX_LINE_BYTES = 1 << 20
+MAX_LINE_BYTES = 1 << 20  # This and the next are limits of docs/limits.md.
 MAX_RECORD_BYTES = 1 << 24
 
 _DTYPES = {'float': '=f4', 'double': '=f8'} | {
@@ -62,7 +62,7 @@ class Header(NamedTuple):
         return Header(tuple(f for f in self.features if f.name != name), self.advice)
 
 
-class Advisor(Protocol):
+class Responder(Protocol):
     """Answers the questions of one compile."""
 
     def begin(self, header: Header) -> None:
@@ -82,7 +82,7 @@ def _announced(line: bytes) -> Header | str:
 class Reader:
     """Parses the compiler's bytes, however they are split, and collects the advisor's replies."""
 
-    def __init__(self, advisor: Advisor) -> None:
+    def __init__(self, advisor: Responder) -> None:
         self._advisor = advisor
         self._buffer = b''
         self._record_size: int | None = None
@@ -136,7 +136,7 @@ class Channel:
     and a one-way open would then wait for ever.
     """
 
-    def __init__(self, base: str, advisor: Advisor) -> None:
+    def __init__(self, base: str, advisor: Responder) -> None:
         self.reader = Reader(advisor)
         os.mkfifo(f'{base}.in')
         os.mkfifo(f'{base}.out')

@@ -12,7 +12,7 @@ from compiler_opt.errors import InputError
 from compiler_opt.system import process, storage
 
 MAX_RESPONSE_BYTES = 16 * storage.MEGABYTE
-MAX_RESPONSE_DEPTH = 16
+MAX_RESPONSE_DEPTH = 16  # A limit of docs/limits.md.
 
 SOURCE_SUFFIXES = frozenset('.c .i .cc .cp .cpp .cxx .c++ .C .CC .CPP .ii .m .mm .cppm'.split())
 SOURCE_LANGUAGES = frozenset(
@@ -70,7 +70,7 @@ def expand_response_files(arguments: Sequence[str], folder: str) -> list[str]:
             try:
                 expanded += expand(split(text), depth + 1)
             except ValueError as error:
-                raise InputError(f'{path} cannot be split ({error}); mend its quotes') from None
+                raise InputError(f'{path} cannot be split ({error}); fix its quotes') from None
         return expanded
 
     return expand(arguments, 0)

@@ -34,7 +34,7 @@ class Effect(NamedTuple):
 class Context(NamedTuple):
     """What an instruction's effect can depend on."""
 
-    code: Sequence[Instruction]  # Of its function.
+    code: Sequence[Instruction]  # The instructions of its function.
     at: int  # Its own index.
     word_bytes: int
 
@@ -183,7 +183,7 @@ def _riscv(mnemonic: str, operands: str, context: Context) -> Effect:
     return Effect(growth=amount if mnemonic == 'sub' else -amount)
 
 
-_PAGE = 4096
+_PAGE = 4096  # The stack probe interval of -fstack-clash-protection.
 
 
 def _x86(mnemonic: str, operands: str, context: Context) -> Effect:

@@ -1,47 +1,57 @@
-"""What each function of a program refers to, and so makes the linker keep or import.
+"""The reference graph of an object file: which symbols each section's relocations name.
 
-To import one function of the C++ library takes over 100 bytes of tables, and inlining changes
-which are imported.
+Garbage collection, the use counts of COMDATs, the sharing of outlined code and the cost of dynamic
+imports are all read from this one graph.
 """
 
 import collections
+import functools
+from collections.abc import Callable, Iterable, Set
 
-from compiler_opt.llvm import elf, sizes
-
-_PER_SYMBOL = ('.dynsym', '.gnu.version')
-_PER_CALL = ('.plt', '.got.plt')
-
-
-def dynamic_bytes(program: bytes) -> dict[str, int]:
-    """For each symbol that it imports or exports: its entry, name, relocations and stub."""
-    file = elf.Elf(program)
-    symbols, stored = file.symbols(elf.SHT_DYNSYM), {s.name: s.size for s in file.sections}
-    tables = sum(stored.get(name, 0) for name in _PER_SYMBOL)
-    found = {each.name: tables // len(symbols) + len(each.name) + 1 for each in symbols}
-    for section in file.sections:
-        if symbols and section.type in elf.RELOCATIONS and section.stored_bytes:
-            relocations = file.relocations(section)
-            stubs = sum(stored.get(name, 0) for name in _PER_CALL) * section.name.endswith('.plt')
-            for _, index, _ in relocations:
-                found[symbols[index].name] += (section.size + stubs) // len(relocations)
-    found.pop('', None)
-    return found
+from compiler_opt.llvm import elf
 
 
-def of_object(object_file: bytes) -> dict[str, set[str]]:
-    """For each function or variable that has a section to itself. The rest is `sizes.REST`."""
-    file = elf.read(object_file)
-    symbols = file.symbols()
-    found: dict[str, set[str]] = collections.defaultdict(set)
-    starts: dict[int, dict[int, str]] = collections.defaultdict(dict)
-    for symbol in symbols:
-        if symbol.section and symbol.size:
-            starts[symbol.section].setdefault(symbol.value, sizes.plain_name(symbol.name))
-    owners = {at: name for at, each in starts.items() if len(each) == 1 for name in each.values()}
-    names = [owners.get(each.section) or sizes.plain_name(each.name) for each in symbols]
-    for section in file.sections:
-        target = file.sections[section.info] if section.type in elf.RELOCATIONS else None
-        if target and target.stored_bytes and target.name != '.eh_frame':
-            used = (names[index] for _, index, _ in file.relocations(section))
-            found[owners.get(section.info, sizes.REST)].update(filter(None, used))
-    return dict(found)
+def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str] | None]) -> set[str]:
+    """The starts, and all that any path leads to from them."""
+    seen = set(starts)
+    waiting = list(seen)
+    while waiting:
+        for neighbour in neighbours(waiting.pop()) or ():
+            if neighbour not in seen:
+                seen.add(neighbour)
+                waiting.append(neighbour)
+    return seen
+
+
+class Graph:
+    """One object's references."""
+
+    def __init__(self, object_file: bytes) -> None:
+        file = elf.read(object_file)
+        self.symbols = file.symbols()
+        # For each loaded section, by its index: the symbol of each of its relocations.
+        self.uses: dict[int, list[elf.Symbol]] = collections.defaultdict(list)
+        for section in file.sections:
+            if section.type in elf.RELOCATIONS and file.sections[section.info].stored_bytes:
+                self.uses[section.info] += (self.symbols[r[1]] for r in file.relocations(section))
+
+    def used_by(self, sections: Iterable[int]) -> list[elf.Symbol]:
+        return [symbol for index in sections for symbol in self.uses.get(index, ())]
+
+    def kept_sections(self, roots: Set[str]) -> set[int]:
+        """The sections that `--gc-sections` keeps for these symbols."""
+        kept, latest = {0}, {each.section for each in self.symbols if each.name in roots}
+        while latest := latest - kept:
+            kept |= latest
+            latest = {symbol.section for symbol in self.used_by(latest)}
+        return kept - {0}
+
+    def kept_symbols(self, roots: Set[str]) -> set[str]:
+        sections = self.kept_sections(roots)
+        return {symbol.name for symbol in self.symbols if symbol.section in sections}
+
+
+@functools.lru_cache(1)
+def graph(object_file: bytes) -> Graph:
+    """It is cached, since several steps read each compile's object in turn."""
+    return Graph(object_file)

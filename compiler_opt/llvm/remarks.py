@@ -81,7 +81,7 @@ def _blocks(remarks: bytes) -> Iterator[tuple[str, int, int, bytes]]:
 
 
 def instruction_counts(remarks: bytes) -> dict[str, list[int]]:
-    """Of each function's blocks, in the order of its code. An empty block has none."""
+    """For each function: the instructions in each block, in layout order."""
     functions: dict[str, list[int]] = {}
     for function, _, instructions, _ in _blocks(remarks):
         functions.setdefault(function, []).append(instructions)

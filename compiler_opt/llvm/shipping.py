@@ -5,46 +5,17 @@ import dataclasses
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
-from compiler_opt.llvm import elf, sizes
+from compiler_opt.llvm import elf, references, sizes
 
 
-class _References:
-    """Which symbols each section of an object refers to."""
-
-    def __init__(self, content: bytes) -> None:
-        file = elf.read(content)
-        self.symbols = file.symbols()
-        self._uses: dict[int, set[int]] = collections.defaultdict(set)
-        for section in file.sections:
-            if section.type in elf.RELOCATIONS and file.sections[section.info].stored_bytes:
-                self._uses[section.info].update(each[1] for each in file.relocations(section))
-
-    def _sections(self, roots: Set[str]) -> set[int]:
-        waiting, live = [each.section for each in self.symbols if each.name in roots], {0}
-        while waiting:
-            if (index := waiting.pop()) not in live:
-                live.add(index)
-                waiting += [self.symbols[each].section for each in self._uses[index]]
-        return live - {0}
-
-    def live(self, roots: Set[str]) -> set[str]:
-        """The symbols that `--gc-sections` keeps for these."""
-        sections = self._sections(roots)
-        return {symbol.name for symbol in self.symbols if symbol.section in sections}
-
-    def undefined(self, roots: Set[str]) -> set[str]:
-        """What the code that is kept for these needs from other objects."""
-        used = (self.symbols[i] for section in self._sections(roots) for i in self._uses[section])
-        return {symbol.name for symbol in used if not symbol.section}
-
-    def roots(self, kept: Set[str], needed: Set[str]) -> frozenset[str]:
-        """Those of the kept symbols that are needed, and enough others to explain the rest."""
-        roots = set(kept & needed)
-        used = {self.symbols[i].section for each in self._sections(kept) for i in self._uses[each]}
-        unused = {symbol.name for symbol in self.symbols if symbol.section not in used}
-        for likely in (unused, {each.name for each in self.symbols if not each.is_local}, kept):
-            roots |= (kept & likely) - self.live(roots)
-        return frozenset(roots)
+def _roots(graph: references.Graph, kept: Set[str], needed: Set[str]) -> frozenset[str]:
+    """The kept symbols that other modules need, and enough others to explain why the rest stay."""
+    roots = set(kept & needed)
+    used = {symbol.section for symbol in graph.used_by(graph.kept_sections(kept))}
+    unused = {symbol.name for symbol in graph.symbols if symbol.section not in used}
+    for likely in (unused, {each.name for each in graph.symbols if not each.is_local}, kept):
+        roots |= (kept & likely) - graph.kept_symbols(roots)
+    return frozenset(roots)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +30,7 @@ class Shipping:
         """Without the units that the link drops, and with a share of those that it folds."""
         kept, local = set(costs.units), costs.local
         if self.roots is not None:
-            names = map(sizes.plain_name, _References(object_file).live(self.roots))
+            names = map(sizes.plain_name, references.graph(object_file).kept_symbols(self.roots))
             kept &= {costs.aliases.get(name, name) for name in names} | {sizes.REST}
             # Any function that is not held from outside goes away with its last call.
             local = frozenset(kept - set(map(sizes.plain_name, self.roots)))
@@ -82,15 +53,15 @@ def of_objects(
     needed = {'main', *(symbol.name for symbol in elf.Elf(program).symbols(elf.SHT_DYNSYM))}
     kept, units = [], []
     for content in (path.read_bytes() for path in objects):
-        references = _References(content)
-        own = (each.name for each in references.symbols if each.section)
+        graph = references.graph(content)
+        own = (each.name for each in graph.symbols if each.section)
         kept.append({name for name in own if sizes.plain_name(name) in addresses})
-        needed |= references.undefined(kept[-1])
+        needed |= {s.name for s in graph.used_by(graph.kept_sections(kept[-1])) if not s.section}
         units.append(unit_addresses(sizes.object_costs(content), addresses))
     copies = folds({unit: at for each in units for unit, at in each.items()})
     return [
         Shipping(
-            _References(path.read_bytes()).roots(own, needed) if collects else None,
+            _roots(references.graph(path.read_bytes()), own, needed) if collects else None,
             {unit: copies[unit] for unit in placed if copies[unit] > 1},
             sole,
         )

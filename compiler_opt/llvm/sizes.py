@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.errors import Error
-from compiler_opt.llvm import elf
+from compiler_opt.llvm import elf, references
 from compiler_opt.system import process
 
 REST = ''
@@ -70,15 +70,13 @@ def object_costs(data: bytes) -> Costs:
         if section.stored_bytes:
             if owner := owners.get(index) or _function_served(section, units):
                 units[owner] += section.size
-        elif section.type in elf.RELOCATIONS:
-            target = sections[section.info]
-            if target.name == '.eh_frame':
-                _add_unwind_entries(file, section, symbols, starts, units)
-            elif shared and target.stored_bytes:
-                for _, symbol_index, _ in file.relocations(section):
-                    used = owners.get(symbols[symbol_index].section)
-                    if used is not None and used != owners.get(section.info):
+            if shared and section.name != '.eh_frame':
+                for symbol in references.graph(data).used_by([index]):
+                    used = owners.get(symbol.section)
+                    if used is not None and used != owners.get(index):
                         shared[used] += 1
+        elif section.type in elf.RELOCATIONS and sections[section.info].name == '.eh_frame':
+            _add_unwind_entries(file, section, symbols, starts, units)
     units[REST] = sum(section.stored_bytes for section in sections) - sum(units.values())
     shared = {name: count for name, count in shared.items() if name in units}
     return Costs(dict(units), shared, aliases, frozenset(local))
@@ -88,20 +86,54 @@ def without_outlined(data: bytes, costs: Costs) -> Costs:
     """Shares each function that the machine outliner made among those that call it."""
     if OUTLINED.encode() not in data:
         return costs
-    file, units = elf.read(data), dict(costs.units)
-    symbols, callers = file.symbols(), collections.defaultdict(list)
-    owners = {s.section: plain_name(s.name) for s in symbols if s.is_function and s.section}
-    for section in file.sections:
-        if section.type in elf.RELOCATIONS and (caller := owners.get(section.info)):
-            for _, index, _ in file.relocations(section):
-                callers[owners.get(symbols[index].section)].append(
-                    costs.aliases.get(caller, caller)
-                )
+    graph, units, callers = references.graph(data), dict(costs.units), collections.defaultdict(list)
+    owners = {s.section: plain_name(s.name) for s in graph.symbols if s.is_function and s.section}
+    for index, used in graph.uses.items():
+        if caller := owners.get(index):
+            for symbol in used:
+                callers[owners.get(symbol.section)].append(costs.aliases.get(caller, caller))
     for name in [unit for unit in units if unit.startswith(OUTLINED)]:
         size, users = units.pop(name), [u for u in callers[name] if not u.startswith(OUTLINED)]
         for user in users or [REST]:
             units[user if user in units else REST] += size / max(len(users), 1)
     return dataclasses.replace(costs, units=units)
+
+
+def uses_by_unit(object_file: bytes) -> dict[str, set[str]]:
+    """What each function or variable refers to. Those that share a section count as `REST`."""
+    graph, sections = references.graph(object_file), elf.read(object_file).sections
+    starts: dict[int, dict[int, str]] = collections.defaultdict(dict)
+    for symbol in graph.symbols:
+        if symbol.section and symbol.size:
+            starts[symbol.section].setdefault(symbol.value, plain_name(symbol.name))
+    owners = {at: name for at, each in starts.items() if len(each) == 1 for name in each.values()}
+    found: dict[str, set[str]] = collections.defaultdict(set)
+    for index, used in graph.uses.items():
+        if sections[index].name != '.eh_frame':
+            names = (owners.get(each.section) or plain_name(each.name) for each in used)
+            found[owners.get(index, REST)].update(filter(None, names))
+    return dict(found)
+
+
+def dynamic_bytes(program: bytes) -> dict[str, int]:
+    """For each symbol that a program imports or exports: its entry, name, relocations and stub.
+
+    To import one function of the C++ library takes over 100 bytes, and inlining changes which
+    functions are imported.
+    """
+    file = elf.Elf(program)
+    symbols, stored = file.symbols(elf.SHT_DYNSYM), {s.name: s.size for s in file.sections}
+    tables = sum(stored.get(name, 0) for name in ('.dynsym', '.gnu.version'))
+    found = {each.name: tables // len(symbols) + len(each.name) + 1 for each in symbols}
+    for section in file.sections:
+        if symbols and section.type in elf.RELOCATIONS and section.stored_bytes:
+            relocations = file.relocations(section)
+            stubs = sum(stored.get(name, 0) for name in ('.plt', '.got.plt'))
+            stubs *= section.name.endswith('.plt')
+            for _, index, _ in relocations:
+                found[symbols[index].name] += (section.size + stubs) // len(relocations)
+    found.pop('', None)
+    return found
 
 
 def _function_served(section: elf.Section, units: dict[str, float]) -> str | None:
@@ -135,7 +167,7 @@ class Program:
     stored: int  # Loaded and stored in the file: what goes into flash.
     ram: int  # Loaded and writable.
     functions: dict[str, int]
-    addresses: dict[str, int]  # Of its functions and variables.
+    addresses: dict[str, int]  # The address of each function and variable.
     index_bytes: int = 0  # For each function, in the linker's index of unwind entries.
 
     @classmethod
@@ -166,10 +198,6 @@ class Program:
             for name in sorted(self.functions | other.functions)
             if (old := self.functions.get(name, 0)) != (new := other.functions.get(name, 0))
         ]
-
-
-def linked_size(linker: str, objects: Sequence[Path]) -> int:
-    return Program.read(stand_in(linker, objects)).stored
 
 
 def stand_in(linker: str, objects: Sequence[Path]) -> bytes:

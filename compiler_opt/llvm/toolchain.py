@@ -27,13 +27,9 @@ class Toolchain:
     clang: str
     version: str  # The first line of `clang --version`.
     major: int
-    own_linker: str | None = None
-
-    def with_linker(self, linker: str) -> 'Toolchain':
-        return dataclasses.replace(self, own_linker=linker)
 
     def digest(self) -> str:
-        """Of its version, its file and the LLVM libraries that it loads."""
+        """Identifies the compiler by its version, its file and the LLVM libraries that it loads."""
         listed = b''
         with contextlib.suppress(CompileError):  # There is no ldd.
             listed = process.run(['ldd', self.clang], 60).output
@@ -41,7 +37,7 @@ class Toolchain:
         return f'{self.version} {storage.digest(self.clang, *libraries)}'
 
     def linker(self) -> str:
-        if found := self.own_linker or self.companion('ld.lld'):
+        if found := self.companion('ld.lld'):
             return found
         raise InputError(f'no ld.lld was found beside {self.clang} or on PATH; {HOW_TO_GET}')
 

@@ -17,6 +17,15 @@
 
 namespace compiler_opt {
 
+// One decision. Its site is "FUNCTION FILE PHASE VERB OBJECT N", as llvm/sites.py reads it.
+struct Question {
+  StringRef Verb, Object; // The object is a callee or a pass.
+  unsigned Nth = 0;       // With 0, the sites of this name are counted.
+  bool IsKnown = true;    // Whether the network has an input for it.
+  bool NeedsPin = false;  // Without a pin, it is left to LLVM and is not recorded.
+  uint32_t Actions = 2;   // A pin can give any of them. The network chooses between 0 and 1.
+};
+
 class Decider {
 public:
   bool AtLink = true;
@@ -33,7 +42,7 @@ public:
   void begin(Module &M) {
     if (!Policy.Fault.empty())
       M.getContext().emitError(Stem + ".policy " + Policy.Fault +
-                               "; make it anew with `compiler-opt bundle`");
+                               "; make it again with `compiler-opt bundle`");
     else if (Policy.Records && !Log.open(Stem, Policy.TakesNotes))
       M.getContext().emitError("cannot write a record beside " + Stem + "; free some disk space");
     for (const Function &F : M) {
@@ -86,11 +95,8 @@ public:
 
   bool knows(Feature Which) const { return Policy.Known[Which]; }
 
-  // The site is "FUNCTION FILE PHASE VERB OBJECT N". FILE is "-" unless the function is local to
-  // one, and OBJECT is a callee or a pass. N is `Nth`, or else counts the sites that are so named.
-  // With `NeedsPin`, a site that has no pin is left to LLVM and is not recorded.
-  bool decide(Function &F, StringRef Verb, StringRef Object, Features &Row, unsigned Nth = 0,
-              bool IsKnown = true, bool NeedsPin = false) {
+  // Returns the action, which is below `Asked.Actions`.
+  uint32_t decide(Function &F, const Question &Asked, Features &Row) {
     Row[at_link] = AtLink;
     Row[thin_lto] = ThinLTO;
     Row[full_lto] = FullLTO;
@@ -99,21 +105,22 @@ public:
     Row[is_arm] = Target.isARM() || Target.isThumb();
     Row[is_riscv] = Target.isRISCV();
     const FirstCounts Caller = First.lookup(F.getName());
-    const FirstCounts Callee = Row[is_pass] ? FirstCounts() : First.lookup(Object);
+    const FirstCounts Callee = Row[is_pass] ? FirstCounts() : First.lookup(Asked.Object);
     Row[caller_first_size] = Caller.Size;
     Row[callee_first_size] = Callee.Size;
     Row[callee_first_calls] = Callee.Calls;
     const bool NeedsName = Policy.Records || Policy.Seed || !Policy.Pins.empty();
-    const StringRef Site = NeedsName ? name(F, Verb, Object, Nth) : "";
+    const StringRef Site = NeedsName ? name(F, Asked.Verb, Asked.Object, Asked.Nth) : "";
     const std::optional<Pin> Own = findPin(Policy.Pins, Site);
     const std::optional<Pin> Found = Own || Row[is_pass] ? Own : pinOfEveryCall(Site);
-    const bool Pinned = Found && Found->fits(Own ? Caller : Callee);
-    const bool Theirs = Row[llvm_choice] != 0;
-    if (NeedsPin && !Pinned)
+    const bool Pinned =
+        Found && Found->Action < Asked.Actions && Found->fits(Own ? Caller : Callee);
+    const auto Theirs = static_cast<uint32_t>(Row[llvm_choice]);
+    if (Asked.NeedsPin && !Pinned)
       return Theirs;
     const bool ByRule = Policy.LimitsImports && Row[names_own_symbol] && !Row[is_wrapper];
-    bool Action = Pinned ? Found->Action : Theirs || ByRule;
-    if (!Pinned && Policy.Net && IsKnown && !Policy.Given.Unsteered.contains(baseName(F)))
+    uint32_t Action = Pinned ? Found->Action : std::max<uint32_t>(Theirs, ByRule);
+    if (!Pinned && Policy.Net && Asked.IsKnown && !Policy.Given.Unsteered.contains(baseName(F)))
       Action = Policy.Net->logOdds(Row) > threshold(Site);
     if (Action != Theirs)
       noteChange(F);

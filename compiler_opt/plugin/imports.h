@@ -73,7 +73,7 @@ private:
       return any_of(Each.operand_values(), isOwn);
     });
     describeCaller(Row, Body, Traits(F));
-    return Decide->decide(F, "skip", "import", Row, 1, Decide->knows(pass_import));
+    return Decide->decide(F, {"skip", "import", 1, Decide->knows(pass_import)}, Row);
   }
 
   Decider *Decide;

@@ -76,7 +76,7 @@ private:
     describeCall(Row, Call);
     describeCaller(Row, Outer, Traits(Caller));
     describeCallee(Row, Inner, Head);
-    const bool Ours = Decide.decide(Caller, "inline", Callee.getName(), Row, 0, true, NeedsPin);
+    const bool Ours = Decide.decide(Caller, {"inline", Callee.getName(), 0, true, NeedsPin}, Row);
     Growth += Ours && !Theirs ? Added : 0;
     return Ours;
   }

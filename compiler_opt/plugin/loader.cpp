@@ -16,7 +16,7 @@ namespace {
 
 [[noreturn]] void fail(const std::string &Path, const std::string &Fault) {
   (void)std::fprintf(stderr,
-                     "error: %s %s; make it anew with `compiler-opt bundle --clang_path CLANG`\n",
+                     "error: %s %s; make it again with `compiler-opt bundle --clang_path CLANG`\n",
                      Path.c_str(), Fault.c_str());
   std::_Exit(1);
 }

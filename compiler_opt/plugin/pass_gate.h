@@ -134,7 +134,7 @@ private:
       Row[is_pass] = Row[is_mode] = Row[Flag] = 1;
       describeCaller(Row, Counted == &F ? Body : Summary(F), Traits(F));
       Choices.describe(Row);
-      return Decide.decide(F, "skip", Name, Row, 1, Decide.knows(Flag));
+      return Decide.decide(F, {"skip", Name, 1, Decide.knows(Flag)}, Row) != 0;
     });
   }
 
@@ -171,7 +171,8 @@ private:
     Row[is_pass] = Row[Pass->Flag] = 1;
     describeCaller(Row, Body, Traits(F));
     Found.describe(Row);
-    return !Decide.decide(F, "skip", Pass->Name, Row, Earlier, Decide.knows(Pass->Flag));
+    return !Decide.decide(
+        F, {"skip", Pass->Name, static_cast<unsigned>(Earlier), Decide.knows(Pass->Flag)}, Row);
   }
 
   Decider &Decide;

@@ -15,10 +15,10 @@ struct FirstCounts {
 };
 
 struct Pin {
-  bool Action = false;
+  uint32_t Action = 0;
   int64_t Size = 0, Calls = 0; // 0 fits any.
 
-  // To inline every call pays by removing the callee, and each call more takes from that.
+  // Inlining every call pays by removing the callee, and each further call reduces that gain.
   bool fits(FirstCounts Now) const {
     const int64_t NewSize = Now.Size;
     return (!Size || (2 * NewSize <= 3 * Size && 2 * Size <= 3 * NewSize)) &&
@@ -34,8 +34,9 @@ inline std::optional<Pin> findPin(StringRef Lines, StringRef Site) {
     if (Name == Site) {
       const auto [Action, Counts] = Value.split('\t');
       const auto [Size, Calls] = Counts.split('\t');
-      Pin Found{Action == "1"};
-      if (Size.getAsInteger(10, Found.Size) || Calls.getAsInteger(10, Found.Calls))
+      Pin Found;
+      if (Action.getAsInteger(10, Found.Action) || Size.getAsInteger(10, Found.Size) ||
+          Calls.getAsInteger(10, Found.Calls))
         return std::nullopt;
       return Found;
     }

@@ -43,12 +43,12 @@ public:
       *Notes << Kind << ' ' << Names << '\n';
   }
 
-  void add(StringRef Site, const Features &Row, bool Action, bool Pinned) {
+  void add(StringRef Site, const Features &Row, uint32_t Action, bool Pinned) {
     if (!Sites || !Rows)
       return;
     *Sites << Site << '\n';
     writeLast();
-    Last = {Row, Action, Pinned ? PinnedMark : 0};
+    Last = {Row, static_cast<int32_t>(Action), Pinned ? PinnedMark : 0};
     ++Count;
   }
 

@@ -3,10 +3,12 @@
 import dataclasses
 import struct
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from compiler_opt.errors import CompileError
+from compiler_opt.llvm import plugin
 from compiler_opt.llvm.channel import Header, TensorSpec
 from compiler_opt.llvm.plugin import Note
 from compiler_opt.policy.layout import Layout
@@ -30,7 +32,7 @@ class Heuristic:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sampling:
+class Stochastic:
     """A decider that samples the policy's actions."""
 
     policy: Policy
@@ -45,7 +47,7 @@ class Sampling:
 
 @dataclasses.dataclass(frozen=True)
 class ByFunction:
-    """A decider that has another for each function, where the channel says which is asking."""
+    """Picks a decider by the function that is being compiled, which the allocator names."""
 
     decider_for: Callable[[str], Decider]
 
@@ -89,17 +91,19 @@ class Advisor:
             advice = advice * step + min(int(self.layout.features(record)[name][0]), step - 1)
         return self._pack(advice)
 
-    def note(self, names: list[str], sites: list[str], rows: bytes) -> None:
-        """Takes one module's record from the plugin. A decision's context is then its site."""
-        features = tuple(TensorSpec(name, '=i4', (1,)) for name in names)
-        advice = TensorSpec(self._problem.decision, '=i8', (1,))
-        self.layout = Layout(Header(features, advice), self._problem)
-        table = np.frombuffer(rows, np.int32).reshape(len(sites), len(names) + 2)
-        self.records += [table[:, :-2].tobytes()] if sites else []
-        self.contexts += sites
-        self.actions += table[:, -2].tolist()
-        self.pinned += (table[:, -1] & 1).tolist()
-        self.idle += (table[:, -1] >> 1).tolist()
+    def read_record(self, stem: Path) -> None:
+        """Takes the decisions that the plugin wrote down. Each one's context is its site."""
+        for names, sites, rows in plugin.records(stem):
+            features = tuple(TensorSpec(name, '=i4', (1,)) for name in names)
+            advice = TensorSpec(self._problem.decision, '=i8', (1,))
+            self.layout = Layout(Header(features, advice), self._problem)
+            table = np.frombuffer(rows, np.int32).reshape(len(sites), len(names) + 2)
+            self.records += [table[:, :-2].tobytes()] if sites else []
+            self.contexts += sites
+            self.actions += table[:, -2].tolist()
+            self.pinned += (table[:, -1] & 1).tolist()
+            self.idle += (table[:, -1] >> 1).tolist()
+        self.notes = plugin.notes(stem)
 
     def llvm_actions(self) -> Array:
         """What `Heuristic` would have chosen at each decision."""

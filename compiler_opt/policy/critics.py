@@ -16,9 +16,9 @@ from compiler_opt.policy import files
 from compiler_opt.problems.base import Array
 
 FILE = 'critics.npz'
-PREFIX = 'critics.'  # Of their arrays' names in a checkpoint.
-_LAYERS = 3
-_ROWS_AT_ONCE = 8192
+PREFIX = 'critics.'  # It begins their arrays' names in a checkpoint.
+_LAYERS = 3  # Two hidden layers and the output. `agents.critics` has the same.
+_ROWS_AT_ONCE = 8192  # It bounds the memory of a forward pass.
 _LARGEST_STAKE = 2000  # Bytes. It bounds the network far from its data.
 
 
@@ -67,7 +67,7 @@ def stakes(outputs: Array) -> Array:
 
 
 def load(folder: Path, inputs: int) -> Critics | None:
-    """Those beside a policy with so many inputs, if it has any."""
+    """Loads the critics beside a policy that has this many inputs. None if there are none."""
     if not (path := folder / FILE).exists():
         return None
     try:

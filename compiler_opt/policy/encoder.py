@@ -9,7 +9,7 @@ import numpy as np
 from compiler_opt.policy.layout import Layout
 from compiler_opt.problems.base import Array, Input
 
-_BUCKETS = 100
+_BUCKETS = 100  # Quantiles are percentiles.
 SMALLEST_SCALE = 0.3  # Keeps a feature that hardly varied at the start from swamping the others.
 
 

@@ -74,7 +74,7 @@ def serialise(policy: Policy) -> bytes:
         'inputs': [each._asdict() for each in encoder.inputs],
         'activation': policy.activation,
     }
-    if policy.problem.uses_plugin:
+    if policy.problem.names_sites:
         constraints = policy.constraints.to_json()
         description |= {'format_version': FORMAT_VERSION, 'constraints': constraints}
         description['limits_imports'] = policy.limits_imports
@@ -119,7 +119,7 @@ def load(folder: Path) -> Policy:
             Encoder(inputs, arrays['mean'], arrays['scale'], arrays.get('quantiles')),
             tuple(arrays[f'weight_{index}'] for index in range(layers)),
             description['activation'],
-            *(pins.read(folder) if PROBLEMS[name].uses_plugin else ({}, pins.Edits())),
+            *(pins.read(folder) if PROBLEMS[name].names_sites else ({}, pins.Edits())),
             Constraints.from_json(description.get('constraints', {})),
             bool(description.get('limits_imports')),
         )

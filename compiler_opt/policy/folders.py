@@ -20,10 +20,6 @@ EXPORTED = (
 )
 
 
-def shipped_for(plugin: bool) -> str:
-    return PRETRAINED_SIZE if plugin else PRETRAINED
-
-
 def locate(reference: str) -> Path:
     """The folder that a policy folder, a run, a checkpoint or a shipped name stands for."""
     if reference in (PRETRAINED, PRETRAINED_SIZE):

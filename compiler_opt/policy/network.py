@@ -9,6 +9,7 @@ import numpy as np
 
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
+from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.layout import Layout
@@ -43,16 +44,16 @@ class Policy:
     """One small network that scores every row of a decision. As a `Decider` it is greedy."""
 
     problem: Problem
-    header: Header  # Of the compiler that it was made with.
+    header: Header  # The features of the compiler that it was trained with.
     encoder: Encoder
     weights: tuple[Array, ...]  # Each layer's kernel, then its bias.
     activation: str
-    pins: Mapping[str, Pin] = dataclasses.field(default_factory=dict)  # By site; for the plugin.
+    pins: Mapping[Site, Pin] = dataclasses.field(default_factory=dict)  # By site; for the plugin.
     edits: Edits = Edits()  # The lines of `pins.txt` that the user wrote. `pins` includes them.
     constraints: Constraints = Constraints()  # For the plugin.
     limits_imports: bool = False  # A rule for ThinLTO, not learned: see plugin/imports.h.
 
-    def pinned(self, more: Mapping[str, Pin]) -> 'Policy':
+    def pinned(self, more: Mapping[Site, Pin]) -> 'Policy':
         return dataclasses.replace(self, pins={**self.pins, **more})
 
     def edited(self, edits: Edits) -> 'Policy':
@@ -64,7 +65,7 @@ class Policy:
         return dataclasses.replace(self, pins=others | edits.pins, edits=edits)
 
     def constrained(self, constraints: Constraints) -> 'Policy':
-        """The same object if nothing changes, as builds are remembered by their policy."""
+        """Returns `self` if nothing changes, since builds are cached by the policy's identity."""
         if constraints == self.constraints:
             return self
         return dataclasses.replace(self, constraints=constraints)

@@ -5,6 +5,7 @@ the activation is tanh, the seed of sampling, the inputs, the layers, the constr
 limits imports, and the pins as text. Each list begins with its length.
 """
 
+import enum
 import os
 import struct
 from collections.abc import Iterator
@@ -19,7 +20,15 @@ from compiler_opt.policy.network import Choose, Policy
 from compiler_opt.problems.base import Array
 
 _FIRST_LINE = b'compiler-opt policy 2\n'
-_CALLS_AND_PINS, _WITH_NOTES = 2, 3  # What to record; 0 is nothing, and 1 every decision.
+
+
+class Record(enum.IntEnum):
+    """What the plugin writes down. plugin/policy_file.h has the same numbers."""
+
+    NOTHING = 0
+    ALL = 1  # Every decision.
+    CALLS_AND_PINS = 2  # Skips are most of a record, and a trial needs only the pinned ones.
+    ALL_AND_NOTES = 3  # Also which functions are protected, and which calls were inlined.
 
 
 def _floats(array: Array) -> bytes:
@@ -45,7 +54,7 @@ def _constraints(given: Constraints) -> Iterator[bytes]:
         yield from (struct.pack('<I', len(n)) + n for n in sorted(map(os.fsencode, names)))
 
 
-def pack(policy: Policy | None, record: int = 0, seed: int = 0) -> bytes:
+def pack(policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0) -> bytes:
     """With no policy, the plugin echoes LLVM's choices."""
     body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
     body += b''.join(_network(policy)) if policy else bytes(8)
@@ -58,14 +67,9 @@ def pack(policy: Policy | None, record: int = 0, seed: int = 0) -> bytes:
 
 
 class Packed(NamedTuple):
-    """A `Decider` for the plugin alone: a policy that is ready for it, and that records."""
+    """A `Decider` for the plugin alone: a policy that is already packed."""
 
     content: bytes
-
-    @classmethod
-    def of(cls, policy: Policy, with_skips: bool = True) -> 'Packed':
-        """Skips are most of a record. Pinned ones are always in it."""
-        return cls(pack(policy, _WITH_NOTES if with_skips else _CALLS_AND_PINS))
 
     def chooser(self, layout: Layout) -> Choose:
         raise TypeError('only the plugin reads a packed policy')

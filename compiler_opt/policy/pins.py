@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.errors import InputError
+from compiler_opt.llvm.sites import Site
 from compiler_opt.system import storage
 
 FILE = 'pins.txt'
@@ -18,7 +19,8 @@ _HEAD = (
 )
 _EDITED = '# Edited by hand. `tune` keeps the lines below, and does not change their decisions.'
 _REMOVED = '# Removed: '
-_ANSWER = r' ?: ?(?P<answer>yes|no)(?: (?P<size>\d{1,9}))?'
+_ANSWERS = ('no', 'yes')  # The words for actions 0 and 1. A number is read too.
+_ANSWER = r' ?: ?(?P<answer>yes|no|\d{1,9})(?: (?P<size>\d{1,9}))?'
 _OF_ONE = re.compile(r'(?!\* )(\S+ \S+ (?:compile|link) (?:inline|skip) \S+ \d+)' + _ANSWER)
 _OF_ALL = re.compile(
     r'(\* \* (?:compile|link) inline \S+ \*)' + _ANSWER + r'(?: (?P<calls>\d{1,9}))?'
@@ -39,22 +41,18 @@ class Pin(NamedTuple):
         return not self.size or 2 * max(size, self.size) <= 3 * min(size, self.size)
 
 
-def every_call(site: str) -> str | None:
-    """The site that stands for all the calls to this one's callee. A skip has none."""
-    _, _, phase, verb, callee, _ = site.split(' ')
-    return f'* * {phase} inline {callee} *' if verb == 'inline' else None
-
-
 def _lines(content: str) -> list[str]:
     return [re.sub('[ \t]+', ' ', line).strip() for line in re.split('\r\n?|\n', content)]
 
 
-def _parse(line: str) -> dict[str, Pin]:
+def _parse(line: str) -> dict[Site, Pin]:
     """Empty unless the line is a pin."""
     if line.startswith('#') or not (found := _OF_ONE.fullmatch(line) or _OF_ALL.fullmatch(line)):
         return {}
     counts = (int(found.groupdict().get(name) or 0) for name in ('size', 'calls'))
-    return {found[1]: Pin(int(found['answer'] == 'yes'), *counts)}
+    site, answer = Site.parse(found[1]), found['answer']
+    action = _ANSWERS.index(answer) if answer in _ANSWERS else int(answer)
+    return {site: Pin(action, *counts)} if action < site.verb.actions else {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,35 +70,37 @@ class Edits:
         removed = {site for line in set.intersection(*ours) for site in _parse(line)} - sites
         start = lines.index(_EDITED) if _EDITED in lines else len(lines)
         added = [line for line in lines[:start] if line not in known]
-        added += [_REMOVED + site for site in sorted(removed) if _REMOVED + site not in lines]
+        added += sorted({f'{_REMOVED}{site}' for site in removed}.difference(lines))
         return cls((*filter(None, lines[start + 1 :]), *added))
 
     @functools.cached_property
-    def pins(self) -> dict[str, Pin]:
+    def pins(self) -> dict[Site, Pin]:
         return {site: pin for line in self.lines for site, pin in _parse(line).items()}
 
     @functools.cached_property
     def _sites(self) -> set[str]:
+        """They are kept as text, since a comment may hold anything."""
         removed = (line.removeprefix(_REMOVED) for line in self.lines if line.startswith(_REMOVED))
-        return {*self.pins, *removed}
+        return {*map(str, self.pins), *removed}
 
-    def holds(self, site: str) -> bool:
+    def holds(self, site: Site) -> bool:
         """Whether the user has made this decision, or has handed it back to the network."""
-        return bool(self.lines) and (site in self._sites or every_call(site) in self._sites)
+        return bool(self.lines) and not self._sites.isdisjoint(map(str, (site, site.every_call)))
 
 
-def text(pins: Mapping[str, Pin], edits: Edits) -> str:
-    lines = [
-        f'{site}: {"yes" if p.action else "no"} {p.size}{f" {p.calls}" if p.calls else ""}'
-        for site, p in sorted(pins.items())
-        if site not in edits.pins
-    ]
+def _line(site: Site, pin: Pin) -> str:
+    answer = _ANSWERS[pin.action] if pin.action < len(_ANSWERS) else pin.action
+    return f'{site}: {answer} {pin.size}' + f' {pin.calls}' * bool(pin.calls)
+
+
+def text(pins: Mapping[Site, Pin], edits: Edits) -> str:
+    lines = [_line(site, pins[site]) for site in sorted(pins.keys() - edits.pins.keys(), key=str)]
     lines += [_EDITED, *edits.lines] if edits.lines else []
     return _HEAD + ''.join(f'{line}\n' for line in lines)
 
 
-def read(folder: Path) -> tuple[dict[str, Pin], Edits]:
-    path, pins = folder / FILE, dict[str, Pin]()
+def read(folder: Path) -> tuple[dict[Site, Pin], Edits]:
+    path, pins = folder / FILE, dict[Site, Pin]()
     lines = _lines(storage.read_text(path, MAX_BYTES) if path.exists() else '')
     for number, line in enumerate(lines, 1):
         if line and not line.startswith('#'):

@@ -1,4 +1,9 @@
-"""What the rest of the trainer needs to know about one kind of compiler decision."""
+"""A problem is one kind of compiler decision, described by four small interfaces.
+
+`Observations` says what the network sees, `Actions` what it may answer, `Objective` what a compile
+costs, and `Attribution` which functions a decision affects. A problem that LLVM hands over through
+its interactive channel also implements `ChannelProblem`. docs/python.md has an example.
+"""
 
 import abc
 import copy
@@ -11,14 +16,13 @@ import numpy as np
 import numpy.typing as npt
 
 from compiler_opt.llvm.channel import Header
-from compiler_opt.llvm.remarks import HOTNESS
 from compiler_opt.llvm.sizes import Costs
 
 Array = npt.NDArray[Any]
 
-# Features that the compiler does not send.
+# Features that we compute, since the compiler does not send them.
 LAST_ROW = 'is_last_row'  # Every problem has it.
-RULE_RATIO = 'ratio_to_rule_row'  # By what factor, 1 or more, a row differs from the rule's.
+RULE_RATIO = 'ratio_to_rule_row'  # The factor, 1 or more, between a row and the rule's choice.
 
 
 class Input(NamedTuple):
@@ -38,107 +42,108 @@ class Input(NamedTuple):
 class Trace:
     """One compile's decisions and what they cost."""
 
-    sites: list[tuple[str, str]]  # For each decision: its function, and the function it is about.
+    edges: list[tuple[str, str]]  # For each decision: its function, and its callee or subject.
     actions: list[int]
     costs: Costs
 
 
 class Probe(NamedTuple):
-    """An experiment: change these decisions together, and read the result off this region.
+    """An experiment: flip these decisions together, and measure the functions of this region.
 
     The result is credited to the first of the decisions.
     """
 
     decisions: tuple[int, ...]
     region: frozenset[str]
-    weight: float = 1.0  # On its chance to be tried.
+    weight: float = 1.0  # It multiplies the probe's chance to be tried.
 
 
 class Trends(NamedTuple):
-    """The ways in which noise may move ordered actions, each given at the same few decisions."""
+    """Directions in which noise may move ordered actions, sampled on a grid of decisions."""
 
     features: Mapping[str, Array]  # Each is [decisions].
     shifts: Array  # [decisions, trends], in steps along the scale.
 
 
 class Reports(NamedTuple):
-    """What a compile must write for `Problem.costs`."""
+    """What a compile must write for `Objective.costs`."""
 
     remark_passes: str
     flags: tuple[str, ...]  # For cc1. They change no code.
 
 
-class Problem(abc.ABC):
-    """A decision has one row of features for each candidate, and `actions_per_row` actions each."""
+class Observations:
+    """What the network sees. A decision has one row of features for each candidate."""
 
-    name: str
-    decision: str  # The advice's name on the channel.
-    levels: tuple[str, ...]  # The optimisation levels that it is meant for, the best first.
-    remark_pass: str
-    measures_size: bool
-    cost_version = 1  # A run keeps the one that it began with, so that its rewards compare.
-    in_code_generator = False  # There, a decision changes the cost of its own function alone.
-    uses_plugin = False  # In place of the channel.
-    actions_per_row = 1
-    has_ordered_actions = False  # They are steps on a scale, so neighbours do much the same.
-    derived: tuple[str, ...] = ()  # Features that follow from those that the compiler sends.
-    mask_feature: str | None = None  # Says which rows may be chosen.
-    default_feature: str | None = None  # Carries LLVM's own choice, which `inputs` hides.
-    # The advice is `action * advice_step + min(tie_breaker, advice_step - 1)`.
-    advice_step = 1
-    tie_breaker: str | None = None
-    # Features by which a network could tell the training modules apart, and the noise that each
-    # gets in training, in standard deviations.
-    blurred: tuple[tuple[str, float], ...] = ()
-    module_wide: tuple[str, ...] = ()  # Features that any decision in the module moves a little.
-    full_lto_options: tuple[str, ...] = ()  # What a full LTO link needs beside `options`.
-
-    @abc.abstractmethod
-    def options(self, channel: str, with_default: bool) -> list[str]:
-        """The LLVM options that send its decisions to a channel."""
-
-    @abc.abstractmethod
-    def rule(self, features: Mapping[str, Array]) -> int:
-        """A hand-written choice from the features alone. It stands in for LLVM's, if not sent."""
-
-    def derive(self, name: str, features: Any, ops: Any) -> Any:
-        """One of `derived`, for many decisions. `ops` is NumPy or its like."""
-        raise NotImplementedError
-
-    @abc.abstractmethod
-    def costs(self, object_file: bytes, remarks: bytes) -> Costs: ...
-
-    def reports(self, has_profile: bool, clang_major: int) -> Reports:
-        """For a problem that does not measure size."""
-        return Reports(self.remark_pass, HOTNESS)
-
-    def with_cost_version(self, version: int) -> 'Problem':
-        other = copy.copy(self)
-        other.cost_version = version
-        return other
+    mask_feature: str | None = None  # It says which rows may be chosen.
+    default_feature: str | None = None  # It carries LLVM's own choice.
+    reads_default = False  # Whether that choice is always sent, and is an input of the network.
+    has_one_hot_inputs = False  # Such inputs, as for the target, may be constant in a corpus.
+    derived: tuple[str, ...] = ()  # Features that `derive` computes.
+    # Features by which a network could memorise the training modules, each with the standard
+    # deviation of the noise that it gets in training.
+    noisy: tuple[tuple[str, float], ...] = ()
 
     def inputs(self, header: Header) -> list[Input]:
         hidden = (self.mask_feature, self.default_feature)
         return [Input({name: 1}) for name in header.names if name not in hidden]
 
-    def trends(self) -> Trends:
-        """For a problem that has ordered actions."""
+    def derive(self, name: str, features: Any, ops: Any) -> Any:
+        """Computes one of `derived` for many decisions. `ops` is NumPy or a stand-in for it."""
         raise NotImplementedError
-
-    def landmarks(self, header: Header) -> list[str]:
-        """The features by which a decision is recognised after distant ones have changed."""
-        return header.names
 
     def is_asked(self, decisions: Array, features: Sequence[str]) -> Array:
         """Which decisions are left to a network that reads these features."""
         return np.ones(len(decisions), bool)
 
-    def sites(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
+
+class Actions(abc.ABC):
+    """What the network may answer. An action is an integer."""
+
+    decision: str  # The name of the answer's tensor.
+    actions_per_row = 1
+    has_ordered_actions = False  # They are steps on a scale, so neighbours do much the same.
+    # LLVM is sent `action * advice_step + min(tie_breaker, advice_step - 1)`.
+    advice_step = 1
+    tie_breaker: str | None = None
+
+    @abc.abstractmethod
+    def rule(self, features: Mapping[str, Array]) -> int:
+        """A hand-written choice, which stands in for LLVM's where clang does not send that."""
+
+    def trends(self) -> Trends:
+        """Only a problem with ordered actions has these."""
+        raise NotImplementedError
+
+
+class Objective(abc.ABC):
+    """What a compile costs."""
+
+    levels: tuple[str, ...]  # The optimisation levels that it is meant for, the best first.
+    measures_size: bool
+    cost_version = 1  # A run keeps the version that it began with, so that its rewards compare.
+
+    @abc.abstractmethod
+    def costs(self, object_file: bytes, remarks: bytes) -> Costs: ...
+
+    def reports(self, has_profile: bool, clang_major: int) -> Reports | None:
+        """The remarks that `costs` needs, if it needs any."""
+        return None
+
+
+class Attribution:
+    """Which functions' costs a decision can change. By default it is its own function's alone."""
+
+    in_code_generator = False  # Its decisions come after the optimiser.
+    names_sites = False  # Each decision has a `Site`, so a policy can carry pins and constraints.
+
+    def edges(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
+        """Makes `Trace.edges` from what the compiler said of each decision."""
         return [(function, function) for function in contexts]
 
     def probes(self, trace: Trace) -> Iterable[Probe]:
         """The experiments worth making around a compile."""
-        for index, (function, _) in enumerate(trace.sites):
+        for index, (function, _) in enumerate(trace.edges):
             yield Probe((index,), frozenset([function]))
 
     def reach(self, before: Trace, after: Trace, probes: Sequence[Probe]) -> list[set[str]]:
@@ -146,5 +151,33 @@ class Problem(abc.ABC):
         return [set(probe.region) for probe in probes]
 
     def regions(self, traces: Sequence[Trace]) -> Mapping[tuple[str, str], Set[str]]:
-        """For each site of these compiles, the functions whose cost its decisions can change."""
-        return {site: {site[0]} for trace in traces for site in trace.sites}
+        """For each edge of these compiles, the functions whose cost its decisions can change."""
+        return {edge: {edge[0]} for trace in traces for edge in trace.edges}
+
+
+class Problem(Observations, Actions, Objective, Attribution):
+    """One kind of compiler decision."""
+
+    name: str
+    shipped_policy: str | None = None  # The name of the policy that a run starts from.
+
+    def with_cost_version(self, version: int) -> 'Problem':
+        other = copy.copy(self)
+        other.cost_version = version
+        return other
+
+
+class ChannelProblem(Problem):
+    """A problem whose decisions LLVM itself sends over its interactive channel."""
+
+    remark_pass: str  # The pass whose remarks say where each decision was made.
+    module_wide: tuple[str, ...] = ()  # Features that any decision in the module moves a little.
+    full_lto_options: tuple[str, ...] = ()  # What a full LTO link needs beside `options`.
+
+    @abc.abstractmethod
+    def options(self, channel: str, with_default: bool) -> list[str]:
+        """The LLVM options that send its decisions to a channel."""
+
+    def landmarks(self, header: Header) -> list[str]:
+        """The features by which a decision is recognised after distant ones have changed."""
+        return header.names

@@ -6,16 +6,17 @@ disappears with its last call.
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 
-from compiler_opt.problems.base import Probe, Trace
+from compiler_opt.llvm.references import reachable
+from compiler_opt.problems.base import Attribution, Probe, Trace
 
 # Inlining more calls than this to be rid of one callee is not worth trying.
 _LARGEST_GROUP = 12
 
 
 def _inlined(trace: Trace) -> collections.Counter[tuple[str, str]]:
-    return collections.Counter(s for s, a in zip(trace.sites, trace.actions, strict=True) if a)
+    return collections.Counter(s for s, a in zip(trace.edges, trace.actions, strict=True) if a)
 
 
 def _hosts(calls: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
@@ -25,17 +26,6 @@ def _hosts(calls: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
     return hosts
 
 
-def _reachable(starts: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
-    seen = set(starts)
-    waiting = list(seen)
-    while waiting:
-        for neighbour in edges.get(waiting.pop(), ()):
-            if neighbour not in seen:
-                seen.add(neighbour)
-                waiting.append(neighbour)
-    return seen
-
-
 def _emitted(trace: Trace) -> set[str]:
     return {*trace.costs.units, *trace.costs.aliases}
 
@@ -43,7 +33,7 @@ def _emitted(trace: Trace) -> set[str]:
 def copies_in(trace: Trace) -> Callable[[str], frozenset[str]]:
     """Gives, for a function, the emitted functions that hold its code."""
     hosts, emitted = _hosts(_inlined(trace)), _emitted(trace)
-    return functools.cache(lambda function: frozenset(_reachable([function], hosts) & emitted))
+    return functools.cache(lambda function: frozenset(reachable([function], hosts.get) & emitted))
 
 
 def probes(trace: Trace) -> Iterator[Probe]:
@@ -51,11 +41,11 @@ def probes(trace: Trace) -> Iterator[Probe]:
     copies, emitted, costs = copies_in(trace), _emitted(trace), trace.costs
 
     def probe(decisions: Sequence[int], *more: str) -> Probe:
-        regions = (copies(trace.sites[index][0]) for index in decisions)
+        regions = (copies(trace.edges[index][0]) for index in decisions)
         return Probe(tuple(decisions), frozenset(more).union(*regions))
 
     calls = collections.defaultdict(list)
-    for index, (caller, callee) in enumerate(trace.sites):
+    for index, (caller, callee) in enumerate(trace.edges):
         if copies(caller):
             calls[callee].append(index)
 
@@ -76,7 +66,7 @@ def probes(trace: Trace) -> Iterator[Probe]:
 
 
 def reach(before: Trace, after: Trace, tried: Sequence[Probe]) -> list[set[str]]:
-    """Follows each probe through the decisions that the policy changed in its wake."""
+    """Follows each probe through the decisions that the policy changed as a result of it."""
     old, new = _inlined(before), _inlined(after)
     came_or_went = _emitted(before) ^ _emitted(after)
     changed = [call for call in old.keys() | new.keys() if old[call] != new[call]]
@@ -85,13 +75,13 @@ def reach(before: Trace, after: Trace, tried: Sequence[Probe]) -> list[set[str]]
         if callee in came_or_went:
             edges[caller].add(callee)
     changed_callers = _hosts(changed)
-    probed = {before.sites[index] for probe in tried for index in probe.decisions}
+    probed = {before.edges[index] for probe in tried for index in probe.decisions}
     regions = []
     for probe in tried:
-        callee = before.sites[probe.decisions[0]][1]
-        starts = {before.sites[index][0] for index in probe.decisions}
+        callee = before.edges[probe.decisions[0]][1]
+        starts = {before.edges[index][0] for index in probe.decisions}
         starts |= {c for c in changed_callers.get(callee, ()) if (c, callee) not in probed}
-        regions.append(_reachable(starts, edges))
+        regions.append(reachable(starts, edges.get))
     return regions
 
 
@@ -100,9 +90,22 @@ def regions(traces: Sequence[Trace]) -> dict[tuple[str, str], set[str]]:
     hosts = _hosts(call for trace in traces for call in _inlined(trace))
     emitted = [_emitted(trace) for trace in traces]
     came_or_went = {name for each in emitted for name in each ^ emitted[0]}
-    copies = functools.cache(lambda caller: _reachable([caller], hosts))
+    copies = functools.cache(lambda caller: reachable([caller], hosts.get))
     return {
         (caller, callee): copies(caller) | ({callee} & came_or_went)
         for trace in traces
-        for caller, callee in trace.sites
+        for caller, callee in trace.edges
     }
+
+
+class CallGraphAttribution(Attribution):
+    """Attributes bytes to inlining decisions by the functions above."""
+
+    def probes(self, trace: Trace) -> Iterable[Probe]:
+        return probes(trace)
+
+    def reach(self, before: Trace, after: Trace, probes: Sequence[Probe]) -> list[set[str]]:
+        return reach(before, after, probes)
+
+    def regions(self, traces: Sequence[Trace]) -> Mapping[tuple[str, str], Set[str]]:
+        return regions(traces)

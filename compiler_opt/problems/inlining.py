@@ -1,13 +1,13 @@
 """Whether to inline a call, for the smallest linked program."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping
 
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm import remarks as llvm_remarks
 from compiler_opt.llvm import sizes
 from compiler_opt.llvm.channel import Header
 from compiler_opt.problems import call_graph
-from compiler_opt.problems.base import Array, Input, Probe, Problem, Trace
+from compiler_opt.problems.base import Array, ChannelProblem, Input
 
 _MOVED_BY_OTHER_DECISIONS = frozenset(
     'node_count edge_count callee_users caller_users caller_basic_block_count cost_estimate '
@@ -15,23 +15,24 @@ _MOVED_BY_OTHER_DECISIONS = frozenset(
 )
 
 
-class Inlining(Problem):
+class Inlining(ChannelProblem, call_graph.CallGraphAttribution):
     """Action 1 inlines the call, and action 0 keeps it."""
 
     name = 'inlining'
+    shipped_policy = 'pretrained'
     decision = 'inlining_decision'
     levels = ('-Oz', '-Os')
     remark_pass = 'inline-ml'
     measures_size = True
     actions_per_row = 2
     default_feature = 'inlining_default'
-    blurred: tuple[tuple[str, float], ...] = (
+    noisy: tuple[tuple[str, float], ...] = (
         ('node_count', 0.7),
         ('edge_count', 0.7),
         ('callsite_height', 0.3),
     )
     module_wide = ('node_count', 'edge_count')
-    # Its usual inliner never asks the channel.
+    # The usual inliner of full LTO never asks the channel.
     full_lto_options: tuple[str, ...] = ('-enable-module-inliner',)
 
     def options(self, channel: str, with_default: bool) -> list[str]:
@@ -53,7 +54,7 @@ class Inlining(Problem):
     def landmarks(self, header: Header) -> list[str]:
         return [name for name in header.names if name not in _MOVED_BY_OTHER_DECISIONS]
 
-    def sites(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
+    def edges(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
         calls = llvm_remarks.asked_calls(remarks, len(contexts))
         if len(calls) != len(contexts):
             raise CompileError(
@@ -61,12 +62,3 @@ class Inlining(Problem):
                 'bind Collection.credit = @ModuleCredit()'
             )
         return calls
-
-    def probes(self, trace: Trace) -> Iterable[Probe]:
-        return call_graph.probes(trace)
-
-    def reach(self, before: Trace, after: Trace, probes: Sequence[Probe]) -> list[set[str]]:
-        return call_graph.reach(before, after, probes)
-
-    def regions(self, traces: Sequence[Trace]) -> Mapping[tuple[str, str], Set[str]]:
-        return call_graph.regions(traces)

@@ -10,14 +10,22 @@ from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.remarks import HOTNESS
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.problems import allocation_cost
-from compiler_opt.problems.base import LAST_ROW, RULE_RATIO, Array, Input, Problem, Reports, Trends
+from compiler_opt.problems.base import (
+    LAST_ROW,
+    RULE_RATIO,
+    Array,
+    ChannelProblem,
+    Input,
+    Reports,
+    Trends,
+)
 
 RULE_ROW = 'is_rule_row'
 _STAGE_SPLIT = 2  # The first in which a live range comes back to the queue.
 # What a priority policy reads, and the typical value that stands in for it in the first round.
 _REQUEUED = {'requeued_size': ('li_size', 400), 'requeued_weight': ('weight', 0.007)}
-_OVER_ANY_SHARE = 2.0
-_LEAST_SHARE = 1e-7
+_OVER_ANY_SHARE = 2.0  # Weights come as shares of the largest, so none is above 1.
+_LEAST_SHARE = 1e-7  # About the precision of a float32 share.
 
 
 def _spill_weights(features: Any, ops: Any) -> Any:
@@ -25,7 +33,7 @@ def _spill_weights(features: Any, ops: Any) -> Any:
     return ops.where(ops.equal(weight, weight), weight, _OVER_ANY_SHARE)
 
 
-class _Allocation(Problem):
+class _Allocation(ChannelProblem):
     """A problem whose cost is an estimate of run time, from LLVM's remarks."""
 
     levels = ('-O2', '-O3')
@@ -36,7 +44,7 @@ class _Allocation(Problem):
 
     def reports(self, has_profile: bool, clang_major: int) -> Reports:
         if self.cost_version == 1 or not (has_profile or clang_major >= block_map.OLDEST_CLANG):
-            return super().reports(has_profile, clang_major)
+            return Reports(self.remark_pass, HOTNESS)
         flags = HOTNESS if has_profile else block_map.FLAGS
         return Reports(f'{self.remark_pass}|asm-printer', flags)
 
@@ -85,7 +93,7 @@ class Eviction(_Allocation):
         return ops.argmax(left | last, axis=-1)
 
     def rule_ratios(self, features: Any, ops: Any) -> Any:
-        """Of spill weights. Where that is near 1, LLVM's choice was a close one."""
+        """Each row's spill weight against the chosen row's. Near 1, the choice was close."""
         weight = ops.minimum(_spill_weights(features, ops), _OVER_ANY_SHARE)
         weight = ops.maximum(weight, 0.0) + _LEAST_SHARE
         chosen = self.is_rule_row(features, ops)

@@ -1,48 +1,45 @@
 """The plugin's problem: what to inline, and which passes to skip, for the smallest program."""
 
 import collections
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from compiler_opt.llvm import sizes
 from compiler_opt.llvm.channel import Header
+from compiler_opt.llvm.sites import Site
 from compiler_opt.problems import call_graph
-from compiler_opt.problems.base import Array, Input, Probe, Trace
-from compiler_opt.problems.inlining import Inlining
+from compiler_opt.problems.base import Array, Input, Probe, Problem, Trace
 
-# A function of this many bytes has each of its skips tried as often as one of its calls.
+# In a function of this many bytes, each skip is probed as often as one call. Chosen by hand.
 _BYTES_FOR_EQUAL_WEIGHT = 500
-_SKIP = ' skip '
-FOR_PINS = ('callee_first_size', 'callee_first_calls')  # No network has an input for them.
+
+# Features that no network has an input for.
+FOR_PINS = ('callee_first_size', 'callee_first_calls')
 _OF_IMPORTS = ('pass_import', 'names_own_symbol', 'is_wrapper')  # A rule decides imports.
-_GROWS_STACK = 'frame_pointer_omission'  # So no network has an input for it.
-# Probes start at a callee's first kept call, so few samples would teach what a held one means.
+_GROWS_STACK = 'frame_pointer_omission'
+
+# Whether inlining can remove the callee. The two features share an input, since probes start at a
+# callee's first kept call, and so too few samples would teach what `callee_is_held` means.
 _REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
-# Most runs of most passes change no function's size. These are the bytes that changing a policy's
-# answer gained, as a share of the most that any did, on x86-64 or Cortex-M4, in libyaml, hiredis
-# and Lua. A number is the pass's run, where they differ.
-_PROMISES = {
-    **dict.fromkeys(('codegenprepare', 'gvn'), 1.0),
-    **dict.fromkeys(('early_cse 2', 'machine_cse', 'early_machinelicm'), 0.6),
-    **dict.fromkeys('post_ra_scheduler machine_sink block_placement jump_threading'.split(), 0.4),
-    **dict.fromkeys(('early_cse', 'late_simplifycfg', 'dse', 'slp_vectorizer'), 0.25),
-    **dict.fromkeys(('simplifycfg 1', 'simplifycfg 2', 'simplifycfg 6'), 0.2),
-    **dict.fromkeys(('licm', 'instcombine 1', 'branch_folder', 'sroa', 'indvars'), 0.12),
-    **dict.fromkeys('arm_prera_ldst type_promotion x86_fixup_leas post_ra_sink'.split(), 0.06),
-    **dict.fromkeys('correlated_propagation late_instcombine if_converter'.split(), 0.06),
-    **dict.fromkeys(('minsize', 'jump_tables'), 0.25),
-    'import': 0.0,  # Its bytes land in other modules, where no experiment can read them.
-}
-_LEAST_PROMISE = 0.02
+
+# For each pass, or one run of it: the bytes that flipping it gained, as a share of what the best
+# pass gained. `python -m benchmarks pass_priors` measures the table and writes the file.
+PASS_PRIORS = Path(__file__).with_name('pass_priors.json')
+LEAST_PRIOR = 0.02  # For a pass that the table lacks, so that it is still tried now and then.
+_PRIORS: dict[str, float] = json.loads(PASS_PRIORS.read_text())
 
 
-def promise(run: str, may_grow_stack: bool = False) -> float:
-    """How much a pass and a number are worth trying. It orders experiments; at 0, none is made."""
-    if (name := run.partition(' ')[0]) == _GROWS_STACK:
+def pass_prior(site: Site, may_grow_stack: bool = False) -> float:
+    """How much a run of a pass is worth probing. It orders experiments; at 0, none is made."""
+    if site.subject == _GROWS_STACK:
         return float(may_grow_stack)
-    return _PROMISES.get(run, _PROMISES.get(name, _LEAST_PROMISE))
+    if site.subject == 'import':  # Its bytes land in other modules, where no probe reads them.
+        return 0.0
+    return _PRIORS.get(site.run, _PRIORS.get(site.subject, LEAST_PRIOR))
 
 
-class Size(Inlining):
+class Size(Problem, call_graph.CallGraphAttribution):
     """Action 1 inlines the call, or skips the pass for the function.
 
     A skip's bytes land where a call's do: in the function, and in whatever that was inlined into.
@@ -51,13 +48,15 @@ class Size(Inlining):
 
     name = 'size'
     decision = 'size_decision'
-    uses_plugin = True
+    shipped_policy = 'pretrained-size'
+    levels = ('-Oz', '-Os')
+    measures_size = True
+    actions_per_row = 2
+    names_sites = True
     default_feature = 'llvm_choice'
-    blurred = (('caller_first_size', 0.3),)
-    full_lto_options = ()
-
-    def options(self, channel: str, with_default: bool) -> list[str]:
-        return []
+    reads_default = True
+    has_one_hot_inputs = True
+    noisy = (('caller_first_size', 0.3),)
 
     def rule(self, features: Mapping[str, Array]) -> int:
         return int(features['llvm_choice'][0])
@@ -81,23 +80,23 @@ class Size(Inlining):
                 asked &= decisions[name][:, 0] == 0
         return asked
 
-    def sites(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
-        words = ((site, site.split(' ')) for site in contexts)
-        return [(each[0], site if each[3] == 'skip' else each[4]) for site, each in words]
+    def edges(self, contexts: list[str], remarks: bytes) -> list[tuple[str, str]]:
+        sites = zip(contexts, map(Site.parse, contexts), strict=True)
+        return [(site.function, site.subject if site.is_call else text) for text, site in sites]
 
     def probes(self, trace: Trace) -> Iterable[Probe]:
-        found = [(each, trace.sites[each.decisions[0]][1]) for each in call_graph.probes(trace)]
+        found = [(each, trace.edges[each.decisions[0]][1]) for each in call_graph.probes(trace)]
         counts = collections.Counter(subject for _, subject in found)
-        runs = collections.Counter(each.split(' ', 4)[4] for each in counts if _SKIP in each)
+        skips = {each: Site.parse(each) for each in counts if ' ' in each}  # No symbol has a space.
+        runs = collections.Counter(site.run for site in skips.values())
         for probe, subject in found:
-            if _SKIP in subject:
+            if site := skips.get(subject):
                 size = sum(trace.costs.units.get(name, 0) for name in probe.region)
                 share = min(1, (size + 1) / _BYTES_FOR_EQUAL_WEIGHT)
-                run = subject.split(' ', 4)[4]
-                # A kind that is rarely asked about, such as `jump_tables`, would get few samples.
-                rarity = max(runs.values()) / runs[run]
+                # A pass that is rarely asked about, such as `jump_tables`, would get few samples.
+                rarity = max(runs.values()) / runs[site.run]
                 # With the square root, passes that rarely pay still give negative samples.
-                if weight := share * (promise(run) * rarity) ** 0.5:
+                if weight := share * (pass_prior(site) * rarity) ** 0.5:
                     yield probe._replace(weight=weight)
-            else:  # The calls to one callee teach much the same.
+            else:  # The calls to one callee teach much the same, so they share one weight.
                 yield probe._replace(weight=1 / counts[subject])

@@ -8,8 +8,8 @@ import numpy as np
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Array
 
-_SHUFFLES = 3
-_TELLING_FEATURES = 5
+_SHUFFLES = 3  # Repeats of each permutation test, which are averaged.
+_TELLING_FEATURES = 5  # As many columns as fit the page.
 
 
 def importance(policy: Policy, decisions: Mapping[str, Array]) -> list[tuple[str, float]]:
@@ -36,7 +36,7 @@ class Group:
 
     title: str
     count: int
-    medians: dict[str, float]  # Of the telling features, in the row that the policy chose.
+    medians: dict[str, float]  # Each important feature's median, in the row that was chosen.
 
 
 def agreement(policy: Policy, decisions: Mapping[str, Array], ranking: list[str]) -> list[Group]:

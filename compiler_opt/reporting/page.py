@@ -18,7 +18,7 @@ from compiler_opt.training import verdict
 
 T = TypeVar('T')
 
-_ROWS = 8
+_ROWS = 8  # In each table; about a screenful for the page.
 _STYLE = """
 body { font: 14px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 72rem; margin: 1.5rem auto;
   padding: 0 1rem }
@@ -102,7 +102,7 @@ def _winners_and_losers(evidence: Evidence, unit: str) -> str:
 
 
 def _sources(history: History) -> str:
-    """Of a tuned program: what its start saved, and each kind of pin, as its trial measured it."""
+    """The table of the bytes that each kind of pin saved, as the trials measured them."""
     saved: dict[str, float] = collections.defaultdict(float)
     for kind, gain in (pair for row in history.rows for pair in row.get('saved_by', {}).items()):
         saved[kind] += gain

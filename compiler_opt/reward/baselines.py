@@ -14,7 +14,7 @@ from compiler_opt.system import storage
 
 _CACHE_VERSION = 1
 _MAX_CACHE_BYTES = 1024 * storage.MEGABYTE
-_SPOT_CHECKS = 2
+_SPOT_CHECKS = 2  # Modules that are compiled again to see that the compiler is the same.
 
 
 class Baselines(dict[Module, Costs]):

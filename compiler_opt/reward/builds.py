@@ -1,93 +1,56 @@
-"""Builds whole programs for a run: each module on the workers, and then the link."""
+"""Builds a whole program and measures it. `evaluate`, validation and the search all use this.
+
+builds = Builds(runner, problem, sends_default)
+builds.measure([corpus], tools)  # The plain side is built once.
+saved = builds.baselines[name].program.stored - builds.under(name, policy).program.stored
+"""
 
 import dataclasses
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import CompileError, InputError
+from compiler_opt.execution import routes
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Result
 from compiler_opt.execution.runner import Runner
-from compiler_opt.llvm import references, sizes
-from compiler_opt.llvm.image import base_name
+from compiler_opt.llvm import elf, sizes
 from compiler_opt.llvm.plugin import Note
 from compiler_opt.llvm.toolchain import Toolchain
-from compiler_opt.policy import packed
-from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider, Policy
-from compiler_opt.problems.base import Array, Problem
-from compiler_opt.problems.size import FOR_PINS
+from compiler_opt.policy.packed import Record
+from compiler_opt.problems.base import Problem
 from compiler_opt.reward import evaluation, programs
-from compiler_opt.rollout.compiler import Compiler
+from compiler_opt.reward.choices import Choices
 from compiler_opt.system import process
 
 T = TypeVar('T')
-
-_MOST_MET = 6000  # Of one compile or link.
-_REMEMBERED = 3  # Builds of each program.
-# Where LLVM decides in the network's place, its choice needs no pin, so its doubt is below a half.
-_UNSTEERED_DOUBT = 0.45
+_MODULES_IN_MEMORY = 256  # Objects are written to disk in batches of this many.
+_CACHED_BUILDS = 3  # For each program. Validation and the search go back no further.
 
 
-class Choices(NamedTuple):
-    """The plugin's decisions in one compile or link, in columns."""
+class Detail(enum.Enum):
+    """How much a build reports of its decisions. Less is faster."""
 
-    sites: list[str]
-    actions: list[int]
-    pinned: list[int]
-    sizes: list[int]  # Of each one's function, for a pin.
-    doubts: list[float]  # The network's chance of the other action. Empty in a trial.
-    callees: Sequence[tuple[int, int]] = ()  # For a pin: its size and calls. Empty in a trial.
-    features: Mapping[str, Array] = {}  # In a trial: the network's, at each pinned site.
-    met: Array | None = None  # Not in a trial: a sample of the encoded decisions.
-
-    @classmethod
-    def of(cls, advisor: Advisor, policy: Policy, trial: bool) -> 'Choices':
-        if not (policy.problem.uses_plugin and advisor.layout and advisor.actions):
-            return cls([], [], [], [], [])
-        layout, doubts, callees, features, met = advisor.layout, [], [], {}, None
-        decisions = layout.parse(advisor.records)
-        if trial:
-            pinned = np.flatnonzero(advisor.pinned)
-            table = layout.table(decisions[pinned], policy.encoder.features).astype(np.float32)
-            features = {advisor.contexts[at]: row for at, row in zip(pinned, table, strict=True)}
-        else:
-            inputs = policy.encoder.encode(layout, decisions)
-            logits = policy.logits(inputs, layout.masks(decisions))
-            is_asked = policy.problem.is_asked(decisions, policy.encoder.features)
-            met = inputs[is_asked & ~np.array(advisor.idle, bool), 0]
-            met = met[:: 1 + len(met) // _MOST_MET].astype(np.float16)
-            odds = (logits[:, 1] - logits[:, 0]) * (2 * np.array(advisor.actions) - 1)
-            doubts = (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()
-            if unsteered := policy.constraints.unsteered:
-                theirs = advisor.llvm_actions()
-                for at, site in enumerate(advisor.contexts):
-                    if base_name(site.partition(' ')[0]) in unsteered:
-                        differs = advisor.actions[at] != theirs[at]
-                        doubts[at] = 1.0 if differs else min(doubts[at], _UNSTEERED_DOUBT)
-            callees = list(zip(*(decisions[name][:, 0].tolist() for name in FOR_PINS), strict=True))
-        first_sizes = decisions['caller_first_size'][:, 0].tolist()
-        columns = (advisor.contexts, advisor.actions, advisor.pinned, first_sizes, doubts, callees)
-        # A trial needs only calls. And a pass that changed nothing need not be skipped.
-        unwanted = decisions['is_pass'][:, 0] if trial else np.array(advisor.idle) > advisor.pinned
-        wanted = (unwanted == 0).tolist()
-        return cls._make(
-            [*(list(itertools.compress(each, wanted)) for each in columns), features, met]
-        )
+    COUNTS = enum.auto()  # For `evaluate`. It works with any decider.
+    TRIAL = enum.auto()  # Its calls, and the features at its pins.
+    FULL = enum.auto()
 
 
 class Part(NamedTuple):
     """One module's share of a build."""
 
     judged: evaluation.Judged
-    choices: Choices | None
+    choices: Choices | None = None
     references: Mapping[str, set[str]] = {}
     notes: Sequence[Note] = ()
+    object_bytes: int = 0
+    pinned: Sequence[str] = ()  # With `Detail.COUNTS`: the sites at which a pin applied.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,12 +63,12 @@ class Build:
 
     @property
     def notes(self) -> list[Note]:
-        """The plugin's, from every compile and the link. A trial has none."""
+        """The plugin's notes from every compile and the link. A trial has none."""
         found = [note for part in self.parts.values() for note in part.notes]
         return found + (self.linked.advisor.notes if self.linked.advisor else [])
 
     def choices(self, policy: Policy, trial: bool) -> list[tuple[str, Choices]]:
-        """By module's name. Those of the link come last, and have none."""
+        """Each module's name and choices. Those of the link come last, with an empty name."""
         found = [(each.name, part.choices) for each, part in self.parts.items() if part.choices]
         advisor = self.linked.advisor
         return [*found, ('', Choices.of(advisor, policy, trial))] if advisor else found
@@ -113,23 +76,34 @@ class Build:
 
 def _compile(
     compiler: Compiler,
-    policy: Policy | None,
     decider: Decider | None,
+    network: Policy | None,
     with_default: bool,
     kept_rows: int,
-    trial: bool,
+    detail: Detail,
 ) -> tuple[bytes, Part]:
-    compiler.as_linked = False
-    if policy is None or decider is None:
-        plain = compiler.plain()
-        return plain.object_file, Part(evaluation.Judged(plain.costs, 0, 0, {}), None)
-    episode = compiler.run(decider, with_default=with_default)
-    judged = evaluation.Judged(episode.costs, 0, 0, {})
-    if not trial:
-        judged = evaluation.judged(episode, policy, kept_rows)
-    used = {} if compiler.module.pre_link else references.of_object(episode.object_file)
-    choices = Choices.of(episode.advisor, policy, trial)
-    return episode.object_file, Part(judged, choices, used, episode.advisor.notes)
+    """A worker's task. `network` is the decider's, unless only counts are wanted."""
+    compiler.as_linked, is_bitcode = False, compiler.module.pre_link
+    episode = compiler.run(decider, with_default=with_default) if decider else None
+    compiled = episode or compiler.plain()
+    made = compiled.object_file
+    part = Part(
+        evaluation.Judged(compiled.costs, 0, 0, {}),
+        object_bytes=0 if is_bitcode else elf.read(made).stored_bytes,
+    )
+    if episode is None:
+        return made, part
+    advisor, is_trial = episode.advisor, detail is Detail.TRIAL
+    if network is None:
+        judged = evaluation.Judged(episode.costs, len(advisor.actions), advisor.differences(), {})
+        pinned = list(itertools.compress(advisor.contexts, advisor.pinned))
+        return made, part._replace(judged=judged, notes=advisor.notes, pinned=pinned)
+    return made, part._replace(
+        judged=part.judged if is_trial else evaluation.judged(episode, network, kept_rows),
+        choices=Choices.of(advisor, network, is_trial),
+        references={} if is_bitcode else sizes.uses_by_unit(made),
+        notes=advisor.notes,
+    )
 
 
 def compile_into(
@@ -139,8 +113,8 @@ def compile_into(
 ) -> tuple[dict[Module, Path], dict[Module, T]]:
     """Writes each object to a file, so that few are in memory. Those that fail are left out."""
     paths, rest = dict[Module, Path](), dict[Module, T]()
-    for start in range(0, len(modules), evaluation.MODULES_IN_MEMORY):
-        for result in run(modules[start : start + evaluation.MODULES_IN_MEMORY]):
+    for start in range(0, len(modules), _MODULES_IN_MEMORY):
+        for result in run(modules[start : start + _MODULES_IN_MEMORY]):
             if result.value is not None:
                 paths[result.module] = Path(folder, f'{len(paths)}.o')
                 paths[result.module].write_bytes(result.value[0])
@@ -149,43 +123,49 @@ def compile_into(
 
 
 class Builds:
-    """The programs that a run is judged by, each with its build under LLVM's heuristic."""
+    """The programs that a policy is judged by, each with its plain build and its latest others."""
 
-    def __init__(self, runner: Runner, problem: Problem, sends_default: bool) -> None:
+    def __init__(
+        self, runner: Runner, problem: Problem, sends_default: bool, shows_progress: bool = False
+    ) -> None:
         self._runner, self._problem, self._sends_default = runner, problem, sends_default
+        self._shows_progress = shows_progress
         self.corpora: dict[str, Corpus] = {}
         self.baselines: dict[str, Build] = {}
         self._recent: dict[str, list[tuple[Policy, Build]]] = {}
+        self._linkers: dict[str, programs.Linker] = {}
 
     def measure(self, corpora: Sequence[Corpus], tools: Toolchain) -> None:
-        """A module that does not compile plainly keeps the build's object on both sides."""
+        """Builds each plainly. A module that fails keeps the user's own object on both sides."""
         self.tools = tools
         for corpus in corpora:
             self.corpora[corpus.name] = corpus
             try:
-                self.baselines[corpus.name] = self._build(corpus, corpus.link_inputs, None)
+                self.baselines[corpus.name] = self.build(corpus, None)
             except CompileError as error:
-                raise InputError(f'{corpus.name}: {error}; extract it again') from None
+                raise InputError(
+                    f'{corpus.name} does not build ({error}); extract the corpus with this clang'
+                ) from None
 
     def under(self, name: str, policy: Policy, counted: bool = True, trial: bool = False) -> Build:
         """Raises CompileError if a module or the link fails. The last few are not built again."""
         for known, build in self._recent.get(name, ()):
             if known is policy:
                 return self.remember(name, policy, build)
-        modules = list(self.baselines[name].parts)
-        build = self._build(self.corpora[name], modules, policy, counted, trial)
+        detail = Detail.TRIAL if trial else Detail.FULL
+        build = self.build(self.corpora[name], policy, detail, counted)
         return build if trial else self.remember(name, policy, build)
 
     def of(
         self, corpus: Corpus, policy: Policy, counted: bool = True, trial: bool = False
     ) -> Build:
-        """As `under`, also for a program that the run is not judged by."""
+        """As `under`, but also for a program that the run is not judged by."""
         if self.corpora.get(corpus.name) is corpus:
             return self.under(corpus.name, policy, counted, trial)
-        return self._build(corpus, corpus.link_inputs, policy, counted, trial)
+        return self.build(corpus, policy, Detail.TRIAL if trial else Detail.FULL, counted)
 
     def attempt(self, name: str, policy: Policy) -> Build | None:
-        """None if it does not build."""
+        """As `under`, but returns None if the program does not build."""
         try:
             return self.under(name, policy)
         except CompileError:
@@ -193,41 +173,45 @@ class Builds:
 
     def remember(self, name: str, policy: Policy, build: Build) -> Build:
         others = [each for each in self._recent.get(name, ()) if each[0] is not policy]
-        self._recent[name] = [(policy, build), *others][:_REMEMBERED]
+        self._recent[name] = [(policy, build), *others][:_CACHED_BUILDS]
         return build
 
-    def _build(
+    def build(
         self,
         corpus: Corpus,
-        modules: Sequence[Module],
-        policy: Policy | None,
+        decider: Decider | None,
+        detail: Detail = Detail.COUNTS,
         counted: bool = True,
-        trial: bool = False,
     ) -> Build:
-        network: Policy | None = policy
-        decider: Decider | None = policy
-        if policy and policy.problem.uses_plugin:  # Else each job would pack it again.
-            network = dataclasses.replace(policy, pins={})
-            decider = packed.Packed.of(policy, with_skips=not trial)
+        """Compiles and links, with no cache. A build that is not `counted` uses no budget."""
+        modules, network = corpus.link_inputs, None
+        if decider and self.corpora.get(corpus.name) is corpus:
+            modules = list(self.baselines[corpus.name].parts)
+        if isinstance(decider, Policy):
+            network = None if detail is Detail.COUNTS else dataclasses.replace(decider, pins={})
+            record = Record.CALLS_AND_PINS if detail is Detail.TRIAL else Record.ALL_AND_NOTES
+            decider = routes.of(self._problem).prepared(decider, record)
         task = functools.partial(
             _compile,
-            policy=network,
             decider=decider,
+            network=network,
             with_default=self._sends_default,
             kept_rows=evaluation.KEPT_ROWS // len(modules),
-            trial=trial,
+            detail=detail,
         )
+        title = f'Building {corpus.name} {"with the policy" if decider else "plainly"}'
 
         def run(some: Sequence[Module]) -> list[Result[tuple[bytes, Part]]]:
-            return (
-                self._runner.run(some, task) if counted else self._runner.run_uncounted(some, task)
-            )
+            if not counted:
+                return self._runner.run_uncounted(some, task)
+            return self._runner.run(some, task, title if self._shows_progress else None)
 
+        if corpus.root not in self._linkers:
+            self._linkers[corpus.root] = programs.Linker(self.tools, corpus)
         with process.scratch() as folder:
             objects, parts = compile_into(folder, modules, run)
-            if len(parts) < (len(modules) if policy else 1):
+            if len(parts) < (len(modules) if decider else 1):
                 raise CompileError(self._runner.failures.last)
-            linked = programs.link(
-                self.tools, corpus, objects, self._problem, decider, self._sends_default
-            )
+            linker = self._linkers[corpus.root]
+            linked = linker.link(objects, self._problem, decider, self._sends_default)
         return Build(linked, sizes.Program.read(linked.program), parts)

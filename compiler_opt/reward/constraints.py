@@ -25,7 +25,7 @@ REASONS = {
     'placed': 'placed in a section or region of their own',
 }
 _C_LIBRARY_SECTIONS = ('.init', '.fini')
-_LISTED_FRAMES = 5
+_LISTED_FRAMES = 5  # In the output of `evaluate` and in the report.
 
 
 class Violation(NamedTuple):
@@ -176,7 +176,7 @@ class Checker:
             yield Violation(f'the protected function {old.names[0]} changes', suspects)
 
     def stack_figures(self, graph: stack.CallGraph) -> dict[str, Any]:
-        """Those of `evaluate --json`."""
+        """The keys of `evaluate --json` that describe the stack."""
         figures: dict[str, Any] = {}
         for side, each in (('baseline', self.plain.graph), ('policy', graph)):
             path = each.deepest_path() if self.reads_stack else None

@@ -7,18 +7,20 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.llvm.image import base_name
 from compiler_opt.llvm.plugin import Note
+from compiler_opt.llvm.references import reachable
+from compiler_opt.llvm.sites import ANY, Site
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Policy
 from compiler_opt.reward.builds import Build, Builds
 from compiler_opt.reward.constraints import REASONS, Checker, Inspected, Violation
 from compiler_opt.system import interrupts
 
-_MOST_ROUNDS = 12  # Of steps 2 and 3. Each leaves more to LLVM, and few programs need over four.
+_MOST_ROUNDS = 12  # Repeats of steps 2 and 3. Few programs need more than four.
 
 
 class Unrepairable(Exception):
@@ -54,7 +56,7 @@ class Enforcer:
             plain = builds.baselines[name].linked.program
             checker = Checker(builds.tools, builds.corpora[name], plain, (), globs)
             notes, sites = [], []
-            if policy.problem.uses_plugin:
+            if policy.problem.names_sites:
                 names = frozenset(n for each in checker.reasons for n in each.names)
                 echo = policy.echo().constrained(Constraints(globs, names, is_checked=True))
                 try:
@@ -66,7 +68,7 @@ class Enforcer:
                     ) from None
                 checker.learn(notes := build.notes)
                 sites = [site for _, each in build.choices(echo, False) for site in each.sites]
-            deciding = frozenset(base_name(site.partition(' ')[0]) for site in sites)
+            deciding = frozenset(base_name(site.function) for site in sites)
             self._programs[name] = _Program(checker, notes, deciding)
         return self._programs[name]
 
@@ -88,8 +90,8 @@ class Enforcer:
             yield f'In {name}, {total} protected{f" ({parts})" if parts else ""}.'
 
     def informed(self, policy: Policy) -> Policy:
-        """With what the links show and one module's IR does not. It is not yet repaired."""
-        if not policy.problem.uses_plugin:
+        """Adds the protected functions that only the link shows. It repairs nothing."""
+        if not policy.problem.names_sites:
             return policy
         programs = [self._program(name, policy) for name in self._builds.corpora]
         protected, not_outlined = set[str](), set[str]()
@@ -110,7 +112,7 @@ class Enforcer:
         return policy.constrained(constraints.adding(not_outlined=not_outlined))
 
     def enforce(self, policy: Policy) -> Policy:
-        """The policy itself if it obeys. Raises Unrepairable or CompileError."""
+        """Returns a policy that obeys, maybe this one. Raises Unrepairable or CompileError."""
         policy = self.informed(policy)
         for _ in range(_MOST_ROUNDS):
             interrupts.check()
@@ -132,15 +134,15 @@ class Enforcer:
         return all(each and not self.violations(name, policy, each) for name, each in builds)
 
     def _repaired(self, name: str, policy: Policy, build: Build, found: list[Violation]) -> Policy:
-        """The smallest step that is still open: the suspects, their outlining, their neighbours."""
-        if not policy.problem.uses_plugin:  # The channel does not say which function is asking.
+        """Leaves the suspects to LLVM, or else stops outlining them, or else adds neighbours."""
+        if not policy.problem.names_sites:  # The channel does not say which function is asking.
             return policy
         program, inspected = self._program(name, policy), self.inspect(name, policy, build)
         suspects = {each for violation in found for each in violation.suspects}
         if not policy.constraints.may_grow_stack:
             suspects = _with_hidden_suspects(suspects, program.checker, inspected)
         inlined = _inlined_into([*program.notes, *build.notes])
-        if (repaired := leaving(policy, _closure(suspects, inlined))) is not policy:
+        if (repaired := leaving(policy, reachable(suspects, inlined.get))) is not policy:
             return repaired
         plain = program.checker.plain.image
         kept_whole = {
@@ -160,16 +162,15 @@ class Enforcer:
             if wider == suspects:
                 break
             suspects = wider
-            repaired = leaving(policy, _closure(suspects, inlined))
+            repaired = leaving(policy, reachable(suspects, inlined.get))
         return repaired
 
 
 def leaving(policy: Policy, functions: Set[str]) -> Policy:
     """The policy with these functions left to LLVM. Pins that were edited by hand stay."""
 
-    def is_theirs(site: str) -> bool:
-        function, _, _, _, callee, _ = site.split(' ')
-        return base_name(callee if function == '*' else function) in functions
+    def is_theirs(site: Site) -> bool:
+        return base_name(site.subject if site.function == ANY else site.function) in functions
 
     pins = {s: pin for s, pin in policy.pins.items() if policy.edits.holds(s) or not is_theirs(s)}
     policy = policy.constrained(policy.constraints.adding(unsteered=functions))
@@ -177,7 +178,7 @@ def leaving(policy: Policy, functions: Set[str]) -> Policy:
 
 
 def _with_hidden_suspects(suspects: set[str], checker: Checker, build: Inspected) -> set[str]:
-    """A path that has grown hides the next deepest. This finds those too, which saves builds."""
+    """Adds the suspects of the paths that would be deepest next, which saves builds."""
     plain = checker.plain.graph
     while True:
         keys = [key for key in plain.nodes if key.partition(' ')[0] in suspects]
@@ -193,10 +194,3 @@ def _inlined_into(notes: Iterable[Note]) -> dict[str, set[str]]:
         if note.kind == 'inlined':
             found[note.caller].add(note.function)
     return dict(found)
-
-
-def _closure(functions: Set[str], edges: Mapping[str, Set[str]]) -> set[str]:
-    found, latest = set(functions), functions
-    while latest := {each for one in latest for each in edges.get(one, ())} - found:
-        found |= latest
-    return found

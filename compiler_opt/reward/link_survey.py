@@ -1,6 +1,7 @@
 """Builds a newly captured program once, to learn what ships and to capture its LTO back ends."""
 
 import dataclasses
+import functools
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,11 +9,12 @@ from pathlib import Path
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.corpus import link_archive
 from compiler_opt.corpus.corpus import Corpus, Module
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Executor, Job
 from compiler_opt.llvm import shipping
+from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.reward import builds, programs
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.system import process
 
 _SAVING_BACK_ENDS = (
@@ -34,30 +36,35 @@ class Survey:
 
     corpus: Corpus
     executor: Executor
-    linker: str
+    tools: Toolchain
     collects: bool
+
+    @functools.cached_property
+    def _replay(self) -> link_archive.Replay:
+        return programs.Linker(self.tools, self.corpus).replay
 
     def run(self) -> link_archive.Description:
         """Writes each module's shipping file, and returns the link's whole description."""
         assert self.corpus.link is not None
         modules, inputs = self.corpus.modules, self.corpus.link_inputs
-        with process.scratch() as folder, process.scratch() as linking:
-            # Of an LTO build too, it is the native objects that are trained on and linked here.
+        with process.scratch() as folder:
+            # Modules are trained on as native objects, so those are linked even for LTO.
             objects = self._compile(modules, folder)
-            placed = {i: objects[m] for i, m in zip(inputs, modules, strict=True) if m in objects}
-            programs.unpack(self.corpus, placed, Path(linking))
-            output = link_archive.run(self.linker, Path(linking), ['--noinhibit-exec'])
+            pairs = zip(inputs, modules, strict=True)
+            self._replay.place({each.name: objects[m] for each, m in pairs if m in objects})
+            output = self._replay.run(self.tools.linker(), ['--noinhibit-exec'])
             dead = self._describe(objects, output.program, sole=False)
         link = dataclasses.replace(self.corpus.link, dead=dead)
         return self._with_back_ends(link) if any(m.pre_link for m in inputs) else link
 
     def _with_back_ends(self, link: link_archive.Description) -> link_archive.Description:
         inputs = self.corpus.link_inputs
-        with process.scratch() as folder, process.scratch() as linking:
-            programs.unpack(self.corpus, self._compile(inputs, folder), Path(linking))
-            program = link_archive.run(self.linker, Path(linking), _SAVING_BACK_ENDS).program
+        with process.scratch() as folder:
+            self._replay.place({m.name: path for m, path in self._compile(inputs, folder).items()})
+            program = self._replay.run(self.tools.linker(), _SAVING_BACK_ENDS).program
+            linking = self._replay.folder
             thin, merged = [], []
-            for number, path in enumerate(sorted(Path(linking).rglob(f'*{_IMPORTED}'))):
+            for number, path in enumerate(sorted(linking.rglob(f'*{_IMPORTED}'))):
                 stem = str(path).removesuffix(_IMPORTED)
                 thin.append(self._add(f'{number}-{Path(stem).name}', path, thinlto=True))
                 shutil.move(stem + _INDEX, thin[-1].path(_INDEX))

@@ -29,7 +29,7 @@ _CALLGRIND = [
 _STUDENTS_T = {3: 9.925, 12: 3.106, 48: 2.685}
 _FEWEST_TURNS, _USUAL_TURNS, _MOST_TURNS = _STUDENTS_T
 _RESOLUTION = 0.01  # Percent. A shorter path or another address changes a count by less.
-_STEADY_WIDTH = 0.1  # Of an interval, in points. A program that seeds its hashes has a wider one.
+_STEADY_WIDTH = 0.1  # Points. A wider interval, as from random hash seeds, gets more runs.
 
 
 class Disqualified(Exception):

@@ -1,17 +1,18 @@
 """Whole programs: a corpus's modules, linked as the user's build links them."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 
 from compiler_opt.corpus import link_archive
 from compiler_opt.corpus.corpus import Corpus, Module
+from compiler_opt.execution import routes
 from compiler_opt.llvm import sizes
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider
 from compiler_opt.problems.base import Problem
-from compiler_opt.rollout import routes
 from compiler_opt.system import process
 
 
@@ -24,30 +25,35 @@ class Linked:
     advisor: Advisor | None = None  # With the decisions of the link.
 
 
-def unpack(corpus: Corpus, objects: Mapping[Module, Path], folder: Path) -> None:
-    """Writes its link's inputs. A module that has no object here keeps the build's."""
-    assert corpus.link is not None
-    by_name = {module.name: path for module, path in objects.items()}
-    ours = {key: by_name[name] for key, name in corpus.link.objects.items() if name in by_name}
-    link_archive.unpack(Path(corpus.root, link_archive.FILE), ours, folder)
+class Linker:
+    """Links one corpus again and again: by its own link if it has one, or else by the stand-in."""
 
+    def __init__(self, tools: Toolchain, corpus: Corpus) -> None:
+        self._tools, self._corpus = tools, corpus
 
-def link(
-    tools: Toolchain,
-    corpus: Corpus,
-    objects: Mapping[Module, Path],
-    problem: Problem,
-    decider: Decider | None,
-    with_default: bool = False,
-) -> Linked:
-    """Runs the corpus's own link, or else the stand-in. Raises CompileError if LTO or lld fails."""
-    if corpus.link is None:
-        return Linked(sizes.stand_in(tools.linker(), list(objects.values())))
-    decider = decider if corpus.link.is_lto else None
-    with process.scratch() as folder, process.scratch() as inputs:
-        unpack(corpus, objects, Path(inputs))
-        with routes.opened(tools.clang, problem, decider, folder, with_default) as route:
-            flags = [*route.link_flags, *(route.full_lto_flags if corpus.link.merged else ())]
+    @functools.cached_property
+    def replay(self) -> link_archive.Replay:
+        assert self._corpus.link is not None
+        return link_archive.Replay(Path(self._corpus.root, link_archive.FILE), self._corpus.link)
+
+    def link(
+        self,
+        objects: Mapping[Module, Path],
+        problem: Problem,
+        decider: Decider | None,
+        with_default: bool = False,
+    ) -> Linked:
+        """A module with no object here keeps the user's own. Raises CompileError if lld fails."""
+        tools, link = self._tools, self._corpus.link
+        if link is None:
+            return Linked(sizes.stand_in(tools.linker(), list(objects.values())))
+        decider = decider if link.is_lto else None
+        self.replay.place({module.name: path for module, path in objects.items()})
+        with (
+            process.scratch() as folder,
+            routes.connect(tools.clang, problem, decider, folder, with_default) as connection,
+        ):
+            flags = connection.flags.for_linker(full_lto=bool(link.merged))
             flags.append('--emit-relocs')  # For `llvm.image`. It changes no loaded byte.
-            output = link_archive.run(tools.linker(), Path(inputs), flags, route.readers)
-    return Linked(*output, route.advisor)
+            output = self.replay.run(tools.linker(), flags, connection.readers)
+        return Linked(*output, connection.advisor)

@@ -9,7 +9,7 @@ from compiler_opt.llvm.image import Function, Image
 # plugin/protection.h looks for the same words in the IR.
 _SECTION = re.compile('vector|intvec|isr', re.IGNORECASE)
 _NAME = re.compile(r'[\W_]*(?:\w+_|g_pfn)?vectors?(?:_?table|_start)?_*', re.IGNORECASE)
-_CORE_SLOTS = 16  # Of a Cortex-M table. Vendors keep checksums in its reserved ones.
+_CORE_SLOTS = 16  # Cortex-M's own slots. Vendors keep checksums in the reserved ones.
 
 
 def handlers(image: Image) -> set[Function]:

@@ -15,6 +15,7 @@ from compiler_opt.policy.samples import Samples
 from compiler_opt.problems.base import Array
 from compiler_opt.run_dir import run_files
 from compiler_opt.run_dir.history import History, progress_of
+from compiler_opt.run_dir.search_state import SearchState
 from compiler_opt.settings import Count, Flag, Settings, When, Whole, configurable
 from compiler_opt.system import locks, storage
 
@@ -48,6 +49,7 @@ class State:
     replay: Samples | None = None
     sampler_position: dict[str, int] = dataclasses.field(default_factory=dict)
     credit_memory: dict[str, float] = dataclasses.field(default_factory=dict)
+    search: SearchState = dataclasses.field(default_factory=SearchState)
     log_lengths: dict[str, int] = dataclasses.field(default_factory=dict)  # See `event_log`.
 
 
@@ -77,7 +79,7 @@ class Checkpoints(Settings):
     def save(self, root: Path, state: State) -> None:
         name = f'{state.history.progress.iteration:06}'
         for last in run_files.checkpoint_folders(root)[-1:]:
-            if last.name.partition('-')[0] == name:  # That iteration has been validated anew.
+            if last.name.partition('-')[0] == name:  # That iteration has been validated again.
                 _, is_final, number = last.name.partition('-final')
                 name += f'-final{int(number or 1) + 1 if is_final else ""}'
         folder = root / run_files.CHECKPOINTS / name
@@ -103,6 +105,7 @@ def _write(folder: Path, state: State) -> None:
         'identity': state.identity,
         'dealt': state.sampler_position,
         'credit_memory': state.credit_memory,
+        'search': vars(state.search),
         'journals': state.log_lengths,
     }
     if state.evidence is not None:
@@ -172,6 +175,9 @@ def _load(folder: Path) -> State:
         if 'evidence' in summary:
             modules, functions = summary['evidence']
             evidence = Evidence(modules, functions, group('evidence.'), summary.get('stacks', {}))
+        memory, search = dict(summary['credit_memory']), SearchState(**summary.get('search', {}))
+        if 'search' not in summary and history.values('pins'):  # `tune` of release a5d5e30.
+            memory, search = {}, SearchState.from_flat(memory)
         return State(
             dict(summary['identity']),
             files.load(folder),
@@ -182,7 +188,8 @@ def _load(folder: Path) -> State:
             group('learner.'),
             Samples(*(arrays[name] for name in _REPLAY_ARRAYS)) if group('replay.') else None,
             dict(summary['dealt']),
-            dict(summary['credit_memory']),
+            memory,
+            search,
             dict(summary['journals']),
         )
     except (KeyError, TypeError, ValueError) as error:

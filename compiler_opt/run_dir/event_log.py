@@ -26,8 +26,8 @@ from compiler_opt.run_dir import run_files
 from compiler_opt.run_dir.history import Row
 
 _EVENTS = 'events.out.tfevents.{:06}.compiler-opt'
-_MAX_EVENT_BYTES = 1 << 24
-_PERCENTILES = (0.1, 1, 5, 25, 50, 75, 95, 99, 99.9)
+_MAX_EVENT_BYTES = 1 << 24  # A longer record means that the file is damaged.
+_PERCENTILES = (0.1, 1, 5, 25, 50, 75, 95, 99, 99.9)  # The ones that MLGO's dashboards show.
 _STEP_TAGS = {
     'loss': 'Losses/total_loss',
     'policy_gradient_loss': 'Losses/policy_gradient_loss',

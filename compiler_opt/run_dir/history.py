@@ -90,7 +90,7 @@ def coverage(row: Row) -> int:
 
 
 def standard_error(row: Row) -> float:
-    """Of its validation reward, from the 95% interval."""
+    """The standard error of the row's validation reward, from its 95% interval."""
     return float(row.get('validation_high', 0) - row.get('validation_low', 0)) / 4
 
 
@@ -99,7 +99,7 @@ class History:
 
     def __init__(self, rows: Iterable[Row] = ()) -> None:
         self.rows: list[Row] = []
-        self.scored: list[Row] = []  # Those with a score over the most modules that any has.
+        self.scored: list[Row] = []  # The rows whose score covers the most modules.
         self.best: Row | None = None  # The row of the saved policy.
         self._lines: list[str] = []
         for row in rows:
@@ -145,7 +145,7 @@ class History:
         return progress_of(self.rows[-1]) if self.rows else Progress()
 
     def values(self, key: str) -> list[float]:
-        """That number, from each row that has it."""
+        """The values of this key, from each row that has it."""
         return [value for row in self.rows if isinstance(value := row.get(key), int | float)]
 
     def steps_by_epochs(self, epochs: float) -> int:

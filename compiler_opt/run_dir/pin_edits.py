@@ -15,7 +15,7 @@ _LAST_WRITTEN = '.written_pins'
 def pending(root: Path, best: Policy) -> pins.Edits | None:
     """The file's edits, unless they are those that the best policy already has."""
     path, copy = root / folders.BEST / pins.FILE, root / _LAST_WRITTEN
-    if not (best.problem.uses_plugin and path.is_file()):
+    if not (best.problem.names_sites and path.is_file()):
         return None
     # A kill may have come between the checkpoint, the file and its copy, so either text is ours.
     ours = [pins.text(best.pins, best.edits)]
@@ -29,5 +29,5 @@ def pending(root: Path, best: Policy) -> pins.Edits | None:
 def save_best(root: Path, best: Policy) -> None:
     edits = pending(root, best)
     files.save(best if edits is None else best.edited(edits), root / folders.BEST)
-    if best.problem.uses_plugin:
+    if best.problem.names_sites:
         storage.write(root / _LAST_WRITTEN, pins.text(best.pins, best.edits))

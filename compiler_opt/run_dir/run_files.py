@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import json
 import os
 import re
@@ -14,7 +13,7 @@ from typing import Any
 from compiler_opt.errors import InputError
 from compiler_opt.policy import folders
 from compiler_opt.run_dir.history import History
-from compiler_opt.system import storage
+from compiler_opt.system import locks, storage
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 * storage.MEGABYTE
@@ -27,6 +26,7 @@ BASELINES = 'baselines.json'
 MODULES = 'modules.json'
 TENSORBOARD = 'tensorboard'
 _LOCK = '.lock'
+_LOCK_ATTEMPTS = 10  # `is_live` takes the lock for an instant, so a trainer retries.
 _SUMMARY = 'run.json'
 
 
@@ -60,7 +60,7 @@ def read(root: Path) -> tuple[Summary, History]:
     try:
         summary = Summary(**{f.name: content[f.name] for f in dataclasses.fields(Summary)})
     except KeyError as key:
-        raise InputError(f'{root / _SUMMARY} lacks {key}; resume the run to mend it') from None
+        raise InputError(f'{root / _SUMMARY} lacks {key}; resume the run to repair it') from None
     # The policy is published before the history. After a kill between the two, or while they are
     # written, it is the checkpoint's history that describes it.
     with contextlib.suppress(OSError, InputError, IndexError):
@@ -130,19 +130,18 @@ def claim(root: Path, summary: Summary) -> None:
 @contextlib.contextmanager
 def locked(root: Path) -> Iterator[None]:
     """Makes the folder if need be, and keeps other trainers out until this process ends."""
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        lock = (root / _LOCK).open('a')
-    except OSError as error:
-        raise InputError(
-            f'cannot write to {root}: {error.strerror}; give a --root_dir that is writable'
-        ) from None
-    with lock:
-        for _ in range(10):  # `is_live` holds the lock for an instant.
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with contextlib.ExitStack() as stack:
+        for _ in range(_LOCK_ATTEMPTS):
+            try:
+                root.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(locks.held(root / _LOCK, wait=False, create=True))
                 break
-            time.sleep(0.05)
+            except BlockingIOError:
+                time.sleep(0.05)
+            except OSError as error:
+                raise InputError(
+                    f'cannot write to {root}: {error.strerror}; give a --root_dir that is writable'
+                ) from None
         else:
             raise InputError(
                 f'another trainer is using {root}; stop it, or give another --root_dir'
@@ -151,9 +150,9 @@ def locked(root: Path) -> Iterator[None]:
 
 
 def is_live(root: Path) -> bool:
+    """Whether a trainer holds the run's lock."""
     try:
-        with (root / _LOCK).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with locks.held(root / _LOCK, shared=True, wait=False):
+            return False
     except OSError as error:
         return isinstance(error, BlockingIOError)
-    return False

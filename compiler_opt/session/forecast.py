@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.algorithms.base import Iteration
+from compiler_opt.algorithms.base import Algorithm, Iteration
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.corpus.corpus import Module
+from compiler_opt.execution import routes
 from compiler_opt.execution.jobs import Executor, Job, Result, T
 from compiler_opt.policy import files
 from compiler_opt.policy.network import Decider, Policy
@@ -25,8 +26,8 @@ from compiler_opt.training.dataset import Dataset
 from compiler_opt.training.sampling import Sampler
 from compiler_opt.training.trainer import Trainer
 
-_REHEARSED_MODULES = 24
-_SIMULATED_ITERATIONS = 200
+_REHEARSED_MODULES = 24  # Enough to fit time against size, in a few seconds.
+_SIMULATED_ITERATIONS = 200  # Draws of modules over which the time of an iteration is averaged.
 
 
 class Stopwatch:
@@ -97,6 +98,7 @@ def forecast(
     sample = [modules[int((rank + 0.5) * len(modules) / count)] for rank in range(count)]
     sampler, position = Sampler(trainer.sampling, dataset.training, trainer.seed), dict[str, int]()
     draws = [sampler.draw(position, Progress(i), None) for i in range(_SIMULATED_ITERATIONS)]
+    assert isinstance(trainer.algorithm, Algorithm)
     algorithm, visits, began = trainer.algorithm, len(draws[0]), watch.own_time()
     with process.scratch() as folder:
         environment.baselines.measure(sample, Path(folder, 'baselines'))
@@ -118,7 +120,7 @@ def forecast(
         before = time.monotonic()
         algorithm.update(state, experience, rehearsal)
         update_seconds = time.monotonic() - before
-        for sampling in () if policy.problem.uses_plugin else (False, True):
+        for sampling in (False, True) if routes.of(policy.problem).can_export else ():
             files.save(policy, Path(folder, str(sampling)))
             agents.export(Path(folder, str(sampling)), sampling)
     fixed = watch.own_time() - began - update_seconds

@@ -42,7 +42,8 @@ def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[
 
 
 def requirements(trainer: Trainer) -> str:
-    return f'{trainer.algorithm.requirements} may_grow_stack={trainer.tuning.may_grow_stack}'
+    tests = trainer.search.requirements if trainer.search else None
+    return f'{tests} may_grow_stack={trainer.tuning.may_grow_stack}'
 
 
 def _refusal(change: str, root: Path) -> InputError:

@@ -12,12 +12,12 @@ from compiler_opt.algorithms.environment import Environment
 from compiler_opt.config import config, gin_text
 from compiler_opt.corpus import corpus, inspection
 from compiler_opt.errors import Error, InputError
+from compiler_opt.execution import capabilities, routes
 from compiler_opt.execution.jobs import Executor
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy import folders, pins
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.rollout import capabilities
 from compiler_opt.run_dir import checkpoints, pin_edits, run_files
 from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import Row
@@ -57,9 +57,8 @@ class Session:
         """Returns the exit status."""
         trainer, dataset = self.setup.trainer, self.setup.dataset
         warning = inspection.check_commands(dataset.corpora, PROBLEMS[trainer.problem])
-        if (named := next((c.name for c in dataset.corpora if c.protect), None)) and not PROBLEMS[
-            trainer.problem
-        ].uses_plugin:
+        named = next((each.name for each in dataset.corpora if each.protect), None)
+        if named and not PROBLEMS[trainer.problem].names_sites:
             raise InputError(
                 f'{named} has a --protect list, which only the plugin can obey; train with '
                 '--gin_files size.gin, or extract it without the list'
@@ -104,7 +103,7 @@ class Session:
         """Whether the saved best is to be tested again. A check's script may have changed."""
         trainer = self.setup.trainer
         is_new = state.identity.get(identity.REQUIREMENTS) != identity.requirements(trainer)
-        if trainer.algorithm.requirements:
+        if trainer.search:
             is_new |= bool(trainer.tuning.check_command)
             is_new |= pin_edits.pending(self.root, state.best_policy) is not None
         return is_new and bool(self.setup.dataset.programs)
@@ -193,7 +192,7 @@ class Session:
             if trainer.algorithm.probes_links and all(map(environment.lto_program, modules)):
                 # Each of those stands for a whole program, and may itself hold no decision.
                 modules = [m for each in dataset.corpora for m in each.trainable(True)]
-            if trainer.algorithm.requirements and isinstance(origin, Policy) and not warning:
+            if trainer.search and isinstance(origin, Policy) and not warning:
                 policy, first_row = origin, Row()  # All of a small program may be protected.
             else:
                 policy, first_row = start.prepare(
@@ -272,12 +271,10 @@ class Session:
     def _wind_up(self, summary: run_files.Summary, state: State, stop: Stop, status: int) -> int:
         summary = summary.ended(stop)
         summary.save(self.root)
-        # LLVM cannot compile the plugin's policies in, so they have no SavedModel.
-        for name in () if state.policy.problem.uses_plugin else (folders.BEST, folders.LATEST):
-            if (self.root / name).exists() and not (
-                self.root / name / folders.SAVED_MODEL
-            ).exists():
-                self.setup.agents.export(self.root / name, name == folders.LATEST)
+        for name in (folders.BEST, folders.LATEST):
+            folder, can_export = self.root / name, routes.of(state.policy.problem).can_export
+            if can_export and folder.exists() and not (folder / folders.SAVED_MODEL).exists():
+                self.setup.agents.export(folder, name == folders.LATEST)
         lines = verdict.describe(state.history, summary, self.root)
         if stop.reason == 'interrupted':
             lines[-1] = interrupts.to_go_on(self.command)

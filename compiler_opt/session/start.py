@@ -20,7 +20,7 @@ from compiler_opt.system import seeds
 from compiler_opt.training.trainer import Trainer
 
 _FIRST_LOOK = 2  # Modules that are compiled to see that there are decisions at all.
-_MOST_SEARCHED = 2000
+_MOST_SEARCHED = 2000  # Modules that are searched for a decision before the run gives up.
 
 
 class Agents(Protocol):
@@ -69,8 +69,8 @@ def choose(
                 'bind Network to match the warmstart'
             )
         return policy, f'the warmstart {folder}'
-    if trainer.start == folders.PRETRAINED:
-        policy = files.load(folders.locate(folders.shipped_for(problem.uses_plugin)))
+    if trainer.start == folders.PRETRAINED and problem.shipped_policy:
+        policy = files.load(folders.locate(problem.shipped_policy))
         fits = not policy.missing_features(header) and policy.shape == agents.shape
         if fits and policy.problem.name == problem.name:
             return policy, 'the pretrained policy'

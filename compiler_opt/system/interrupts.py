@@ -1,6 +1,6 @@
 """Ctrl-C, SIGTERM and SIGHUP.
 
-Nothing is ever half written, so by default a signal ends the process on the spot. Inside
+Every write is atomic, so by default a signal ends the process at once. Inside
 `deferred()` the first signal only makes `check()` raise, so that the work can be wound up.
 An exception raised by the handler itself would not do: TensorFlow swallows or wraps those.
 """
@@ -36,7 +36,7 @@ def install() -> None:
 
 
 def undiverted_stderr() -> int | None:
-    """For a child process. None lets it inherit."""
+    """The real stderr, for a child process. None means that the child can inherit ours."""
     return None if _stderr == 2 else _stderr
 
 
@@ -51,7 +51,7 @@ def to_go_on(command: Sequence[str]) -> str:
 
 @contextlib.contextmanager
 def steps_of(command: Sequence[str]) -> Iterator[None]:
-    """A run in here is one step of this command, so it is this one that the user must repeat."""
+    """Marks runs as steps of a larger command, which is then the one to repeat after Ctrl-C."""
     global _whole_command
     _whole_command = command
     say_on_exit(f'Interrupted. {to_go_on(command)}')
@@ -63,7 +63,7 @@ def steps_of(command: Sequence[str]) -> Iterator[None]:
 
 def _handle(number: int, _frame: object) -> None:
     global _received
-    # A terminal that is closed sends SIGHUP more than once, which is not impatience.
+    # A second signal exits at once, except SIGHUP, which a closing terminal sends repeatedly.
     if _deferring and (_received is None or number == signal.SIGHUP):
         _received = _received or number
         return

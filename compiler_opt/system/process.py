@@ -1,7 +1,9 @@
 """Runs tools with a time limit, and so that they cannot outlive this process.
 
-A clang whose host has died spins for ever. So every tool runs in the process group of a guard,
-a tiny process that kills its group when our end of its pipe closes, even after a SIGKILL.
+A clang that is waiting on the channel spins for ever if we die. So every tool runs in the process
+group of a guard, a tiny process that kills its group when our end of its pipe closes, even after a
+SIGKILL.
+
 SIGTERM comes first, so that clang removes its half-written object. A child of the guard leaves the
 group to send it, and to see when the group is empty.
 """
@@ -43,9 +45,9 @@ try:
 finally:
     shutil.rmtree(sys.argv[1], ignore_errors=True)
 """
-_CHUNK = 1 << 16
+_CHUNK = 1 << 16  # The capacity of a pipe on Linux.
 _CANCEL_CHECK_SECONDS, _EXIT_CHECK_SECONDS = 0.25, 0.001
-_LONGEST_GAP = 0.5  # Between two checks. Beyond it we were stopped, which does not count.
+_LONGEST_GAP = 0.5  # Seconds. A longer gap means that we were suspended, so it is not counted.
 _thread = threading.local()
 
 
@@ -104,6 +106,17 @@ def _guard() -> _Guard:
 def scratch() -> 'tempfile.TemporaryDirectory[str]':
     """A temporary folder that goes away however this process ends."""
     return tempfile.TemporaryDirectory(dir=_guard().folder, ignore_cleanup_errors=True)
+
+
+_lasting_guard = functools.cache(_Guard)  # It runs no tool, so no timeout dismisses it.
+
+
+class LastingScratch:
+    """A temporary folder that lives as long as this object, also after a tool has timed out."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(dir=_lasting_guard().folder))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def stop_tools_with_us() -> None:

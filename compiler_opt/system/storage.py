@@ -14,9 +14,9 @@ from compiler_opt.errors import InputError
 from compiler_opt.system import locks
 
 MEGABYTE = 1 << 20
-MAX_NESTING = 32
+MAX_NESTING = 32  # A limit of docs/limits.md.
 PARTIAL_SUFFIX = '.partial'
-# Digests of large files with many names, as a profile has one for each module.
+# Caches the digests of large hard-linked files, such as a profile that every module shares.
 _linked: dict[tuple[int, ...], bytes] = {}
 
 
@@ -71,7 +71,7 @@ def plainly_named(folder: Path) -> Iterator[str]:
 
 
 def digest(*paths: Path | str) -> str:
-    """Of the files' contents. One that cannot be read counts as absent."""
+    """A hash of the files' contents. A file that cannot be read counts as absent."""
     return xxhash.xxh3_128_hexdigest(b';'.join(map(_file_digest, paths)))
 
 
@@ -166,7 +166,9 @@ def parse_json(text: bytes | str, source: object) -> Any:
     except RecursionError:
         raise too_deep(source) from None
     except ValueError as error:
-        raise InputError(f'{source} is not valid JSON ({error}); mend it or make it anew') from None
+        raise InputError(
+            f'{source} is not valid JSON ({error}); fix it or generate it again'
+        ) from None
     require_shallow(value, source)
     return value
 
@@ -177,7 +179,7 @@ def read_json(path: Path, limit: int) -> Any:
 
 def check_version(found: object, supported: int, source: object) -> None:
     if not isinstance(found, int) or found < 1:
-        raise InputError(f'{source} has no valid format version; restore it or make it anew')
+        raise InputError(f'{source} has no valid format version; restore it or generate it again')
     if found > supported:
         raise InputError(
             f'{source} has format version {found} and this release reads up to {supported}; '

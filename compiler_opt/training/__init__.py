@@ -1,1 +1,1 @@
-"""The loop and what it decides. It has no TensorFlow."""
+"""The training loop, stop rules, validation and the verdict. It imports no TensorFlow."""

@@ -8,15 +8,16 @@ from compiler_opt.corpus import corpus as corpora
 from compiler_opt.corpus import inspection
 from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import InputError
+from compiler_opt.execution import routes
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Problem
 from compiler_opt.system import seeds
 from compiler_opt.training import validation
 from compiler_opt.training.sampling import Sampling, require_known
 
-# Plain compiles made at the start, which show who shares each template.
+# The most modules that are compiled plainly at the start, to learn which share each template.
 _BASELINE_MODULES = 192
-_SEVERAL_CORPORA = 3
+_SEVERAL_CORPORA = 3  # With this many, one can be held out and two still be trained on.
 _FEWEST_HELD_OUT = 30  # Modules. Four to seven of them often give the wrong sign.
 
 
@@ -75,6 +76,7 @@ def divide(
 ) -> Dataset:
     """With `all_whole`, each corpus is validated whole. `probes_links` is the algorithm's."""
     measured = settings.measure.command is not None
+    steers_full_lto = routes.of(problem).steers_full_lto
 
     def is_whole(corpus: Corpus) -> bool:
         return all_whole or bool(corpus.link and (problem.measures_size or measured))
@@ -82,16 +84,16 @@ def divide(
     # Sorted by content, so that neither the order of the flags nor a move changes the run.
     given = [corpus.pinned() for corpus in corpora.load_all(paths)]
     given.sort(key=lambda corpus: (corpus.fingerprint(), corpus.digest()))
-    training = {corpus.name: sampling.usable(corpus, problem.uses_plugin) for corpus in given}
+    training = {corpus.name: sampling.usable(corpus, steers_full_lto) for corpus in given}
     total = sum(map(len, training.values()))
     if not total:
         raise InputError('Sampling.discard_modules discards every module; loosen it')
     notes, programs = [], []
-    if left_out := sum(len(corpus.trainable(problem.uses_plugin)) for corpus in given) - total:
+    if left_out := sum(len(corpus.trainable(steers_full_lto)) for corpus in given) - total:
         notes.append(
             f'{left_out} modules are left out by Sampling.max_module_bytes or .discard_modules.'
         )
-    if not problem.uses_plugin and any(corpus.link and corpus.link.merged for corpus in given):
+    if not steers_full_lto and any(corpus.link and corpus.link.merged for corpus in given):
         notes.append(
             "Full LTO's own inliner does not ask the channel, so only the compiles before the link "
             'are trained on; size.gin trains on both.'

@@ -1,4 +1,4 @@
-"""The signs that a run cannot go on."""
+"""Checks that stop a run with an error: divergence, failing compiles or a changed compiler."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from compiler_opt.reward.baselines import Baselines
 from compiler_opt.run_dir.history import History, Row
 
 _FAILURE_WINDOW = 16  # Visits to modules.
-_MOST_IDLE_ROWS = 100
+_MOST_IDLE_ROWS = 100  # Iterations in a row with no update, after which the run gives up.
 
 
 class Diverged(Exception):

@@ -1,4 +1,4 @@
-"""What the trainer works with."""
+"""The parts of a running session that the trainer works with."""
 
 import contextlib
 import dataclasses
@@ -17,7 +17,7 @@ from compiler_opt.training.recorder import Recorder
 
 @dataclasses.dataclass
 class Run:
-    """A run's parts and its clock. It decides nothing."""
+    """A run's dataset, environment, learner, state and clock."""
 
     dataset: Dataset
     environment: Environment
@@ -27,7 +27,7 @@ class Run:
     started: float  # When this process began its work, by `time.monotonic`.
     first_row: Row | None = None
     needs_review: bool = False  # It resumes with requirements that its best was not tested against.
-    edits: Edits | None = None  # Of its pins, since they were last saved.
+    edits: Edits | None = None  # The user's changes to pins.txt since it was last saved.
 
     def __post_init__(self) -> None:
         self.phase_seconds: dict[str, float] = {}
@@ -38,7 +38,7 @@ class Run:
         return self.state.history
 
     def counted(self, progress: Progress) -> Progress:
-        """The same, with the compiles and the seconds as they are now."""
+        """Returns the progress with today's counts of compiles and seconds."""
         compiles, seconds = self.environment.runner.compiles, time.monotonic() - self._origin
         return dataclasses.replace(progress, compiles=compiles, seconds=seconds)
 

@@ -43,7 +43,7 @@ def require_known(names: Iterable[str], known: Collection[str], binding: str) ->
 class Sampling(Settings):
     """Which modules may be drawn, and how many in an iteration."""
 
-    modules_per_iteration: Count = 8
+    modules_per_iteration: Count | None = 8  # None means all of them.
     # Larger bitcode teaches no more in a second and holds up the other workers, so it is left out,
     # unless it is no larger than its corpus's median.
     max_module_bytes: Count | None = 400_000
@@ -60,10 +60,10 @@ class Sampling(Settings):
         return [module for module in modules if module.size <= limit or module.merged]
 
 
-def by_heat(modules: Sequence[Module], heat: Mapping[Module, float]) -> list[Module]:
-    """About as many modules, each repeated by the root of its heat. One with none known stays.
+def by_profiled_cost(modules: Sequence[Module], heat: Mapping[Module, float]) -> list[Module]:
+    """Repeats each module by the square root of its profiled cost. Unprofiled ones stay once.
 
-    A result counts by its size too, so the root spends compiles in proportion to what they show.
+    A result is also weighted by its size, so the square root is enough to favour hot code.
     """
     roots = {module: math.sqrt(heat[module]) for module in modules if module in heat}
     if not any(roots.values()):
@@ -78,6 +78,7 @@ class Sampler:
     def __init__(self, settings: Sampling, corpora: Mapping[str, Sequence[Module]], seed: int):
         self._settings, self._seed = settings, seed
         self.size = sum(map(len, corpora.values()))
+        self.per_iteration = min(settings.modules_per_iteration or self.size, self.size)
         self._groups = {name: list(modules) for name, modules in corpora.items() if modules}
         if not settings.weights:
             self._groups = {_POOLED: [m for modules in self._groups.values() for m in modules]}
@@ -88,7 +89,7 @@ class Sampler:
 
     def draw(self, position: dict[str, int], progress: Progress, most: int | None) -> list[Module]:
         """The next iteration's modules, at most `most` of them. Advances `position`."""
-        count = min(self._settings.modules_per_iteration, self.size, most or self.size)
+        count = min(self.per_iteration, most or self.size)
         schedules, names = self._settings.weights or {}, list(self._groups)
         weights = np.array([schedules[n].at(progress) if n in schedules else 1 for n in names])
         if not weights.sum():

@@ -7,14 +7,14 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
-from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Experience, Iteration
+from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Iteration, Method
 from compiler_opt.algorithms.policy_iteration import PolicyIteration
-from compiler_opt.algorithms.tuning import Tuning
 from compiler_opt.algorithms.updates import LearningRate
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.progress import Progress
 from compiler_opt.run_dir.checkpoints import Checkpoints
 from compiler_opt.run_dir.history import History, Row, as_row, coverage, progress_of, score_of
+from compiler_opt.search.tuning import Tuning
 from compiler_opt.settings import (
     Count,
     Flag,
@@ -38,18 +38,21 @@ from compiler_opt.training.callbacks import (
     as_callback,
 )
 from compiler_opt.training.run import Run, is_settled
-from compiler_opt.training.sampling import Sampler, Sampling, by_heat
+from compiler_opt.training.sampling import Sampler, Sampling, by_profiled_cost
 from compiler_opt.training.validation import Validation, generalisation, validate
 
 _ALWAYS_PRESENT = ('loss', 'train_reward', 'validation_reward', 'learning_rate')
+# The keys that a validation adds to a row begin with these.
 _OF_A_VALIDATION = (
     'validation_',
     'held_out_',
     'is_best',
     'best_is_llvm',
     'disqualified',
-)  # How those keys of a row begin.
-_ALGORITHM = instance_of(Algorithm, '@PolicyIteration(), @PPO() or an algorithm of your own')
+)
+_ALGORITHM = instance_of(
+    Algorithm | Tuning, '@PolicyIteration(), @PPO() or an algorithm of your own'
+)
 
 
 @configurable
@@ -69,7 +72,7 @@ class Trainer(Settings):
     # Each of these has gin bindings of its own.
     budget: Budget = dataclasses.field(default_factory=Budget)
     sampling: Sampling = dataclasses.field(default_factory=Sampling)
-    algorithm: Annotated[Algorithm, _ALGORITHM] = dataclasses.field(default_factory=PolicyIteration)
+    algorithm: Annotated[Method, _ALGORITHM] = dataclasses.field(default_factory=PolicyIteration)
     learning_rate: LearningRate = dataclasses.field(default_factory=LearningRate)
     validation: Validation = dataclasses.field(default_factory=Validation)
     checkpoints: Checkpoints = dataclasses.field(default_factory=Checkpoints)
@@ -81,6 +84,11 @@ class Trainer(Settings):
 
     def check(self) -> None:
         self.loss_threshold.require_given(self.algorithm.metrics)
+
+    @property
+    def search(self) -> Tuning | None:
+        """The search, if this run is one of `tune`. It tests each of its results itself."""
+        return self.algorithm if isinstance(self.algorithm, Tuning) else None
 
     def train(self, run: Run) -> Stop:
         """Goes on from wherever the run's history ends: improve, validate, save, stop?"""
@@ -95,9 +103,8 @@ class Trainer(Settings):
         while not (stop := self.should_stop(run.history)) or self._settle(run):
             if not stop:
                 iteration = self._next_iteration(run, sampler)
-                experience = self._collect(run, iteration, sampler)
-                row = self._update(run, iteration, experience)
-                self._save(run, self._validate_if_due(run, row, sampler), experience.rewards)
+                row, rewards = self._improve(run, iteration, sampler)
+                self._save(run, self._validate_if_due(run, row, sampler), rewards)
         return stop
 
     def limits(self) -> list[Limit]:
@@ -117,7 +124,9 @@ class Trainer(Settings):
     def _sampler(self, run: Run) -> Sampler:
         dataset, baselines = run.dataset, run.environment.baselines
         heat = {module: baselines[module].total for module in dataset.profiled & baselines.keys()}
-        drawn = {name: by_heat(modules, heat) for name, modules in dataset.training.items()}
+        drawn = {
+            name: by_profiled_cost(modules, heat) for name, modules in dataset.training.items()
+        }
         return Sampler(self.sampling, drawn, self.seed)
 
     def _resume(self, run: Run) -> None:
@@ -133,9 +142,9 @@ class Trainer(Settings):
         counted, saved = environment.runner.compiles, state.best_policy
         may_grow = state.policy.constraints.may_grow_stack  # As it is configured today.
         constraints = dataclasses.replace(saved.constraints, may_grow_stack=may_grow)
-        if self.algorithm.requirements:
+        if self.search:
             edited = saved if run.edits is None else saved.edited(run.edits)
-            policy = self.algorithm.review(edited.constrained(constraints), environment)
+            policy = self.search.review(edited.constrained(constraints), environment)
             # Release a5d5e30 scored `tune --measure` by speed, so its best is not the smallest.
             holds = policy is saved and 'validation_unit' not in run.history.rows[-1]
             state.policy = state.collect_policy = policy
@@ -151,36 +160,52 @@ class Trainer(Settings):
             state.history = History([*earlier, last | self._counters(run, last)])
         run.recorder.iteration(state, (), Row())
 
-    def _collect(self, run: Run, iteration: Iteration, sampler: Sampler) -> Experience:
-        state, failures = run.state, run.environment.runner.failures
+    def _improve(self, run: Run, iteration: Iteration, sampler: Sampler) -> tuple[Row, list[float]]:
+        """One iteration. Returns its row, and the reward in each of its modules."""
+        state, row = run.state, Row(modules=len(iteration.modules), failed_modules=0)
         if self.annealing.restores_now(state.history) and not state.history.best_is_llvm:
             state.policy = state.collect_policy = state.best_policy
             if run.learner:
                 run.learner.set_policy(state.best_policy)
-        with run.phase('collect'):
-            experience = self.algorithm.collect(state, iteration)
-        now = run.counted(iteration.progress)
-        decisions = now.decisions + experience.decisions
-        iteration.progress = dataclasses.replace(now, decisions=decisions)
-        row = Row(modules=len(iteration.modules), failed_modules=0) | experience.row
-        health.require_working_compiles(state.history, row, sampler.size, failures.last)
-        return dataclasses.replace(experience, row=row)
+        if self.search:
+            with run.phase('search'):
+                found = self.search.search(state.policy, state.search, iteration)
+            state.policy = state.collect_policy = found.policy
+            state.search, rewards = found.state, list[float]()
+            self._count(run, iteration, found.decisions)
+            row |= found.row
+        else:
+            row, rewards = self._learn(run, iteration, row, sampler)
+        if steps := iteration.steps:
+            means = {
+                k: statistics.fmean(s[k] for s in steps) for k in STEP_METRICS if k in steps[0]
+            }
+            row = as_row(means | {'learning_rate': steps[-1]['learning_rate']}) | row
+        return row | as_row(vars(iteration.progress)), rewards
 
-    def _update(self, run: Run, iteration: Iteration, experience: Experience) -> Row:
-        state, row = run.state, experience.row
+    def _learn(
+        self, run: Run, iteration: Iteration, row: Row, sampler: Sampler
+    ) -> tuple[Row, list[float]]:
+        """Collects experience, and updates the policy on it."""
+        state, algorithm, failures = run.state, self.algorithm, run.environment.runner.failures
+        assert isinstance(algorithm, Algorithm)
+        with run.phase('collect'):
+            experience = algorithm.collect(state, iteration)
+        self._count(run, iteration, experience.decisions)
+        experience = dataclasses.replace(experience, row=row | experience.row)
+        health.require_working_compiles(state.history, experience.row, sampler.size, failures.last)
         with run.phase('update'):
-            improved = self.algorithm.update(state, experience, iteration)
+            improved = algorithm.update(state, experience, iteration)
         health.require_updates(state.history, iteration.progress)
         health.require_finite_weights(improved.policy, iteration.progress)
         state.policy, state.learner = improved.policy, improved.learner
         state.collect_policy = improved.collect_policy or improved.policy
         state.replay, state.credit_memory = improved.replay, dict(experience.memory)
-        if steps := iteration.steps:
-            means = {
-                k: statistics.fmean(s[k] for s in steps) for k in STEP_METRICS if k in steps[0]
-            }
-            row = row | as_row(means | {'learning_rate': steps[-1]['learning_rate']})
-        return row | improved.row | as_row(vars(iteration.progress))
+        return experience.row | improved.row, experience.rewards
+
+    def _count(self, run: Run, iteration: Iteration, decisions: int) -> None:
+        now = run.counted(iteration.progress)
+        iteration.progress = dataclasses.replace(now, decisions=now.decisions + decisions)
 
     def _next_iteration(self, run: Run, sampler: Sampler) -> Iteration:
         history, position, most = run.history, run.state.sampler_position, None
@@ -214,7 +239,7 @@ class Trainer(Settings):
         return counters | {'failed_compiles': run.environment.runner.failures.count}
 
     def _validate_if_due(self, run: Run, row: Row, sampler: Sampler) -> Row:
-        visits = min(self.sampling.modules_per_iteration, sampler.size)
+        visits = sampler.per_iteration
         compiles, programs = visits * self.algorithm.compiles_per_module, run.dataset.programs
         if self.algorithm.probes_links and programs and all(each.is_lto for each in programs):
             compiles *= sum(len(each.modules) for each in programs)
@@ -231,7 +256,7 @@ class Trainer(Settings):
         judged = state.policy
         if sets or run.dataset.programs:
             stands_for = run.dataset.stands_for
-            measure = None if self.algorithm.requirements else settings.measure
+            measure = None if self.search else settings.measure
             with run.phase('validate'):
                 added, evidence, judged = validate(
                     run.environment, sets, settings.weights, state.policy, measure, stands_for
@@ -256,7 +281,7 @@ class Trainer(Settings):
         held_out &= settings.reward == 'held_out' or bool(settings.corpora)
         first = next(iter(state.history.scored), None)
         # The plugin can repeat LLVM's choices, so a policy has to beat those.
-        has_floor = state.policy.problem.uses_plugin and not self.algorithm.requirements
+        has_floor = state.policy.problem.names_sites and not self.search
         if has_floor and not added.get('judged_by_training') and (score is None or score < 0):
             if not best and (ending or settings.best_after.reached(now)):
                 added['best_is_llvm'] = True

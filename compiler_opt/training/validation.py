@@ -34,12 +34,12 @@ from compiler_opt.settings import (
 )
 from compiler_opt.system import seeds
 
-SMALLEST_CORPUS_TO_SPLIT = 16
+SMALLEST_CORPUS_TO_SPLIT = 16  # In modules. A smaller one would hold out only one or two.
 _UNITS = ('iterations', 'steps', 'epochs', 'decisions')
 _TRAINING_COMPILES_PER_VALIDATION_COMPILE = {'program': 4, 'held_out': 7}
-_FEWEST_COMPILES_TO_OUTGROW = 1000
-_RESAMPLES = 1000
-_KEPT_FUNCTIONS = 15
+_FEWEST_COMPILES_TO_OUTGROW = 1000  # See `Validation.is_new_best`. Set by hand.
+_RESAMPLES = 1000  # The usual number for a 95% bootstrap interval.
+_KEPT_FUNCTIONS = 15  # The best and the worst so many are kept for the report.
 
 
 @configurable

@@ -12,14 +12,14 @@ from compiler_opt.run_dir.history import History, Row, score_of, standard_error
 from compiler_opt.run_dir.run_files import Summary
 from compiler_opt.training import next_command, suggestion
 
-_FEWEST_VALIDATIONS = 4
+_FEWEST_VALIDATIONS = 4  # The thresholds in this file are set by hand; see docs/stopping.md.
 _FEWEST_ITERATIONS = 6  # For a curve to be called flat.
 _FEWEST_FLAT = 4  # Validations after the reward came near its best, for the same.
 _FEWEST_DECISIONS = 20  # In a typical iteration.
 _STALLS = ('patience', 'max_anneals')  # The rules that stop a run for not improving.
 _NOISE = 0.1  # Percentage points.
-_STANDARD_ERRORS = 3.5
-_NEAR = 0.05  # Of the best.
+_STANDARD_ERRORS = 3.5  # It is high because `status` may be asked after every iteration.
+_NEAR = 0.05  # A reward within this share of the best counts as near it.
 _FALL_POINTS, _FALL_SHARE = 0.5, 0.2  # A fall from the best counts when it is beyond both.
 
 
@@ -54,7 +54,7 @@ def _mean_train_reward(rows: Sequence[Row]) -> float:
 def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     now, scores = history.progress, history.scores
     by_training = bool(history.scored and history.scored[-1].get('judged_by_training'))
-    # Anything higher than the saved policy's was passed over as luck.
+    # A score above the saved policy's was rejected as noise, so it is capped.
     if (saved := history.best_reward) is not None and not by_training:
         scores = [min(score, saved) for score in scores]
     failures = history.rows[-1].get('failed_compiles', 0) if history.rows else 0

@@ -11,7 +11,7 @@ from compiler_opt.progress import Progress
 from compiler_opt.run_dir import checkpoints
 
 SGD = settings.Optimizer('sgd', beta_1=0, weight_decay=0)
-UNCLIPPED = settings.PPOAgent(gradient_clipping=None)
+UNCLIPPED = settings.PPOSettings(gradient_clipping=None)
 
 
 @pytest.fixture(scope='module')
@@ -80,7 +80,7 @@ def test_the_average_follows_the_weights_and_decay_pulls_them_back(state):
     agent = learner(
         state,
         optimizer=decaying,
-        ppo=settings.PPOAgent(entropy_regularization=0),
+        ppo=settings.PPOSettings(entropy_regularization=0),
         average=settings.WeightAverage(0.05),
     )
     agent.step([batch(state)], 0.05, Progress())
@@ -104,7 +104,7 @@ def test_the_average_leaves_a_clone_faster_than_a_trained_start(state, cloned, s
 
 
 def test_entropy_weight_and_clip_range_follow_their_schedules(state):
-    ppo = settings.PPOAgent({0: 1e-4, 10: 0.9}, {0: 0.2, '4 epochs': 0})
+    ppo = settings.PPOSettings({0: 1e-4, 10: 0.9}, {0: 0.2, '4 epochs': 0})
     agent, stale = learner(state, ppo=ppo), batch(state)
     stale = Batch(stale.samples, stale.old_logits * 0.9)
     early, late = (agent.step([stale], 0, Progress(iteration=i, epochs=i / 5)) for i in (0, 10))
@@ -115,7 +115,7 @@ def test_entropy_weight_and_clip_range_follow_their_schedules(state):
 
 
 def test_gradient_clipping_and_the_kl_penalty(state):
-    ppo = settings.PPOAgent(initial_adaptive_kl_beta=2, gradient_clipping=0.01)
+    ppo = settings.PPOSettings(initial_adaptive_kl_beta=2, gradient_clipping=0.01)
     agent, stale = learner(state, optimizer=SGD, ppo=ppo), batch(state)
     metrics = agent.step([Batch(stale.samples, stale.old_logits / 2)], 1, Progress())
     assert np.linalg.norm(moved(state, agent.policy(False))) == pytest.approx(0.01, rel=0.01)
@@ -128,7 +128,7 @@ def test_one_legal_action_gives_finite_gradients(state):
     samples = batch(state).samples
     samples = dataclasses.replace(samples, masks=np.eye(2, dtype=bool)[samples.actions])
     agent = learner(
-        state, ppo=settings.PPOAgent(entropy_regularization=1, initial_adaptive_kl_beta=1)
+        state, ppo=settings.PPOSettings(entropy_regularization=1, initial_adaptive_kl_beta=1)
     )
     metrics = agent.step(
         [Batch(samples, state.policy.logits(samples.inputs, samples.masks))], 1, Progress()
@@ -154,7 +154,9 @@ def test_the_exploration_bonus_prefers_what_is_new_and_is_saved(state):
 
 @pytest.mark.parametrize(('stale', 'weight'), [(1, 1 / 1.5), (0.1, 1.5)])
 def test_the_kl_weight_adapts_and_the_cutoff_bites(state, stale, weight):
-    ppo = settings.PPOAgent(initial_adaptive_kl_beta=1, adaptive_kl_target=0.01, kl_cutoff_factor=2)
+    ppo = settings.PPOSettings(
+        initial_adaptive_kl_beta=1, adaptive_kl_target=0.01, kl_cutoff_factor=2
+    )
     fresh = batch(state)
     metrics = learner(state, ppo=ppo).step(
         [Batch(fresh.samples, fresh.old_logits * stale)], 0, Progress()
@@ -166,7 +168,7 @@ def test_the_kl_weight_adapts_and_the_cutoff_bites(state, stale, weight):
 
 def test_l2_is_on_the_kernels(state):
     plain, l2 = (
-        learner(state, ppo=settings.PPOAgent(policy_l2_reg=each)).step(
+        learner(state, ppo=settings.PPOSettings(policy_l2_reg=each)).step(
             [batch(state)], 0, Progress()
         )
         for each in (0, 0.01)

@@ -1,5 +1,6 @@
 """The SavedModel and the TFLite model, driving real clang."""
 
+import copy
 import json
 import shutil
 
@@ -8,9 +9,9 @@ import pytest
 
 from compiler_opt.agents import factory
 from compiler_opt.corpus import corpus as corpora
+from compiler_opt.execution import capabilities
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.policy import files
-from compiler_opt.rollout import capabilities
-from compiler_opt.rollout.compiler import Compiler
 from tests import driving
 
 PROBLEMS = ['inlining', 'regalloc_eviction', 'regalloc_priority']
@@ -45,16 +46,11 @@ class TFLite:
         return choose
 
 
-class Verbatim:
-    """A problem whose advice goes to clang just as the model gives it."""
-
-    tie_breaker = None
-
-    def __init__(self, problem):
-        self._problem = problem
-
-    def __getattr__(self, name):
-        return getattr(self._problem, name)
+def verbatim(problem):
+    """An exported model gives LLVM's advice itself, so no tie-breaker is added."""
+    problem = copy.copy(problem)
+    problem.tie_breaker = None
+    return problem
 
 
 @pytest.fixture
@@ -71,7 +67,7 @@ def test_both_models_give_the_launchers_object(
     flags = ['-ffunction-sections', *(['-Oz'] if inlining else ['-O2', '-fwrapv'])]
     for index, module in enumerate(corpora.load(corpus).modules):
         expected = view(driving.launched(clang, corpus, [saved], flags, tmp_path, index))
-        compiler = Compiler(clang, Verbatim(policy.problem), module, 300)
+        compiler = Compiler(clang, verbatim(policy.problem), module, 300)
         if expected != view(compiler.plain().object_file):
             break
     else:

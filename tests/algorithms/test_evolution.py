@@ -5,8 +5,8 @@ import pytest
 
 from compiler_opt.algorithms import evolution
 from compiler_opt.corpus import corpus as corpora
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.policy import files
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.run_dir import checkpoints
 from compiler_opt.system import seeds
 from tests import driving

@@ -5,13 +5,13 @@ import pytest
 
 from compiler_opt.algorithms import credit
 from compiler_opt.corpus import corpus as corpora
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.policy.network import probabilities
 from compiler_opt.reward.link import LinkModel
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.run_dir import checkpoints
 from tests import driving
-from tests.algorithms.test_probing import NEVER, Model
+from tests.probes.test_modules import NEVER, Model
 
 PPO = ['--gin_files=ppo.gin']
 
@@ -49,7 +49,7 @@ def test_samples_carry_the_probabilities_that_they_were_drawn_with(trained, clan
     np.testing.assert_allclose(
         list(map(policy.scorer(layout), advisor.records)), trained_on, atol=1e-4
     )
-    choose = credit.Sampling(policy, np.random.default_rng(0)).chooser(layout)
+    choose = credit.Stochastic(policy, np.random.default_rng(0)).chooser(layout)
     drawn = [np.mean([choose(record) for _ in range(2000)]) for record in advisor.records[:5]]
     np.testing.assert_allclose(drawn, probabilities(trained_on)[:5, 1], atol=0.04)
 

@@ -3,25 +3,24 @@
 import numpy as np
 import pytest
 
-from compiler_opt.algorithms import search
-from compiler_opt.algorithms.footprint import Footprint
 from compiler_opt.algorithms.program_probes import plans
-from compiler_opt.policy.pins import Pin
+from compiler_opt.probes import program_moves
+from compiler_opt.probes.footprint import Footprint
 from compiler_opt.problems.base import Input
 from compiler_opt.run_dir import checkpoints
 from tests import driving, programs
 from tests.plugin import policies
+from tests.probes import maps
 
 
 def test_each_move_is_planned_once_and_a_callees_calls_go_together():
-    def call(caller, phase, nth):
-        return {f'{caller} - {phase} inline leaf {nth}': search.Site('leaf', 0, 50, 0.2)}
-
-    skips = [f'g - link skip {name} 1' for name in ('gvn', 'dse')]
-    calls = {'f': call('f', 'compile', 1) | call('f', 'compile', 2) | call('f', 'link', 1)}
-    passes = {'g': {name: search.Skip(name, 'skip', Pin(1), 1.0) for name in skips}}
-    outline = search.Outline(calls, passes, Footprint({'f': 9, 'g': 9, 'leaf': 9}))
-    first, second, at_link = calls['f']
+    calls = maps.call('f', 'leaf', phase='compile') | maps.call(
+        'f', 'leaf', phase='compile', number=2
+    )
+    calls |= maps.call('f', 'leaf')
+    passes = {'g': maps.skips('g', gvn=1.0, dse=1.0)}
+    outline = program_moves.ProgramMap({'f': calls}, passes, Footprint({'f': 9, 'g': 9, 'leaf': 9}))
+    (first, second, at_link), skips = calls, list(passes['g'])
 
     def planned(**more):
         each_build = plans(outline, np.random.default_rng(0), **more)

@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
-from compiler_opt import cli, projects
+from compiler_opt import cli
 from compiler_opt.llvm import plugin
+from compiler_opt.sample_projects import projects
+from compiler_opt.system import storage
 from tests import driving, programs
 
 TRACE = {'PYTHONPROFILEIMPORTTIME': '1'}
@@ -76,7 +78,7 @@ def test_the_demo_trains_tunes_and_runs_the_smaller_program(tmp_path, monkeypatc
     """With a generated project in the cache, in place of the fetched one."""
     plugins = plugin.built(clang).parent.parent
     monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path))
-    shutil.copytree(plugins, projects.cache() / plugins.name)
+    shutil.copytree(plugins, storage.cache() / plugins.name)
     for name in ('_TRAINING', '_TUNING'):
         monkeypatch.setattr(f'compiler_opt.commands.demo.{name}', ['Trainer.num_iterations=1'])
     project = projects.BY_NAME['cmark']
@@ -84,7 +86,7 @@ def test_the_demo_trains_tunes_and_runs_the_smaller_program(tmp_path, monkeypatc
         projects.BY_NAME, 'cmark', dataclasses.replace(project, patterns='*.cc', flags='-fwrapv')
     )
     programs.write_project(
-        folder := projects.cache() / project.requirement.replace('==', '-') / 'top', 1
+        folder := storage.cache() / project.requirement.replace('==', '-') / 'top', 1
     )
     programs.write_main(folder)
     answer = driving.call('demo', '--output_dir', tmp_path / 'demo').succeeded()

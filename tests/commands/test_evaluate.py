@@ -89,7 +89,7 @@ def test_a_bad_module_is_named_and_left_out_of_both_sides(own_corpus, suffix, da
         ({'modules': ['/tmp/x.o']}, 'outside the corpus'),
         ({'modules': []}, 'lists no modules'),
         ({'modules': 'a.o'}, 'list of strings'),
-        ({'modules': ['gone.o']}, 'no module compiles'),
+        ({'modules': ['gone.o']}, 'does not build'),
         ({'modules': ['a.o'], 'format_version': 99}, 'upgrade'),
         ({'modules': ['a.o'], 'global_command_override': ['<UNSPECIFIED>']}, 'UNSPECIFIED'),
         ([], 'not a JSON object'),

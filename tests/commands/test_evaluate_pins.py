@@ -31,9 +31,9 @@ def test_it_says_what_they_save_or_cost_against_the_network(capture):
     alone = evaluate(corpus, policies.inlining_all(), '--json').json
     growth = alone['policy_linked_bytes'] - alone['baseline_linked_bytes']
     assert growth > 2000
-    helpful = policies.inlining_all().pinned(LAPSED | {EVERY_CALL: Pin(0)})
+    helpful = policies.inlining_all().pinned(policies.by_site(LAPSED | {EVERY_CALL: Pin(0)}))
     assert f'1 of 2 pins still apply. They save {growth:,} bytes' in evaluate(corpus, helpful).out
-    harmful = policies.echo().pinned(LAPSED | {EVERY_CALL: Pin(1)})
+    harmful = policies.echo().pinned(policies.by_site(LAPSED | {EVERY_CALL: Pin(1)}))
     assert evaluate(corpus, harmful, '--json').json['bytes_saved_by_pins'] == -growth
     assert f'They cost {growth:,} bytes' in evaluate(corpus, harmful).succeeded().out
 
@@ -43,5 +43,5 @@ def test_it_goes_on_if_the_program_links_only_with_them(capture, tmp_path):
     corpus = capture(str(tmp_path / 'flash.ld'))
     alone = evaluate(corpus, policies.inlining_all())
     assert alone.status == 1 and 'without this policy' in alone.err and 'flash is full' in alone.err
-    pinned = policies.inlining_all().pinned(LAPSED | {EVERY_CALL: Pin(0)})
+    pinned = policies.inlining_all().pinned(policies.by_site(LAPSED | {EVERY_CALL: Pin(0)}))
     assert evaluate(corpus, pinned).succeeded().out.endswith('1 of 2 pins still apply.\n')

@@ -2,10 +2,10 @@
 
 import pytest
 
-from compiler_opt import projects, size_projects
 from compiler_opt.commands import extract, pretrain
 from compiler_opt.config import config
 from compiler_opt.policy import files
+from compiler_opt.sample_projects import projects, size_projects
 from tests import driving
 
 

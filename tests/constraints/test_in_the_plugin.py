@@ -28,7 +28,7 @@ def asked(clang, tmp_path):
         (tmp_path / name).write_text(source)
         for old in tmp_path.glob('p.*'):
             old.unlink()
-        content = packed.pack(policies.linear(1).constrained(constraints), record=True)
+        content = packed.pack(policies.linear(1).constrained(constraints), record=packed.Record.ALL)
         flag = f'-fpass-plugin={plugin.place(clang, tmp_path / "p", content)}'
         driving.execute(clang, '-Oz', '-w', flag, *flags, '-c', name, cwd=tmp_path).succeeded()
         return [site for _, sites, _ in plugin.records(tmp_path / 'p') for site in sites]

@@ -119,7 +119,7 @@ def evaluate(folder, policy='pretrained', *flags):
 )
 def test_both_figures_are_those_of_real_builds(clang, source, tmp_path, tool, link_flags):
     policy = driving.constant_policy(tmp_path / 'always', 1)
-    launcher = [*driving.COMMAND, 'launch', '--linger=0', f'--policy={policy}']
+    launcher = [*driving.COMMAND, 'launch', f'--policy={policy}']
     plain, flags = build(tool, source, tmp_path / 'plain', [clang], link_flags)
     steered, _ = build(tool, source, tmp_path / 'steered', [*launcher, clang], link_flags)
     expected = [elf.Elf(path.read_bytes()).stored_bytes for path in (plain, steered)]

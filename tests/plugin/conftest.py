@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from compiler_opt.corpus import corpus as corpora
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm import plugin, toolchain
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.rollout.compiler import Compiler
 from tests import driving, programs
 
 

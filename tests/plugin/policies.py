@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from compiler_opt.llvm.sites import Site
 from compiler_opt.policy import files, folders
 
 SHIPPED = folders.locate('pretrained-size')
@@ -37,3 +38,8 @@ def inlining_all():
 def saved(policy, folder):
     files.save(policy, folder)
     return folder
+
+
+def by_site(pins):
+    """Takes each site as text."""
+    return {Site.parse(text): pin for text, pin in pins.items()}

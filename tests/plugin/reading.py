@@ -16,7 +16,7 @@ def made(answer, folder):
 def recorded(build, folder, source, *flags, policy=None):
     """Each site's features and its action."""
     (folder / 'a.c').write_text(source)
-    build(packed.pack(policy, record=True), *flags, 'a.c').succeeded()
+    build(packed.pack(policy, record=packed.Record.ALL), *flags, 'a.c').succeeded()
     found = {}
     for names, sites, rows in plugin.records(folder / 'p'):
         table = np.frombuffer(rows, np.int32).reshape(-1, len(names) + 2).tolist()

@@ -32,7 +32,7 @@ def compiled(build, folder, source, policy, *flags):
     ],
 )
 def test_a_skip_gives_the_code_of_clangs_own_flag(build, tmp_path, mode, source, flag):
-    policy = policies.echo().pinned({f'pick - compile skip {mode} 1': Pin(1)})
+    policy = policies.echo().pinned(policies.by_site({f'pick - compile skip {mode} 1': Pin(1)}))
     ours = compiled(build, tmp_path, source, policy)
     assert compiled(build, tmp_path, source, None, flag) == ours
     assert compiled(build, tmp_path, source, None) != ours
@@ -74,7 +74,9 @@ def test_under_lto_the_link_decides(build, tmp_path, lto):
     flags = (X86, f'-flto={lto}', '-fuse-ld=lld', '-shared', '-fPIC', '-nostdlib')
     linked = []
     for action in (0, 1):
-        policy = policies.echo().pinned({'pick - link skip minsize 1': Pin(action)})
+        policy = policies.echo().pinned(
+            policies.by_site({'pick - link skip minsize 1': Pin(action)})
+        )
         recorded(build, tmp_path, CONSTANTS, *flags, policy=policy)
         linked.append(sizes.Program.read((tmp_path / 'out').read_bytes()))
     assert linked[1].stored < linked[0].stored
@@ -105,7 +107,9 @@ def test_the_shipped_policy_weighs_constants_against_what_minsize_saves(build, t
     quotients = ''.join(f'p[{index}] /= {1001 + 2 * index};' for index in range(8))
     source = f'{CONSTANTS} void divide(long *p) {{ {quotients} note(1, 0); }}'
     sites = [f'{function} - compile skip minsize 1' for function in ('pick', 'divide')]
-    never, always = (shipped.pinned(dict.fromkeys(sites, Pin(action))) for action in (0, 1))
+    never, always = (
+        shipped.pinned(policies.by_site(dict.fromkeys(sites, Pin(action)))) for action in (0, 1)
+    )
     never, always, ours = (
         sizes.object_costs(compiled(build, tmp_path, source, each)).units
         for each in (never, always, shipped)

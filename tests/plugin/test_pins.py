@@ -27,7 +27,7 @@ def inlined(build, tmp_path):
     def callers(source, more=(), flags=()):
         for old in tmp_path.glob('p.*.sites'):
             old.unlink()
-        policy = policies.echo().pinned(shared | dict(more))
+        policy = policies.echo().pinned(policies.by_site(shared | dict(more)))
         rows = recorded(build, tmp_path, source, '-c', *flags, policy=policy)
         return sorted(s.split()[0] for s, row in rows.items() if ' say 1' in s and row['action'])
 
@@ -55,7 +55,9 @@ def test_a_calls_own_pin_comes_first_and_falls_back_to_the_network(inlined):
 def test_a_pin_wins_while_it_fits(compiler):
     def action(*pin):
         others = {f'{letter} - compile skip gvn 1': Pin(1) for letter in 'AZ_az'}
-        advisor = compiler.run(policies.echo().pinned(others | {SITE: Pin(*pin)})).advisor
+        advisor = compiler.run(
+            policies.echo().pinned(policies.by_site(others | {SITE: Pin(*pin)}))
+        ).advisor
         assert sum(advisor.pinned) == advisor.differences()
         row = advisor.layout.parse(advisor.records)[advisor.contexts.index(SITE)]
         return advisor.differences(), int(row['caller_first_size'][0])
@@ -71,6 +73,7 @@ def test_a_pin_wins_while_it_fits(compiler):
 def test_pins_as_people_save_them(tmp_path):
     wanted = {SITE: Pin(1, 30), 'f a.c link inline g 2': Pin(0)}
     wanted |= {'* * link inline g *': Pin(1, 12, 3), '* * compile inline h *': Pin(0)}
+    wanted = policies.by_site(wanted)
     text = pins.text(wanted, pins.Edits()).replace(' 0\n', '\n\n').replace(' skip', '\t skip')
     (tmp_path / pins.FILE).write_bytes(text.replace('\n', ' \r\n').encode('utf-8-sig'))
     assert pins.read(tmp_path) == (wanted, pins.Edits())
@@ -100,6 +103,16 @@ def test_a_pin_keeps_a_call_with_a_large_frame_that_llvm_would_inline(build, tmp
     assert site not in recorded(build, tmp_path, source, '-c', policy=policies.echo())
     for old in tmp_path.glob('p.*.sites'):
         old.unlink()
-    pinned = policies.echo().pinned({site: Pin(0, 2)})
+    pinned = policies.echo().pinned(policies.by_site({site: Pin(0, 2)}))
     row = recorded(build, tmp_path, source, '-c', policy=pinned)[site]
     assert (row['llvm_choice'], row['action']) == (1, 0)
+
+
+def test_an_action_is_a_number_and_must_be_one_that_the_decision_has(compiler, tmp_path):
+    (tmp_path / pins.FILE).write_text(f'{SITE}: 1')
+    assert list(pins.read(tmp_path)[0].values()) == [Pin(1)]
+    (tmp_path / pins.FILE).write_text(f'{SITE}: 2')
+    with pytest.raises(InputError, match='line 1'):
+        pins.read(tmp_path)
+    advisor = compiler.run(policies.echo().pinned(policies.by_site({SITE: Pin(2)}))).advisor
+    assert not any(advisor.pinned)

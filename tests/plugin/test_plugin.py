@@ -12,14 +12,14 @@ import xxhash
 
 from compiler_opt.algorithms import credit
 from compiler_opt.errors import InputError
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm import plugin, toolchain
 from compiler_opt.policy import files, packed
-from compiler_opt.policy.advisor import Heuristic, Sampling
+from compiler_opt.policy.advisor import Heuristic, Stochastic
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Input
-from compiler_opt.rollout.compiler import Compiler
 from tests import driving, programs
 from tests.plugin import policies
 from tests.plugin.reading import SITE, made, recorded
@@ -44,7 +44,7 @@ def test_under_lto_it_echoes_steers_and_ignores_threads(build, tmp_path, lto):
     plain = made(build(None, *line), tmp_path)
     output = driving.execute(tmp_path / 'out').succeeded().out
     assert made(build(packed.pack(None), *line), tmp_path) == plain
-    random = packed.pack(policies.linear(), record=True, seed=5)
+    random = packed.pack(policies.linear(), record=packed.Record.ALL, seed=5)
     one, many = (made(build(random, *line, f'-Wl,--thinlto-jobs={n}'), tmp_path) for n in (1, 3))
     assert one == many != plain and driving.execute(tmp_path / 'out').succeeded().out == output
     sites = [site.split() for _, some, _ in plugin.records(tmp_path / 'p') for site in some]
@@ -78,7 +78,7 @@ def test_its_network_is_numpys(compiler, activation, by_quantile, width):
 
 def test_sampling_follows_the_odds_and_the_seed(compiler):
     def actions(seed):
-        sampling = Sampling(policies.linear(-1.5), np.random.default_rng(seed))
+        sampling = Stochastic(policies.linear(-1.5), np.random.default_rng(seed))
         advisor = compiler.run(sampling).advisor
         asked = SIZE.is_asked(
             advisor.layout.parse(advisor.records), sampling.policy.encoder.features
@@ -122,7 +122,7 @@ int main(int count, char **words) { say(words[0]); say(words[count - 1]); }
 @pytest.mark.parametrize('first', [0, 1])
 def test_a_kept_call_holds_its_callee(build, tmp_path, first):
     site = 'main - compile inline say '
-    policy = policies.echo().pinned({f'{site}1': Pin(first)})
+    policy = policies.echo().pinned(policies.by_site({f'{site}1': Pin(first)}))
     rows = recorded(build, tmp_path, TWO_CALLS, '-c', policy=policy)
     assert [rows[f'{site}{n}']['callee_is_held'] for n in (1, 2)] == [0, 1 - first]
     assert [rows[f'{site}{n}']['is_last_call'] for n in (1, 2)] == [0, first]
@@ -171,7 +171,7 @@ int main(int n, char **words) { return say(*words) + next() + same(n) + apart(""
 @pytest.mark.parametrize('skipped', [0, 1])
 def test_a_function_that_is_not_imported_may_still_be_inlined_at_home(build, tmp_path, skipped):
     (tmp_path / 'b.c').write_text(EXPORTS)
-    policy = policies.echo().pinned({'say - compile skip import 1': Pin(skipped)})
+    policy = policies.echo().pinned(policies.by_site({'say - compile skip import 1': Pin(skipped)}))
     rows = recorded(build, tmp_path, IMPORTER, '-flto=thin', '-fuse-ld=lld', 'b.c', policy=policy)
     assert ('main - link inline say 1' in rows) != skipped
     assert {'main - link inline next 1', 'apart - link inline say 1'} <= rows.keys()
@@ -184,7 +184,7 @@ def test_a_link_without_the_plugin_is_not_hindered_by_the_marks(build, tmp_path,
     (tmp_path / 'a.c').write_text(EXPORTS + IMPORTER)
     marks = {f'{name} - compile skip import 1': Pin(1) for name in ('say', 'next', 'only', 'main')}
     objects, linked = [], []
-    for policy in (None, packed.pack(policies.echo().pinned(marks))):
+    for policy in (None, packed.pack(policies.echo().pinned(policies.by_site(marks)))):
         objects.append(made(build(policy, '-flto=thin', *flags, '-c', 'a.c'), tmp_path))
         (tmp_path / 'out').rename(tmp_path / 'a.o')
         linked.append(made(build(None, '-flto=thin', *flags, '-fuse-ld=lld', 'a.o'), tmp_path))
@@ -236,8 +236,9 @@ def test_it_sees_what_passes_look_for(build, tmp_path):
 
 
 def test_a_record_without_skips_still_has_those_that_are_pinned(compiler):
-    policy = policies.echo().pinned({SITE: Pin(1)})
-    whole, short = (compiler.run(packed.Packed.of(policy, each)) for each in (True, False))
+    policy = policies.echo().pinned(policies.by_site({SITE: Pin(1)}))
+    records = packed.Record.ALL, packed.Record.CALLS_AND_PINS
+    whole, short = (compiler.run(packed.Packed(packed.pack(policy, each))) for each in records)
     calls = [site for site in whole.advisor.contexts if ' inline ' in site]
     assert calls and sorted(short.advisor.contexts) == sorted([*calls, SITE])
     assert short.object_file == whole.object_file
@@ -255,7 +256,7 @@ def test_a_pass_that_the_network_has_no_input_for_runs_unless_it_is_pinned(compi
     advisor = compiler.run(always).advisor
     asked = SIZE.is_asked(advisor.layout.parse(advisor.records), always.encoder.features)
     assert advisor.actions == asked.tolist() and not asked[advisor.contexts.index(site)]
-    advisor = compiler.run(always.pinned({site: Pin(1)})).advisor
+    advisor = compiler.run(always.pinned(policies.by_site({site: Pin(1)}))).advisor
     assert advisor.actions[advisor.contexts.index(site)] == 1
 
 
@@ -265,7 +266,10 @@ def test_skipping_the_passes_that_were_idle_changes_nothing(compiler):
     idle = {site: Pin(1) for site, mark in marks.items() if mark}
     assert len(idle) > 20 and all(' skip ' in site for site in idle)
     assert not marks[SITE.replace('early_cse', 'sroa')]
-    assert compiler.run(policies.echo().pinned(idle)).object_file == plain.object_file
+    assert (
+        compiler.run(policies.echo().pinned(policies.by_site(idle))).object_file
+        == plain.object_file
+    )
 
 
 @pytest.mark.parametrize('skip_weight', [0, 1])
@@ -277,7 +281,7 @@ def test_probes_skip_no_idle_pass_and_none_at_weight_0(compiler, skip_weight, mo
     chosen = credit.FunctionCredit(probe_compiles=8, skip_weight=skip_weight)
     chosen.explore(compiler, policies.echo(), np.random.default_rng(0))
     plain = compiler.run(policies.echo()).advisor
-    skips = {site for policy in pinned for site in policy.pins if ' skip ' in site}
+    skips = {str(site) for policy in pinned for site in policy.pins if not site.is_call}
     assert pinned and bool(skips) == skip_weight
     assert skips.isdisjoint(itertools.compress(plain.contexts, plain.idle))
 
@@ -288,7 +292,7 @@ def test_every_listed_pass_is_asked_about_on_some_target(build, tmp_path):
         source.write(programs.SWITCH)
     targets = ('x86_64-linux-gnu', 'thumbv7em-none-eabi', 'aarch64-none-elf')
     for flag in (*(f'--target={each}' for each in targets), '-flto=thin'):
-        build(packed.pack(None, record=True), flag, '-c', 'unit0.cc').succeeded()
+        build(packed.pack(None, record=packed.Record.ALL), flag, '-c', 'unit0.cc').succeeded()
         asked |= {site.split()[4] for _, some, _ in plugin.records(tmp_path / 'p') for site in some}
     listed = re.findall(r'^PASS\((\w+)', (plugin.SOURCE / 'passes.def').read_text(), re.MULTILINE)
     assert len(listed) > 20 and set(listed) - asked == set()
@@ -314,7 +318,7 @@ def test_what_is_not_for_size_or_not_free_is_left_to_llvm(build, tmp_path):
         '__attribute__((always_inline)) static int yes(int x) { return x + 1; }\n'
         'int f(int x) { return x ? f(x - 1) * no(x) + weak(x) + yes(x) : 1; }\n'
     )
-    build(packed.pack(policies.linear(1), record=True), '-c', 'a.c').succeeded()
+    build(packed.pack(policies.linear(1), record=packed.Record.ALL), '-c', 'a.c').succeeded()
     ((_, sites, _),) = plugin.records(tmp_path / 'p')
     assert sites and not [site for site in sites if ' inline ' in site]
 

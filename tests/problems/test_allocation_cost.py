@@ -5,10 +5,10 @@ import json
 import pytest
 
 from compiler_opt.corpus import corpus as corpora
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm.block_map import FLAGS, Block
 from compiler_opt.problems import PROBLEMS, allocation_cost
 from compiler_opt.problems.regalloc import Priority
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.run_dir import checkpoints
 from compiler_opt.session import identity
 from tests import driving

@@ -77,8 +77,8 @@ calls = st.lists(st.tuples(names, st.sampled_from('+-'), names).map(''.join), ma
 def holders(compiled, function):
     """By brute force: the emitted functions that hold its code."""
     found = {function}
-    for _ in compiled.sites:
-        pairs = zip(compiled.sites, compiled.actions, strict=True)
+    for _ in compiled.edges:
+        pairs = zip(compiled.edges, compiled.actions, strict=True)
         found |= {caller for (caller, callee), inlined in pairs if inlined and callee in found}
     return found & compiled.costs.units.keys()
 
@@ -87,10 +87,10 @@ def holders(compiled, function):
 def test_every_live_decision_is_probed_with_all_its_copies(sites, emitted, local):
     compiled = trace(' '.join(sites), emitted, local)
     found = list(call_graph.probes(compiled))
-    live = {i for i, (caller, _) in enumerate(compiled.sites) if holders(compiled, caller)}
+    live = {i for i, (caller, _) in enumerate(compiled.edges) if holders(compiled, caller)}
     assert {index for probe in found for index in probe.decisions} == live
     assert len({probe.decisions[0] for probe in found}) == len(found)
     for decisions, region, _ in found:
-        ((callee, _),) = {(compiled.sites[i][1], compiled.actions[i]) for i in decisions}
-        copies = set().union(*(holders(compiled, compiled.sites[i][0]) for i in decisions))
+        ((callee, _),) = {(compiled.edges[i][1], compiled.actions[i]) for i in decisions}
+        copies = set().union(*(holders(compiled, compiled.edges[i][0]) for i in decisions))
         assert region in (copies, copies | {callee})

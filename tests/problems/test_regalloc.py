@@ -9,11 +9,11 @@ import pytest
 
 from compiler_opt.algorithms.evolution import EvolutionStrategies
 from compiler_opt.corpus import corpus as corpora
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm.channel import Header, TensorSpec
 from compiler_opt.policy import files
 from compiler_opt.policy.layout import Layout
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.rollout.compiler import Compiler
 from compiler_opt.training import sampling
 from tests import driving, programs
 
@@ -182,4 +182,4 @@ def test_no_compile_is_spent_on_code_that_never_runs(profiled, tmp_path, monkeyp
     ],
 )
 def test_modules_are_drawn_by_the_root_of_their_heat(heat, drawn):
-    assert ''.join(sampling.by_heat('abcd', heat)) == drawn
+    assert ''.join(sampling.by_profiled_cost('abcd', heat)) == drawn

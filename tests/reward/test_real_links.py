@@ -3,10 +3,10 @@
 import pytest
 
 from compiler_opt.corpus import corpus as corpora
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.policy import files
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.reward.link import Change, LinkModel
-from compiler_opt.rollout.compiler import Compiler
 from tests import driving, programs
 
 SOURCES = {

@@ -1,14 +1,16 @@
-"""A corpus, a run and its policy in format 1 must open in every later release.
+"""What releases 197a07a (format 1) and a5d5e30 (format 2) stored must open in every later one.
 
-Never make tests/format-1 anew: add a folder for each new format. Its corpus holds two modules of
+Never regenerate these folders: add one for each new format. The corpora hold modules of
 `programs.py`, captured with clang 19 so that every supported clang reads it.
 """
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
+from compiler_opt.llvm import toolchain
 from compiler_opt.policy import files
 from compiler_opt.run_dir import checkpoints
 from tests import driving
@@ -59,3 +61,25 @@ def test_a_corpus_with_a_link_and_a_policy_with_pins():
     figures = driving.call('evaluate', *flags).json
     assert figures['link'] == 'real' and figures['linked_saving_percent'] > 3
     assert figures['applied_pins'] == figures['pins'] == 6
+
+
+@pytest.mark.parametrize(('name', 'iterations'), [('run', 4), ('tuned', 2)])
+def test_a_half_done_run_and_a_tuned_run_resume(name, iterations, tmp_path, monkeypatch, clang):
+    """Each goes on with the command that it stored. `run` was interrupted after iteration 2."""
+    if toolchain.find().major != 22:
+        pytest.skip('a run resumes only with the clang that began it')
+    monkeypatch.chdir(shutil.copytree(driving.REPOSITORY / 'tests' / 'format-2', tmp_path / 's'))
+    root, state = Path(name), checkpoints.load_latest(Path(name))
+    assert bool(state.search.penalties) == (name == 'tuned') and not state.credit_memory
+    before = driving.rows(root)
+    driving.call('report', root).succeeded()
+    version = f'sys.exit(print({state.identity["compiler"]!r}))'
+    same = driving.faulty_clang(tmp_path, clang, '"--version" in line', version)
+    _, command, *flags = json.loads((root / 'run.json').read_text())['command']
+    flags += [f'--clang_path={same}', f'--gin_bindings=Trainer.num_iterations={iterations}']
+    driving.call(command, *flags).succeeded()
+    rows = driving.rows(root)
+    assert rows[: len(before) - 1] == before[:-1] and rows[-1]['iteration'] == iterations
+    assert rows[-1]['steps'] > before[-1]['steps']
+    figures = driving.call('evaluate', '--data_path=corpus', f'--policy={root}', '--json').json
+    assert figures['linked_saving_percent'] == pytest.approx(driving.status(root)['best_reward'])

@@ -20,7 +20,7 @@ SIX = 'Trainer.num_iterations=6'
 # Holds the trainer in its third update for as long as a file exists, so signals land mid-run.
 HOLD = """
 import gin, os, time
-from compiler_opt import interrupts
+from compiler_opt.system import interrupts
 from compiler_opt.training.callbacks import Callback
 @gin.configurable
 class Hold(Callback):

@@ -14,12 +14,12 @@ from compiler_opt import api
 from compiler_opt.agents import factory
 from compiler_opt.commands import workers
 from compiler_opt.corpus import capture
+from compiler_opt.execution import capabilities
+from compiler_opt.execution.compiler import Compiled, Compiler
 from compiler_opt.llvm import disassembly, elf, sizes, toolchain
 from compiler_opt.policy.advisor import Advisor
-from compiler_opt.rollout import capabilities
-from compiler_opt.rollout.compiler import Compiled, Compiler
 from compiler_opt.system import interrupts, process, seeds, storage
-from tests.algorithms.test_probing import SHIPPED, record
+from tests.probes.test_modules import SHIPPED, record
 
 
 @gin.configurable

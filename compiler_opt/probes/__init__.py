@@ -1,0 +1,1 @@
+"""Measures single decisions by flipping many independent ones in one compile or build."""

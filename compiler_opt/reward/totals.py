@@ -1,0 +1,60 @@
+"""Adds up what `evaluate` reports, from plain builds and builds under a policy."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from compiler_opt.corpus.corpus import Corpus
+from compiler_opt.llvm import elf
+from compiler_opt.problems.base import Array
+from compiler_opt.reward.builds import Build
+
+
+@dataclasses.dataclass(frozen=True)
+class Totals:
+    """The figures of one program or, by adding, of several. An array is [plain, policy]."""
+
+    linked: Array
+    objects: Array
+    cost: Array
+    ram: Array
+    modules: int
+    failed: int
+    decisions: int
+    differences: int
+    functions: list[tuple[str, int, int]]  # Each function whose size changed, with both sizes.
+    links: list[str]  # Each is 'real' or 'stand-in'.
+    pinned: list[str]  # The sites at which a pin applied.
+
+    @classmethod
+    def of(cls, corpus: Corpus, plain: Build, steered: Build) -> 'Totals':
+        sides, parts, at_link = (plain, steered), steered.parts.values(), steered.linked.advisor
+        decisions = sum(part.judged.decisions for part in parts)
+        differences = sum(part.judged.differences for part in parts)
+        pinned = [site for part in parts for site in part.pinned]
+        if at_link:
+            decisions += len(at_link.actions)
+            differences += at_link.differences()
+            pinned += itertools.compress(at_link.contexts, at_link.pinned)
+        return cls(
+            linked=np.array([each.program.stored for each in sides]),
+            objects=np.array(list(map(_object_bytes, sides))),
+            cost=np.array([sum(p.judged.costs.total for p in s.parts.values()) for s in sides]),
+            ram=np.array([each.program.ram for each in sides]),
+            modules=len(parts),
+            failed=len(corpus.link_inputs) - len(parts),
+            decisions=decisions,
+            differences=differences,
+            functions=plain.program.changes(steered.program),
+            links=[corpus.link_kind],
+            pinned=pinned,
+        )
+
+    def __add__(self, other: 'Totals') -> 'Totals':
+        return Totals(**{name: mine + vars(other)[name] for name, mine in vars(self).items()})
+
+
+def _object_bytes(build: Build) -> int:
+    from_lto = sum(elf.Elf(each).stored_bytes for each in build.linked.lto_objects)
+    return from_lto + sum(part.object_bytes for part in build.parts.values())

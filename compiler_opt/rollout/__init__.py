@@ -1,1 +1,0 @@
-"""One compile with a policy."""

@@ -1,0 +1,31 @@
+"""What `tune` has learnt about its moves so far. Each checkpoint saves it."""
+
+import dataclasses
+from collections.abc import Mapping
+
+
+@dataclasses.dataclass
+class SearchState:
+    """The statistics of `search.bandit`."""
+
+    # By kind of move: the bytes that such moves saved, and the total weight of those tried.
+    saved_bytes: dict[str, float] = dataclasses.field(default_factory=dict)
+    tried_weight: dict[str, float] = dataclasses.field(default_factory=dict)
+    # By the digest of a move's sites: its penalty, and its region's bytes when it was last tried.
+    penalties: dict[str, float] = dataclasses.field(default_factory=dict)
+    region_bytes: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def copy(self) -> 'SearchState':
+        return SearchState(**{name: dict(table) for name, table in vars(self).items()})
+
+    @classmethod
+    def from_flat(cls, memory: Mapping[str, float]) -> 'SearchState':
+        """Reads the one table, `credit_memory`, in which release a5d5e30 stored all four."""
+        state = cls()
+        for key, value in memory.items():
+            first, _, rest = key.partition(' ')
+            if first in ('gained', 'exposed'):
+                (state.saved_bytes if first == 'gained' else state.tried_weight)[rest] = value
+            else:
+                (state.region_bytes if rest else state.penalties)[first] = value
+        return state

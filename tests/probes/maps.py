@@ -1,0 +1,20 @@
+"""Small hand-made maps of programs."""
+
+from compiler_opt.llvm.sites import Site
+from compiler_opt.policy.pins import Pin
+from compiler_opt.probes.program_moves import Call, Kind, PassFlip
+
+
+def skips(function, phase='link', **weights):
+    sites = {Site.parse(f'{function} - {phase} skip {name} 1'): w for name, w in weights.items()}
+    return {s: PassFlip(s, Kind(s.verb, 1, s.run, s.phase), Pin(1), w) for s, w in sites.items()}
+
+
+def call(caller, callee='g', action=0, phase='link', number=1):
+    return {
+        Site.parse(f'{caller} - {phase} inline {callee} {number}'): Call(callee, action, 100, 0.1)
+    }
+
+
+def names(move):
+    return tuple(map(str, move.pins))
