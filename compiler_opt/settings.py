@@ -163,6 +163,18 @@ def _seconds(value: Any) -> float:
     return float(_number(float, "seconds, or text like '90m' or '2h'", lambda n: n > 0)(value))
 
 
+def _bytes(value: Any) -> int:
+    wanted = "a number of bytes, or text like '64K', '1.5M' or '0x10000'"
+    written = re.sub('[ ,_]', '', str(value).lower())
+    found = re.fullmatch(
+        r'(?:(0x[0-9a-f]{1,16})|(\d{1,18}(?:\.\d*)?))(?:([km])i?)?(?:b|bytes)?', written
+    )
+    if not found:
+        raise ValueError(wanted)
+    number = int(found[1], 16) if found[1] else float(found[2])
+    return int(number * {'k': 1 << 10, 'm': 1 << 20}.get(found[3], 1))
+
+
 count = _number(int, 'a whole number of at least 1', lambda n: n >= 1)
 non_negative = _number(float, 'a number of at least 0', lambda n: n >= 0)
 
@@ -172,6 +184,7 @@ Number = Annotated[float, _number(float, 'a number', lambda n: True)]
 Positive = Annotated[float, _number(float, 'a number above 0', lambda n: n > 0)]
 NonNegative = Annotated[float, non_negative]
 Share = Annotated[float, _number(float, 'a number from 0 to below 1', lambda n: 0 <= n < 1)]
+Bytes = Annotated[int, _bytes]
 Flag = Annotated[bool, _flag]
 Text = Annotated[str, text]
 Seconds = Annotated[float, _seconds]

@@ -1,51 +1,86 @@
-"""The two paths of docs/building.md, as they stand there."""
+"""The commands of docs/building.md, as they stand there."""
 
 import os
 import re
 import sys
 from pathlib import Path
 
-import pytest
-
 from compiler_opt.llvm import elf, toolchain
-from tests import driving, programs
+from tests import boards, driving, firmware, programs, vendor_project
 
-CMAKE, FIRMWARE = re.findall(
+CMAKE, TO_IMAGE, WITH_MAKE, WITH_CMAKE = re.findall(
     r'```sh\n(.*?)```', (driving.REPOSITORY / 'docs' / 'building.md').read_text(), re.DOTALL
-)[:2]
-C_SOURCE = '\n'.join(programs.source(0).splitlines()[1:]).replace('inline ', 'static ')
-FILES = {
-    'CMakeLists.txt': 'cmake_minimum_required(VERSION 3.16)\nproject(p CXX)\n'
-    'add_executable(app main.cc unit0.cc)\ntarget_compile_options(app PRIVATE -fwrapv)\n',
-    'main.cc': 'int entry_0_0(int, int), crowded_0(int *, int), p[32]; volatile int seen;\n'
-    'void sink(int x) { seen = x; }\n'
-    'int main(int n, char **) { sink(entry_0_0(n - 1, 11) + crowded_0(p, n)); }\n',
-    'Makefile': 'app.elf: start.o main.o\n\t$(CC) $(LDFLAGS) $^ -o $@\n',
-    'board.ld': 'ENTRY(reset) SECTIONS { .text 0 : { *(.text*) } .ARM.exidx : { *(.ARM.exidx*) }\n'
-    '.bss 0x20000000 : { *(.bss*) } }',
-    'start.c': 'int entry_0_0(int, int), crowded_0(int *, int), p[32]; volatile int seen;\n'
-    'void sink(int x) { seen = p[x & 31] = x; }\n'
-    'void reset(void) { for (;;) sink(entry_0_0(seen, seen) + crowded_0(p, seen)); }\n'
-    'void __aeabi_unwind_cpp_pr0(void) {}\n',
-    'main.c': 'void sink(int);\n' + re.sub(r'x \+= mix<\d>\(x, y\);', '', C_SOURCE),
-}
+)[:4]
+needs_gcc = driving.needs('arm-none-eabi-gcc', 'make', 'bear', 'cmake', 'qemu-system-arm')
 
 
-@driving.needs('cmake', 'make', 'bear', 'clang++-22')
-@pytest.mark.parametrize(
-    ('text', 'made'), [(CMAKE, 'build/app'), (FIRMWARE, 'app.elf')], ids=['cmake', 'firmware']
-)
-def test_it_ends_with_the_smaller_file_that_evaluate_measures(tmp_path, text, made):
-    programs.write_project(tmp_path, 1)
-    (tmp_path / 'compile_commands.json').unlink()
-    for name, content in FILES.items():
-        if not (name == 'main.cc' and made == 'app.elf'):
-            (tmp_path / name).write_text(content)
+def follow(text, folder):
     path = {'PATH': f'{Path(sys.executable).parent}:{os.environ["PATH"]}'}
     text = text.replace('-22', f'-{toolchain.find().major}')
-    driving.execute('bash', '-e', '-c', text, cwd=tmp_path, env=path).succeeded()
-    flags = ['--data_path', tmp_path / 'corpus', '--policy', tmp_path / 'run', '--json']
+    return driving.execute('bash', '-e', '-c', text, cwd=folder, env=path).succeeded()
+
+
+def evaluate(folder):
+    flags = ['--data_path', folder / 'corpus', '--policy', folder / 'run', '--json']
     answer = driving.call('evaluate', *flags)
-    built = elf.Elf((tmp_path / made).read_bytes()).stored_bytes
-    assert answer.json['baseline_linked_bytes'] > answer.json['policy_linked_bytes'] == built
-    assert answer.err == ''
+    assert answer.err == '' or 'another level' in answer.err
+    return answer.json
+
+
+def printed(program):
+    return driving.execute(*firmware.QEMU.split(), program, timeout=300).succeeded().err
+
+
+@driving.needs('cmake', 'make', 'clang++-22')
+def test_a_cmake_project_ends_with_the_smaller_file_that_evaluate_measures(tmp_path):
+    programs.write_project(tmp_path, 1)
+    programs.write_main(tmp_path)
+    (tmp_path / 'CMakeLists.txt').write_text(
+        'cmake_minimum_required(VERSION 3.16)\nproject(p CXX)\n'
+        'add_executable(app main.cc unit0.cc)\ntarget_compile_options(app PRIVATE -fwrapv)\n'
+    )
+    follow(CMAKE, tmp_path)
+    figures, built = evaluate(tmp_path), elf.Elf((tmp_path / 'build/app').read_bytes()).stored_bytes
+    assert figures['baseline_linked_bytes'] > figures['policy_linked_bytes'] == built
+
+
+def too_large(folder):
+    """Makes GCC's image 3% too large for its flash. Returns that flash, and the output."""
+    vendor_project.write(folder, 1 << 16)
+    driving.execute('make', cwd=folder).succeeded()
+    flash, output = len(boards.image(folder / 'app.elf')) * 100 // 103, printed(folder / 'app.elf')
+    vendor_project.write(folder, flash)
+    assert output and 'overflowed' in driving.execute('make', '-B', cwd=folder).err
+    return flash, output
+
+
+@needs_gcc
+def test_gccs_image_that_overflows_comes_to_fit_and_runs(tmp_path):
+    flash, expected = too_large(tmp_path)
+    answer = follow(TO_IMAGE, tmp_path)
+    assert 'Verdict: fits' in answer.out and 'nested.c' in answer.err
+    tuned = boards.image(tmp_path / 'tuned.elf')
+    assert len(tuned) <= flash and printed(tmp_path / 'tuned.elf') == expected
+    follow(WITH_MAKE, tmp_path)
+    assert boards.image(tmp_path / 'app.elf') == tuned
+
+
+@needs_gcc
+def test_the_same_from_cmake(tmp_path):
+    flash, expected = too_large(tmp_path)
+    follow(WITH_CMAKE, tmp_path)
+    made = tmp_path / 'small' / 'lamp.elf'
+    assert flash >= len(boards.image(made)) == evaluate(tmp_path)['policy_linked_bytes']
+    assert printed(made) == expected
+
+
+@driving.needs('make', 'bear')
+def test_a_makefile_for_clang_that_sets_its_own_compiler_and_level(tmp_path, clang):
+    folder = boards.Board(tmp_path, clang).folder
+    (folder / 'Makefile').write_text(
+        f'CC = {clang} {boards.M4}\nCFLAGS += -flto -ffunction-sections -Os\n'
+        'app.elf: start.o work.o\n'
+        '\t$(CC) $(CFLAGS) -fuse-ld=lld -nostdlib -e reset -T board.ld $^ -o $@\n'
+    )
+    follow(TO_IMAGE + WITH_MAKE, folder)
+    assert boards.image(folder / 'app.elf') == boards.image(folder / 'tuned.elf')

@@ -7,13 +7,12 @@ import functools
 import json
 import operator
 import shlex
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from compiler_opt.agents import factory
-from compiler_opt.commands import arguments, workers
+from compiler_opt.commands import arguments, evaluate_text, workers
 from compiler_opt.corpus import corpus, inspection
 from compiler_opt.errors import CompileError, Error, InputError
 from compiler_opt.execution import capabilities, routes
@@ -24,15 +23,14 @@ from compiler_opt.policy import files, folders
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Decider, Policy, PortableDecider
 from compiler_opt.problems.base import Problem
-from compiler_opt.reward import evaluation, user_commands
+from compiler_opt.reward import evaluation, own_file, user_commands
 from compiler_opt.reward.builds import Build, Builds
 from compiler_opt.reward.constraints import Checker
 from compiler_opt.reward.measure import UNITS, Disqualified, Measure
 from compiler_opt.reward.totals import Totals
-from compiler_opt.system import terminal
+from compiler_opt.system import storage, terminal
 
 _LISTED_FUNCTIONS = 5  # Each way.
-_SAME_SIZE = 0.001  # Sizes within this share of each other are reported as equal.
 
 
 def _extremes(functions: list[tuple[str, int, int]]) -> list[dict[str, Any]]:
@@ -66,6 +64,38 @@ def _figures(totals: Totals, problem: Problem) -> dict[str, Any]:
     return figures
 
 
+def _memory(each: corpus.Corpus, plain: Build, steered: Build) -> dict[str, Any]:
+    """The user's own file, and for firmware its image and its regions."""
+    pairs = zip(plain.program.regions, steered.program.regions, strict=True)
+    return {
+        'built_bytes': each.link and each.link.built_bytes,
+        'built_by': (each.link and each.link.built_by) or None,
+        'baseline_image_bytes': plain.program.image,
+        'policy_image_bytes': steered.program.image,
+        'regions': [
+            {'name': a.name, 'length': a.length, 'baseline_bytes': a.used, 'policy_bytes': b.used}
+            for a, b in pairs
+        ],
+        'misfit': steered.linked.misfit,
+    }
+
+
+def _overall_memory(each: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Of several programs, only the sizes add up."""
+    if len(each) == 1:
+        return each[0]
+    sizes = {key: [one[key] for one in each] for key in each[0] if key.endswith('_bytes')}
+    misfit = next(filter(None, (one['misfit'] for one in each)), None)
+    totals = {key: sum(values) if all(values) else None for key, values in sizes.items()}
+    return totals | {'built_by': None, 'regions': [], 'misfit': misfit}
+
+
+def _write_program(path: Path, program: bytes) -> None:
+    with storage.staged(path) as partial:
+        partial.write_bytes(program)
+        partial.chmod(0o755)
+
+
 def _safety(builds: Builds, name: str, steered: Build, given: Constraints) -> dict[str, Any]:
     """The figures of the stack, and the constraints that the policy's program breaks."""
     plain = builds.baselines[name].linked.program
@@ -73,51 +103,6 @@ def _safety(builds: Builds, name: str, steered: Build, given: Constraints) -> di
     inspected = checker.read(steered.linked.program)
     violations = checker.violations(inspected, given.may_grow_stack)
     return checker.stack_figures(inspected.graph) | {'violations': [v.message for v in violations]}
-
-
-def _describe_stack(figures: dict[str, Any]) -> list[str]:
-    if figures['baseline_stack_bytes'] is None:
-        return []
-    depths = f'{figures["baseline_stack_bytes"]:,} -> {figures["policy_stack_bytes"]:,}'
-    lines = [f'  stack bytes:  {depths}, on the deepest static call path']
-    for title, side in (('before', 'baseline'), ('after', 'policy')):
-        path = ' > '.join(figures[f'{side}_stack_path'])
-        lines.append(f'    {title + ":":<7} {textwrap.shorten(path, 400, placeholder=" ...")}')
-    lines += ['  frames that grew most:'] * bool(figures['frames'])
-    return lines + _rows(figures['frames'])
-
-
-def _rows(functions: Sequence[dict[str, Any]]) -> list[str]:
-    sizes = ((each['baseline_bytes'], each['policy_bytes'], each['name']) for each in functions)
-    return [f'  {new - old:+8,} {old:8,} -> {new:<8,} {name[:120]}' for old, new, name in sizes]
-
-
-def _change(percent: float, better: str, worse: str) -> str:
-    if round(percent, 2) < 0:
-        return f'{-percent:.2f}% {worse} (a regression)'
-    return f'{abs(percent):.2f}% {better}'
-
-
-def describe(name: str, figures: dict[str, Any]) -> list[str]:
-    decisions = f'{figures["decisions"]:,} decisions'
-    if figures['differing_decisions'] is not None:
-        decisions += f", of which {figures['differing_decisions']:,} differ from LLVM's"
-    lines = [
-        f'{name}: {figures["modules"]} modules, {figures["failed"]} failed; {decisions}',
-        f'  objects:      {_change(figures["object_saving_percent"], "smaller", "larger")}',
-        f'  linked bytes: {_change(figures["linked_saving_percent"], "saved", "more")}, '
-        f'{figures["baseline_linked_bytes"]:,} -> {figures["policy_linked_bytes"]:,} '
-        f'({figures["link"]} link)',
-    ]
-    if figures['link'] == 'real':
-        ram = f'{figures["baseline_ram_bytes"]:,} -> {figures["policy_ram_bytes"]:,}'
-        lines.append(f'  RAM bytes:    {ram}')
-        lines += _rows(figures['functions'])
-    lines += _describe_stack(figures)
-    if 'cost_saving_percent' in figures:
-        cost = _change(figures['cost_saving_percent'], 'lower', 'higher')
-        lines.append(f'  allocation cost: {cost}; an estimate, not a run time')
-    return lines
 
 
 def _load(folder: Path) -> PortableDecider:
@@ -154,15 +139,6 @@ def _pin_figures(policy: PortableDecider, totals: Totals, builds: Builds) -> dic
     return figures
 
 
-def _describe_pins(figures: dict[str, Any]) -> str:
-    line = f'{figures["applied_pins"]:,} of {figures["pins"]:,} pins still apply.'
-    if (saved := figures.get('bytes_saved_by_pins')) is None:
-        return line
-    if saved < 0:
-        return f'{line} They cost {-saved:,} bytes against the network alone; tune again.'
-    return f'{line} They save {saved:,} bytes against the network alone.'
-
-
 def measure(flags: argparse.Namespace) -> dict[str, Any]:
     corpora = [each.pinned() for each in corpus.load_all(flags.data_path)]
     folder = folders.locate(flags.policy)
@@ -183,6 +159,12 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
         raise InputError(
             '--measure runs one program; give one corpus, extracted with --target or --link'
         )
+    if flags.output_file and [bool(each.link) for each in corpora] != [True]:
+        raise InputError(
+            '--output_file writes one program; give one corpus, extracted with --target or --link'
+        )
+    if flags.output_file and Path(flags.output_file).expanduser().is_dir():
+        raise InputError(f'--output_file {flags.output_file} is a folder; give the name of a file')
     decider = _load(folder)
     decider.require_features(capable.header, tools.clang)
     carried = decider.constraints if isinstance(decider, Policy) else Constraints()
@@ -204,10 +186,14 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
         steered = _under(builds, decider)
         totals = {c.name: Totals.of(c, builds.baselines[c.name], steered[c.name]) for c in corpora}
         overall = functools.reduce(operator.add, totals.values())
+        if flags.output_file and not steered[corpora[0].name].linked.misfit:
+            _write_program(
+                Path(flags.output_file).expanduser(), builds.shipped(corpora[0], decider)
+            )
         of_pins = _pin_figures(decider, overall, builds)
     for each in corpora:
-        built, ours = each.link and each.link.built_bytes, totals[each.name].linked[0]
-        if built and abs(ours - built) > _SAME_SIZE * built:
+        built, ours = each.link.built_bytes if each.link else None, totals[each.name].linked[0]
+        if each.link and not each.link.built_by and own_file.differs(ours, built):
             display.warn(
                 f"{each.name}'s baseline is {ours:,} bytes and the build's own file is {built:,}; "
                 'it was made by another compiler or linker, at another level, or from older sources'
@@ -225,10 +211,12 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
                 f'the policy breaks a constraint in {name}: {broken[0]}{more}; `compiler-opt tune` '
                 'on this corpus makes one that does not'
             )
-    by_corpus = {name: _figures(each, problem) | safety[name] for name, each in totals.items()}
+    memory = {c.name: _memory(c, builds.baselines[c.name], steered[c.name]) for c in corpora}
+    by_corpus = {n: _figures(each, problem) | safety[n] | memory[n] for n, each in totals.items()}
     deepest = max(safety.values(), key=lambda each: each['policy_stack_bytes'] or 0)
     figures = _figures(overall, problem) | deepest | {'problem': problem.name, 'corpora': by_corpus}
     figures |= of_pins | {'violations': [v for each in safety.values() for v in each['violations']]}
+    figures |= _overall_memory(list(memory.values()))
     if workload.command:
         (plain,), (other,) = builds.baselines.values(), steered.values()
         try:
@@ -241,15 +229,6 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
     return figures
 
 
-def _speed(unit: str, saving: float, low: float, high: float, baseline: float) -> str:
-    change = _change(saving, 'fewer', 'more') if saving else 'no difference'
-    plain = f'{baseline:,.3f}'.removesuffix('.000')
-    return (
-        f"Measured {unit}: {change}. LLVM's build takes {plain}, and the 99% interval of the "
-        f'saving is {low:.2f}% to {high:.2f}%.'
-    )
-
-
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = arguments.Parser('evaluate', __doc__, '--data_path corpus --policy pretrained')
     parser.add_corpora()
@@ -259,6 +238,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         type=arguments.percent,
         metavar='PERCENT',
         help='exit with 1 below this saving',
+    )
+    parser.add_argument(
+        '--output_file', metavar='FILE', help='also write the program as linked under the policy'
     )
     parser.add_measure()
     parser.add_argument(
@@ -276,18 +258,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str]) -> int:
     flags = parse(argv)
     figures = measure(flags)
-    if flags.json:
-        terminal.say(json.dumps(figures))
-    else:
-        for name, each in figures['corpora'].items():
-            terminal.say(*describe(name, each))
-        if len(figures['corpora']) > 1:
-            terminal.say(*describe('All', figures))
-        if 'pins' in figures:
-            terminal.say(_describe_pins(figures))
-        if 'measured' in figures:
-            units = {each['unit']: each for each in (figures['measured'], figures['clock'])}
-            terminal.say(*(_speed(**each) for each in units.values()))
+    terminal.say(*[json.dumps(figures)] if flags.json else evaluate_text.summary(figures))
+    if flags.output_file and figures['misfit']:
+        raise Error(f'{flags.output_file} is not written, as {figures["misfit"]}; tune for longer')
+    if flags.output_file and not flags.json:
+        terminal.say(f'Wrote {flags.output_file}.')
     if flags.min_saving is not None:
         _require_saving(figures, flags.min_saving)
     return 0

@@ -6,11 +6,20 @@ import concurrent.futures
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.commands import arguments, extract_link
-from compiler_opt.corpus import capture, corpus, database, inspection, link_archive
+from compiler_opt.corpus import (
+    capture,
+    clang_kit,
+    corpus,
+    database,
+    inspection,
+    link_archive,
+    targets,
+)
+from compiler_opt.corpus.database import Compile
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution import local
 from compiler_opt.llvm import toolchain
@@ -18,14 +27,15 @@ from compiler_opt.sample_projects import projects
 from compiler_opt.system import locks, storage, terminal
 
 _LEVELS = ('Oz', 'Os', 'O1', 'O2', 'O3')
-_NAMED_FAILURES = 10
+_WORKER_FLAGS = ('clang_path', 'num_workers', 'compilation_timeout')
+_NAMED_FAILURES = 10  # Without a link. With one, each source that keeps its object is named.
 
 
 def _level(text: str) -> str:
     return 'O' + text.lstrip('-').removeprefix('O')
 
 
-def main(argv: Sequence[str]) -> int:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = arguments.Parser(
         'extract', __doc__, '--input build --output_dir corpus --opt_level Oz'
     )
@@ -43,7 +53,12 @@ def main(argv: Sequence[str]) -> int:
     program.add_argument(
         '--target', metavar='NAME', help='capture this CMake or Meson program, with its link'
     )
-    program.add_argument('--link', metavar='COMMAND', help='the same, from its link command')
+    program.add_argument(
+        '--link', metavar='COMMAND', help='the same, from its link command or `make -nB`'
+    )
+    program.add_argument(
+        '--stand_in', action='store_true', help="leave out the link of a build's only program"
+    )
     parser.add_argument(
         '--exclude',
         action='append',
@@ -53,7 +68,11 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_protect()
     parser.add_workers()
-    extract(parser.parse_args(argv))
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str]) -> int:
+    extract(parse(argv))
     return 0
 
 
@@ -61,13 +80,14 @@ def project(pinned: projects.Project, folder: Path, flags: argparse.Namespace) -
     """Fetches and captures a pinned project, unless `folder` has it."""
     if not (folder / corpus.DESCRIPTION).exists():
         terminal.say(f'Fetching {pinned.name} ({pinned.requirement}) into {storage.cache()}.')
-        given: dict[str, object] = {'output_dir': folder, 'opt_level': None}
+        given: dict[str, object] = {'output_dir': folder}
         if pinned.link_flags is None:
             pinned.write_database(written := folder.with_name(f'{folder.name}.json'))
         else:
             written = folder.with_name(f'{folder.name}-build')
             given['link'] = shlex.join(pinned.build(written, toolchain.find(flags.clang_path)))
-        extract(argparse.Namespace(**vars(flags) | given, input=written))
+        workers = {name: vars(flags)[name] for name in _WORKER_FLAGS}
+        extract(parse(arguments.words(input=written, **given, **workers)))
     return folder
 
 
@@ -80,6 +100,7 @@ def _require_replaceable(output: Path) -> None:
         path
         for path in (output.rglob('*') if output.is_dir() else [output])
         if not (path.is_dir() or path.suffix in corpus.SUFFIXES or path in ours)
+        and not (path.parent == output / clang_kit.FOLDER and clang_kit.is_part(path))
     ]
     if strangers or not (output / corpus.DESCRIPTION).exists():
         raise InputError(f'{output} holds files that are not a corpus; give a new --output_dir')
@@ -102,17 +123,17 @@ def _replacing(output: Path) -> Iterator[Path]:
         _require_replaceable(output)
 
 
-def extract(flags: argparse.Namespace) -> None:
-    tools = toolchain.find(flags.clang_path)
-    clang = tools.clang
-    compiles, skipped = database.read(Path(flags.input).expanduser(), clang)
-    for glob in getattr(flags, 'exclude', []):
-        if not any(each.matches(glob) for each in compiles):
+def _compiles(
+    flags: argparse.Namespace, clang: str
+) -> tuple[list[Compile], list[Compile], collections.Counter[str]]:
+    """The compiles to capture, those that `--exclude` names, and the counts of what is skipped."""
+    every, skipped = database.read(Path(flags.input).expanduser(), clang)
+    for glob in flags.exclude:
+        if not any(each.matches(glob) for each in every):
             terminal.complain('warning', f'--exclude {glob} matches no source or object')
-    for glob in getattr(flags, 'exclude', []):
-        skipped += collections.Counter('excluded' for each in compiles if each.matches(glob))
-        compiles = [each for each in compiles if not each.matches(glob)]
-    if not compiles:
+    excluded = [each for each in every if any(map(each.matches, flags.exclude))]
+    skipped += collections.Counter(excluded=len(excluded))
+    if len(excluded) == len(every):
         unknown = any('target is unknown' in reason for reason in skipped)
         fix = (
             'put that compiler on PATH, or build with --target'
@@ -120,77 +141,146 @@ def extract(flags: argparse.Namespace) -> None:
             else 'make it from a full build'
         )
         raise InputError(f'{flags.input} has no C or C++ compile{_reasons(skipped)}; {fix}')
-    output, display = Path(flags.output_dir).expanduser().resolve(), terminal.Terminal()
-    link = extract_link.chosen(flags, display)
-    level = flags.opt_level and f'-{flags.opt_level}'
-    captured, failures = {}, []
-    with _replacing(output) as partial:
-        program = link and extract_link.capture(link, tools, compiles, partial, display)
-        if program:
-            left_out = len(compiles) - len(program.compiles)
-            skipped += collections.Counter({'not in the link': left_out})
-            compiles = list(program.compiles)
-        names = capture.module_names(compiles)
+    unwanted = set(excluded)
+    return [each for each in every if each not in unwanted], excluded, skipped
 
-        def attempt(compile_: database.Compile, name: str) -> capture.Captured | str:
-            timeout = flags.compilation_timeout
-            try:
-                if program and compile_.lto:
-                    capture.capture(
-                        clang, compile_, level, partial, name + corpus.PRE_LINK, timeout
-                    )
-                return capture.capture(clang, compile_, level, partial, name, timeout)
-            except CompileError as error:
-                return f'{os.path.relpath(compile_.path)}: {error}'
 
-        pool = concurrent.futures.ThreadPoolExecutor(flags.num_workers or local.usable_cores())
+def _capture_all(
+    flags: argparse.Namespace, clang: str, compiles: Sequence[Compile], root: Path, with_lto: bool
+) -> tuple[dict[Compile, str], list[capture.Captured], dict[Compile, str]]:
+    """Returns each captured compile's name, what was noted of them, and each other's error."""
+    level, timeout = flags.opt_level and f'-{flags.opt_level}', flags.compilation_timeout
+
+    def attempt(compile_: Compile, name: str) -> capture.Captured | str:
         try:
-            with display.counting('Capturing', len(names)) as advance:
-                for name, result in zip(names, pool.map(attempt, compiles, names), strict=True):
-                    if isinstance(result, str):
-                        failures.append(result)
-                    else:
-                        captured[name] = result
-                    advance()
-        finally:
-            pool.shutdown(cancel_futures=True)
-        if not captured:
-            raise InputError(f'no source compiles, as {failures[0]}; build the project first')
-        if program:
-            kept = {c: name for c, name in zip(compiles, names, strict=True) if name in captured}
-            program.describe(partial, kept, flags)
-        else:
-            corpus.describe(partial, list(captured), protect=getattr(flags, 'protect', ()))
+            if with_lto and compile_.lto:
+                capture.capture(clang, compile_, level, root, name + corpus.PRE_LINK, timeout)
+            return capture.capture(clang, compile_, level, root, name, timeout)
+        except CompileError as error:
+            return f'{os.path.relpath(compile_.path)}: {error}'
 
-    for failure in failures[:_NAMED_FAILURES]:
-        display.warn(f'skipped {failure}')
-    skipped += collections.Counter({'does not compile': len(failures)})
-    terminal.say(f'Captured {len(captured)} modules in {flags.output_dir}{_reasons(skipped)}.')
-    if link:
-        terminal.say(f'It holds the link of {link.output.name}, which is what is measured.')
-    for glob in inspection.unmatched_globs(corpus.load(output), tools):
-        display.warn(f'--protect {glob} matches no function; check its spelling')
-    if any(module.has_profile for module in corpus.load(output).modules):
-        terminal.say("It holds a copy of the build's profile.")
-    if dropped := sorted({flag for each in captured.values() for flag in each.dropped_flags}):
-        terminal.say(f'Dropped flags that clang does not take: {" ".join(dropped)}')
-    if outside := sorted({flag for each in captured.values() for flag in each.outside_flags}):
-        display.warn(f'the corpus is without these flags, which name files: {" ".join(outside)}')
-    if twins := [p for p, n in collections.Counter(c.path for c in compiles).items() if n > 1]:
-        display.warn(
-            f'{len(twins)} sources, such as {os.path.relpath(twins[0])}, are compiled more than '
-            'once, and one program holds only one copy; --exclude the objects of the others'
+    names, captured, notes, failures = capture.module_names(compiles), {}, [], {}
+    pool = concurrent.futures.ThreadPoolExecutor(flags.num_workers or local.usable_cores())
+    try:
+        with terminal.Terminal().counting('Capturing', len(names)) as advance:
+            results = pool.map(attempt, compiles, names)
+            for each, name, result in zip(compiles, names, results, strict=True):
+                if isinstance(result, str):
+                    failures[each] = result
+                else:
+                    captured[each] = name
+                    notes.append(result)
+                advance()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if not captured:
+        is_built = all(os.path.exists(path) for each in compiles for path in each.outputs)
+        fix = 'make it compile with clang' if is_built else 'build the project first'
+        raise InputError(f'no source compiles, as {next(iter(failures.values()))}; {fix}')
+    return captured, notes, failures
+
+
+def _capture_link(
+    flags: argparse.Namespace, tools: toolchain.Toolchain, compiles: Sequence[Compile], root: Path
+) -> extract_link.CapturedLink | None:
+    """A program that the user did not name may be unbuilt. Then the stand-in serves."""
+    display = terminal.Terminal()
+    if not (link := extract_link.chosen(flags, display)):
+        return None
+    try:
+        return extract_link.capture(link, tools, compiles, root)
+    except InputError as error:
+        if flags.link or flags.target:
+            raise
+        storage.remove(root / link_archive.FILE)
+        display.warn(f'a stand-in is measured, which can overstate savings, since {error}')
+        return None
+
+
+def extract(flags: argparse.Namespace) -> None:
+    tools = toolchain.find(flags.clang_path)
+    compiles, excluded, skipped = _compiles(flags, tools.clang)
+    output, lines = Path(flags.output_dir).expanduser().resolve(), []
+    with _replacing(output) as partial:
+        if program := _capture_link(flags, tools, compiles, partial):
+            apart = len(compiles) - len(program.compiles) - len(program.merged)
+            skipped += collections.Counter(
+                {'not in the link': apart, 'in a partial link': len(program.merged)}
+            )
+            compiles = list(program.compiles)
+        captured, notes, failures = _capture_all(
+            flags, tools.clang, compiles, partial, bool(program)
         )
-    if not link and any(each.lto for each in compiles):
+        dropped = sorted({flag for each in notes for flag in each.dropped_flags})
+        if program:
+            lines = program.describe(partial, captured, flags)
+        else:
+            corpus.describe(partial, list(captured.values()), protect=flags.protect)
+        if program and not corpus.load(partial).is_hosted:
+            kit = clang_kit.Kit(
+                tools,
+                program.link,
+                program.capture,
+                list(captured),
+                [*failures, *excluded, *program.merged],
+                dropped,
+                flags.opt_level and f'-{flags.opt_level}',
+                targets.cmake_toolchain(extract_link.build_folder(flags)),
+            )
+            kit.write(partial / clang_kit.FOLDER)
+            lines += kit.describe(Path(flags.output_dir, clang_kit.FOLDER))
+    skipped += collections.Counter({'does not compile': len(failures)})
+    terminal.say(
+        f'Captured {len(captured)} modules in {flags.output_dir}{_reasons(skipped)}.', *lines
+    )
+    loaded = corpus.load(output)
+    if any(module.has_profile for module in loaded.modules):
+        terminal.say("It holds a copy of the build's profile.")
+    if dropped:
+        terminal.say(f'Dropped flags that clang does not take: {" ".join(dropped)}')
+    if not program and any(each.lto for each in compiles):
         terminal.say(
             'The build uses LTO. Modules are captured as they are before the link; '
             'give --target or --link to measure what LTO makes of them.'
         )
-    levels = collections.Counter(each.level for each in captured.values())
-    if not level and (usual := levels.most_common(1)[0][0]) not in ('-Oz', '-Os'):
-        display.warn(
-            f'the build is at {usual}; to train inlining for size, extract with --opt_level=Oz'
+    warnings = (
+        _link_warnings(program, failures)
+        if program
+        else [f'skipped {each}' for each in failures.values()][:_NAMED_FAILURES]
+    )
+    globs = inspection.unmatched_globs(loaded, tools)
+    warnings += [f'--protect {glob} matches no function; check its spelling' for glob in globs]
+    for warning in (*warnings, *_flag_warnings(flags, compiles, notes)):
+        terminal.complain('warning', warning)
+
+
+def _link_warnings(
+    program: extract_link.CapturedLink, failures: Mapping[Compile, str]
+) -> list[str]:
+    warnings = [
+        f"the build's own object is kept, as clang cannot compile {f}" for f in failures.values()
+    ]
+    if merged := ', '.join(os.path.relpath(each.path) for each in program.merged):
+        warnings.append(
+            f'{merged} stay as they were built, since they reach the link inside another object; '
+            'link their own objects, or a library of them, in place of a partial link'
         )
+    return warnings + program.capture.warnings
+
+
+def _flag_warnings(
+    flags: argparse.Namespace, compiles: Sequence[Compile], notes: Sequence[capture.Captured]
+) -> Iterator[str]:
+    if outside := sorted({flag for each in notes for flag in each.outside_flags}):
+        yield f'the corpus is without these flags, which name files: {" ".join(outside)}'
+    if twins := [p for p, n in collections.Counter(c.path for c in compiles).items() if n > 1]:
+        yield (
+            f'{len(twins)} sources, such as {os.path.relpath(twins[0])}, are compiled more than '
+            'once, and one program holds only one copy; --exclude the objects of the others'
+        )
+    usual = collections.Counter(each.level for each in notes).most_common(1)[0][0]
+    if not flags.opt_level and usual not in ('-Oz', '-Os'):
+        yield f'the build is at {usual}; to train inlining for size, extract with --opt_level=Oz'
 
 
 def _reasons(skipped: collections.Counter[str]) -> str:

@@ -17,9 +17,19 @@ def main(argv: Sequence[str]) -> int:
         metavar='COMMAND',
         help='keep a result only if this passes; {} stands for the linked program',
     )
+    parser.add_argument(
+        '--target_bytes',
+        metavar='N',
+        help='stop at this size, such as 64K (default: when a program that overflows fits)',
+    )
     flags = parser.read(argv)
     command = train.command_line('tune', flags)
     flags.gin_files = ['tune.gin', *flags.gin_files]
     if flags.check is not None:
         flags.gin_bindings = [*flags.gin_bindings, f'Tuning.check_command={flags.check!r}']
+    if flags.target_bytes is not None:
+        flags.gin_bindings = [
+            *flags.gin_bindings,
+            f'SizeTarget.target_bytes={flags.target_bytes!r}',
+        ]
     return train.run(flags, command)

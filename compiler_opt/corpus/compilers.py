@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from compiler_opt.errors import CompileError
 from compiler_opt.system import process
@@ -13,6 +14,13 @@ _NAME = re.compile(r'(?:(\w+(?:-\w+){0,3})-)?(?:gcc|g\+\+|cc|c\+\+|clang|clang\+
 _SEARCH_LIST = re.compile(r'#include <\.\.\.> search starts here:\n(.*?)End of search', re.DOTALL)
 _BUILT_IN_HEADERS = re.compile(r'/(gcc(-cross)?/[^/]+|clang)/[^/]+/include(-fixed)?$')
 _CHOOSES_HEADERS = re.compile(r'-m.+|--?specs=.+|--sysroot=.+|-nostdinc.*')
+
+
+class Implied(NamedTuple):
+    """Flags for clang, to go before and after the build's own."""
+
+    first: tuple[str, ...] = ()
+    last: tuple[str, ...] = ()
 
 
 class UnknownTarget(Exception):
@@ -49,14 +57,14 @@ def _built_in(program: str, language: str, flags: tuple[str, ...]) -> list[str]:
 
 def for_clang(
     compiler: str, flags: Sequence[str], directory: str, is_cxx: bool, clang: str | None
-) -> tuple[str, ...]:
-    """`flags`, with what `compiler` implies. It is asked if it is here and `clang` is given."""
+) -> Implied:
+    """What `compiler` implies. It is asked, if it is installed and `clang` is given."""
     name = os.path.basename(compiler)
     mode = ['--driver-mode=g++'] * ('++' in name)
     named = _NAME.fullmatch(name)
     target = named and named[1]
     if any(re.match(r'--target(=|$)|-target$', flag) for flag in flags):
-        return (*mode, *flags)
+        return Implied(tuple(mode))
     program = clang and shutil.which(
         os.path.join(directory, compiler) if '/' in compiler else compiler
     )
@@ -73,10 +81,5 @@ def for_clang(
         widths = re.findall(r'-march=rv(32|64)', ' '.join(flags)) or re.findall('32|64', target)
         target = re.sub(r'riscv\d*', f'riscv{widths[-1] if widths else 32}', target)
     enums = [flag for flag in built_in if flag == '-fshort-enums']
-    return (
-        *mode,
-        *([f'--target={target}'] if target else []),
-        *enums,
-        *flags,
-        *built_in[len(enums) :],
-    )
+    first = (*mode, *([f'--target={target}'] if target else []), *enums)
+    return Implied(first, tuple(built_in[len(enums) :]))

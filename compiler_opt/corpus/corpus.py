@@ -19,9 +19,9 @@ PROFILE, SAMPLE_PROFILE = '.profdata', '.sampleprof'
 SHIPPING = '.shipping'
 SUFFIXES = ('.bc', '.cmd', PROFILE, SAMPLE_PROFILE, SHIPPING)
 PRE_LINK = '.lto'  # Ends the name of a module that compiles to bitcode for the link.
-# One with no `--protect` list is written as 2, and one with no link either as 1, so that earlier
-# releases read it.
-FORMAT_VERSION = 3
+# Format 2 added the link, 3 `protect`, and 4 the link's directory. Each corpus is written in the
+# oldest format that can hold it, so that earlier releases read as many as they can.
+FORMAT_VERSION = 4
 MAX_DESCRIPTION_BYTES = 256 * storage.MEGABYTE
 MAX_COMMAND_BYTES = 16 * storage.MEGABYTE
 
@@ -257,11 +257,13 @@ def _link(value: Any, source: Path) -> link_archive.Description | None:
             return None
         objects = {str(digest): str(name) for digest, name in value['objects'].items()}
         built = value['built_bytes'] and int(value['built_bytes'])
-        folder = str(value.get('folder', ''))
-        dead, thin, merged = (_strings(value, k, source) for k in ('dead', 'back_ends', 'merged'))
-        return link_archive.Description(
-            str(value['program']), built, objects, dead, thin, merged, folder
-        )
+        lists = ('dead', 'back_ends', 'merged', 'needed_by_path')
+        more: dict[str, Any] = {key: _strings(value, key, source) for key in lists}
+        more |= {key: str(value.get(key, '')) for key in ('folder', 'directory', 'built_by')}
+        more |= {key: bool(value.get(key)) for key in ('too_large', 'needs_room')}
+        if more['directory'].startswith('/') or '..' in more['directory'].split('/'):
+            raise ValueError
+        return link_archive.Description(str(value['program']), built, objects, **more)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError(f'"link" in {source} is damaged; extract the corpus again') from None
 
@@ -281,10 +283,10 @@ def describe(
 ) -> None:
     """Writes the description, which makes the folder a corpus."""
     description = {'format_version': 1, 'has_thinlto': False, 'modules': sorted(names)}
-    if link:
-        description |= {'format_version': 2, 'link': vars(link)}
     if protect:
-        description |= {'format_version': FORMAT_VERSION, 'protect': sorted(set(protect))}
+        description |= {'format_version': 3, 'protect': sorted(set(protect))}
+    if link:
+        description |= {'format_version': FORMAT_VERSION, 'link': vars(link)}
     storage.write(root / DESCRIPTION, json.dumps(description, indent=1) + '\n')
 
 

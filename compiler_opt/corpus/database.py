@@ -40,6 +40,8 @@ class Compile:
     lto: bool
     outputs: list[str] = dataclasses.field(default_factory=list, compare=False)  # Absolute.
     lto_flags: tuple[str, ...] = ()  # These are not among the arguments.
+    compiler: str = dataclasses.field(default='', compare=False)  # The build's own.
+    implied: compilers.Implied = dataclasses.field(default=compilers.Implied(), compare=False)
 
     @property
     def path(self) -> str:
@@ -142,9 +144,10 @@ def _compile(
     lto = driver.lto_mode(lto_flags) not in (None, '-fno-lto')
     source, outputs = (named or sources)[0], [o[-1] for o in grouped if o[0] == '-o']
     try:
-        flags = compilers.for_clang(compiler, kept, directory, not source.endswith('.c'), clang)
+        implied = compilers.for_clang(compiler, kept, directory, not source.endswith('.c'), clang)
     except compilers.UnknownTarget as name:
         return f'compiled by {name}, whose target is unknown'
     output = outputs[-1] if outputs else f'{Path(source).stem}.o'
     path = os.path.normpath(os.path.join(directory, output))
-    return Compile(directory, source, flags, lto, [path], lto_flags)
+    flags = (*implied.first, *kept, *implied.last)
+    return Compile(directory, source, flags, lto, [path], lto_flags, compiler, implied)

@@ -1,11 +1,10 @@
-"""A program's link, as the archive that `ld.lld --reproduce` makes of all its inputs.
+"""`link.tar` holds every input of a program's link, and `Replay` runs that link from it alone.
 
-The build's objects are known by their content, alone or inside a static library.
+The files lie under their absolute paths, below one folder. The build's objects are recognised by
+their content, alone or inside a static library, and are replaced by ours.
 """
 
 import dataclasses
-import io
-import itertools
 import os
 import re
 import tarfile
@@ -13,28 +12,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from compiler_opt.corpus.targets import Link
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import driver, elf
+from compiler_opt.llvm import archives, driver, elf, linker_command, linker_script, memory
 from compiler_opt.system import process, storage
 
-FILE, PROGRAM = 'link.tar', '.program'
+FILE, PROGRAM, RESPONSE = 'link.tar', '.program', 'response.txt'
 MAX_BYTES = 16 * 1024 * storage.MEGABYTE
+LINK_SECONDS = 3600
 _ELF = b'\x7fELF'
-_RESPONSE = 'response.txt'
-_SECONDS = 3600
-_ARCHIVE, _HEADER = b'!<arch>\n', 60
-_IS_LINKER = re.compile(r'(.*-)?ld(\.\w+)?(-\d+)?')
-# Options that write a file or load a plugin. Each has a value, joined or not.
-_LEFT_OUT = re.compile(
-    r'--?(o|output|Map|dependency-file|out-implib|why-extract|print-archive-stats|reproduce'
-    r'|plugin|load-pass-plugin|thinlto-cache-dir|lto-obj-path)(=.*)?'
-)
-# gcc's way into its own LTO, more that write files, and those that hide the program's symbols.
-_FLAGS_LEFT_OUT = re.compile(
-    r'--?plugin-opt=(/|-fresolution|-pass-through|cache-dir|obj-path|dwo_dir|save-temps).*'
-    r'|--?(save-temps.*|strip-all|discard-all)|-[sx]'
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,85 +34,20 @@ class Description:
     back_ends: tuple[str, ...] = ()  # ThinLTO's modules after importing.
     merged: tuple[str, ...] = ()  # Full LTO's one merged module.
     folder: str = ''  # Where the build put the program, which `$ORIGIN` stands for.
+    directory: str = ''  # The folder of the archive in which the link runs.
+    # Shared libraries with no soname, which the program names by these absolute paths. lld gets
+    # each with `_` for its first `/`, and the name is corrected afterwards.
+    needed_by_path: tuple[str, ...] = ()
+    built_by: str = ''  # The compiler of the user's own file, if that is not clang.
+    too_large: bool = False  # The user's own link overflows a region.
+    needs_room: bool = False  # That link or plain clang's overflows, so regions must be enlarged.
 
     @property
     def is_lto(self) -> bool:
         return bool(self.back_ends or self.merged)
 
 
-def _linker_arguments(link: Link) -> list[str]:
-    words = list(link.words[1:])
-    if not _IS_LINKER.fullmatch(os.path.basename(link.words[0])):
-        asked = [link.words[0], '-###', *words]
-        outcome = process.run(asked, 60, cwd=link.directory, keep_output=driver.MAX_RESPONSE_BYTES)
-        jobs = re.findall(r'^ (\S.*)$', os.fsdecode(outcome.output), re.MULTILINE)
-        if outcome.status or not jobs:
-            raise CompileError(outcome.problem())
-        words = [word.replace('\\$', '$') for word in driver.split(jobs[-1])[1:]]
-    words = driver.expand_response_files(words, link.directory)
-    kept, remaining = [], itertools.filterfalse(_FLAGS_LEFT_OUT.fullmatch, words)
-    for word in remaining:
-        if not (found := _LEFT_OUT.fullmatch(word)):
-            kept.append(word)
-        elif not found[2]:
-            next(remaining, None)
-    return kept
-
-
-class Capture(NamedTuple):
-    """What the first link with lld showed."""
-
-    dropped_flags: list[str]  # Those that lld lacks.
-    loaded: set[str]  # The base names of its objects, and of the members that it pulled in.
-    collects: bool  # It has `--gc-sections`.
-
-
-def capture(linker: str, link: Link, path: Path) -> Capture:
-    """Links once with lld, writing nothing into the build."""
-    dropped: list[str] = []
-    try:
-        words = _linker_arguments(link)
-        with process.scratch() as folder, Path(folder, 'trace').open('wb') as trace:
-            while True:
-                listing = process.response_file(Path(folder, 'words'), words)
-                own = [f'--reproduce={path}', '-o', os.path.join(folder, link.output.name)]
-                command = [linker, listing, '--trace', *own]
-                outcome = process.run(command, _SECONDS, cwd=link.directory, stdout=trace)
-                unknown = re.findall(r"unknown argument '(.*?)'", os.fsdecode(outcome.output))
-                if not set(unknown) & set(words):
-                    break
-                words, dropped = [word for word in words if word not in unknown], dropped + unknown
-            lines = os.fsdecode(Path(trace.name).read_bytes()).splitlines()
-        if outcome.status:
-            raise CompileError(outcome.problem())
-    except CompileError as error:
-        raise InputError(f'lld cannot link {link.output.name} ({error}); build it first') from None
-    _restore_run_paths(path, words)
-    loaded = {os.path.basename(re.sub(r'.*?\.a\((.*)\)$', r'\1', line)) for line in lines}
-    collecting = [word for word in words if re.fullmatch('--?(no-)?gc-sections', word)]
-    return Capture(dropped, loaded, bool(collecting) and 'no-' not in collecting[-1])
-
-
-def _restore_run_paths(path: Path, words: Sequence[str]) -> None:
-    """lld rewrites `-rpath` as if it named an input, so a corrected command line is appended."""
-    given = [
-        found[1] or following
-        for word, following in itertools.pairwise([*words, ''])
-        if (found := re.fullmatch('--?rpath(?:=(.*))?|-R', word))
-    ]
-    if not given:
-        return
-    with tarfile.open(path, 'r:') as archive:
-        member = next(each for each in archive if each.name.partition('/')[2] == _RESPONSE)
-        text = os.fsdecode((archive.extractfile(member) or io.BytesIO()).read())
-    kept = re.sub(r'(?m)^(--?rpath|-R)[ =].*\n', '', text)
-    content = os.fsencode(kept + process.quoted(f'-rpath={each}' for each in given))
-    member.size = len(content)
-    with tarfile.open(path, 'a') as archive:
-        archive.addfile(member, io.BytesIO(content))
-
-
-def _files(path: Path) -> Iterator[tuple[str, bytes]]:
+def files(path: Path) -> Iterator[tuple[str, bytes]]:
     """Each one's path below the archive's one folder, and its content."""
     try:
         with tarfile.open(path, 'r:') as archive:
@@ -150,24 +70,8 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
         ) from None
 
 
-def _members(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """A static library's headers and members, without its index, which lld does not read."""
-    at = len(_ARCHIVE)
-    while (header := content[at : at + _HEADER])[48:58].strip().isdigit():
-        size = int(header[48:58])
-        if header[:16].strip() not in (b'/', b'/SYM64/'):
-            yield header, content[at + _HEADER : at + _HEADER + size]
-        at += _HEADER + size + size % 2
-
-
 def _digests(content: bytes) -> set[str]:
-    parts = [m for _, m in _members(content)] if content.startswith(_ARCHIVE) else [content]
-    return set(map(storage.digest_of, parts))
-
-
-def digests(path: Path) -> set[str]:
-    """The digests of every input, and of every member of a static library."""
-    return {digest for _, content in _files(path) for digest in _digests(content)}
+    return set(map(storage.digest_of, archives.objects(content)))
 
 
 def library_path(path: Path, link: Description, program: bytes, scratch: Path) -> list[str]:
@@ -187,7 +91,7 @@ def library_path(path: Path, link: Description, program: bytes, scratch: Path) -
             gone.add(folder)
         elif folder != os.path.normpath(entry):
             found.append(folder)
-    for name, content in _files(path) if gone else ():
+    for name, content in files(path) if gone else ():
         if os.path.dirname(f'/{name}') in gone and content.startswith(_ELF):
             for each in elf.Elf(content).dynamic_strings(elf.DT_SONAME) or [name]:
                 (scratch / os.path.basename(each)).write_bytes(content)
@@ -199,18 +103,7 @@ class Output(NamedTuple):
 
     program: bytes
     lto_objects: list[bytes]
-
-
-def _replaced(content: bytes, objects: Mapping[str, Path]) -> bytes:
-    """An object or a static library, with these files in place of the objects of these digests."""
-    if content.startswith(_ARCHIVE):
-        parts = ((header, _replaced(member, objects)) for header, member in _members(content))
-        return _ARCHIVE + b''.join(
-            b'%s%-10d`\n%s%s' % (header[:48], len(member), member, b'\n' * (len(member) % 2))
-            for header, member in parts
-        )
-    other = objects.get(storage.digest_of(content))
-    return other.read_bytes() if other else content
+    regions: list[memory.Region]
 
 
 class Replay:
@@ -218,35 +111,76 @@ class Replay:
 
     def __init__(self, path: Path, link: Description) -> None:
         self._link, self._scratch = link, process.LastingScratch()
-        self.folder = self._scratch.path / 'link'
+        self.root = self._scratch.path / 'link'
+        self.folder = self.root / link.directory
+        self.folder.mkdir(parents=True)
         self._originals: dict[Path, Path] = {}  # For each input that changes: the user's version.
-        for name, content in _files(path):
-            (target := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        for name, content in files(path):
+            (target := self.root / name).parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content)
             if not link.objects.keys().isdisjoint(_digests(content)):
                 self._originals[target] = self._scratch.path / str(len(self._originals))
                 self._originals[target].write_bytes(content)
+        response = storage.read_text(self.root / RESPONSE, MAX_BYTES)
+        self._words = linker_command.without_outputs(driver.split(response))
+        folders = linker_command.search_folders(self._words, str(self.folder))
+        self._scripts = {
+            index: (prefix, storage.read_text(found, linker_script.MAX_BYTES))
+            for index, prefix, name in linker_command.scripts(self._words)
+            if (found := linker_script.find(name, folders))
+        }
+        texts = [text for _, text in self._scripts.values()]
+        self._regions = [name for text in texts for name in linker_script.region_names(text)]
+        self.has_layout = any(map(linker_script.has_layout, texts))
 
     def place(self, objects: Mapping[str, Path]) -> None:
         """Takes objects by their modules' names. Any other module keeps the user's own object."""
         ours = {key: objects[name] for key, name in self._link.objects.items() if name in objects}
+
+        def replaced(content: bytes) -> bytes:
+            other = ours.get(storage.digest_of(content))
+            return other.read_bytes() if other else content
+
         for target, original in self._originals.items():
-            target.write_bytes(_replaced(original.read_bytes(), ours))
+            target.write_bytes(archives.mapped(original.read_bytes(), replaced))
 
     def run(
         self,
         linker: str,
         flags: Sequence[str] = (),
         readers: Mapping[int, Callable[[], None]] | None = None,
+        with_room: bool = False,
+        measures: bool = True,
     ) -> Output:
+        """Raises CompileError if lld fails.
+
+        Args:
+          with_room: lets the program overflow its regions.
+          measures: reads the regions' use, which adds symbols to the program.
+        """
+        words, names = list(self._words), self._regions * measures
+        for index, (prefix, text) in self._scripts.items() if with_room else ():
+            roomy = self._scratch.path / f'{index}.ld'
+            roomy.write_bytes(os.fsencode(linker_script.with_room(text)))
+            words[index] = prefix + os.path.relpath(roomy, self.folder)
+        words += ['--no-check-sections'] * with_room + memory.flags(names)
+        words += [*flags, '-o', PROGRAM, '--lto-obj-path=.native']
+        if '--cmse-implib' in words:
+            words.append('--out-implib=.implib')
         for stale in self.folder.glob('.native*'):
             stale.unlink()
-        command = [linker, f'@{_RESPONSE}', *flags, '-o', PROGRAM, '--lto-obj-path=.native']
-        with open(os.devnull, 'wb') as trace:
+        command = [linker, process.response_file(self._scratch.path / 'words', words)]
+        with (self._scratch.path / 'printed').open('w+b') as printed:
             outcome = process.run(
-                command, _SECONDS, cwd=str(self.folder), readers=readers, stdout=trace
+                command, LINK_SECONDS, cwd=str(self.folder), readers=readers, stdout=printed
             )
+            printed.seek(0)
+            usage = os.fsdecode(printed.read())
         if outcome.status:
             raise CompileError(f'its link fails ({outcome.problem()})')
+        program = (self.folder / PROGRAM).read_bytes()
+        for path in map(os.fsencode, self._link.needed_by_path):
+            program = program.replace(b'\0_%s\0' % path[1:], b'\0%s\0' % path)
         natives = filter(None, (each.read_bytes() for each in sorted(self.folder.glob('.native*'))))
-        return Output((self.folder / PROGRAM).read_bytes(), list(natives))
+        regions = memory.regions(names, usage, program, linker_script.ROOM * with_room)
+        return Output(program, list(natives), regions)

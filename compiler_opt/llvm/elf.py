@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from compiler_opt.errors import InputError
 
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_REL, SHT_GROUP, SHT_SYMTAB_SHNDX = 2, 4, 8, 9, 17, 18
+_PT_LOAD = 1
 SHT_DYNAMIC, SHT_DYNSYM, SHT_CREL = 6, 11, 0x40000014
 RELOCATIONS = (SHT_RELA, SHT_REL, SHT_CREL)
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 0x1, 0x2, 0x4
@@ -28,6 +29,7 @@ class Section(NamedTuple):
     size: int
     link: int
     info: int
+    alignment: int
 
     @property
     def stored_bytes(self) -> int:
@@ -37,6 +39,15 @@ class Section(NamedTuple):
     @property
     def is_code(self) -> bool:
         return bool(self.stored_bytes and self.flags & SHF_EXECINSTR)
+
+
+class Segment(NamedTuple):
+    """A loadable segment's program header."""
+
+    offset: int
+    address: int
+    load_address: int
+    stored_bytes: int
 
 
 class Symbol(NamedTuple):
@@ -63,14 +74,26 @@ class Elf:
         self._order = '<' if data[5] == 1 else '>'
         (self.machine,) = struct.unpack_from(f'{self._order}18xH', data)
         word = 'Q' if self._wide else 'I'
-        header = struct.unpack_from(f'{self._order}24x{word * 3}12xHH', data)
-        self.entry, _, table, count, names = header
+        header = struct.unpack_from(f'{self._order}24x{word * 3}8xH2xHH', data)
+        self.entry, self._segments_at, table, self._segment_count, count, names = header
+        self.sections: list[Section] = []
+        if not table:  # They may have been stripped.
+            return
         layout = struct.Struct(f'{self._order}II{word * 4}II{word * 2}')
         first = layout.unpack_from(data, table)
         count = count or first[5]
         rows = list(layout.iter_unpack(data[table : table + count * layout.size]))
         strings = rows[first[6] if names == _SHN_XINDEX else names][4]
-        self.sections = [Section(self._string(strings + row[0]), *row[1:8]) for row in rows]
+        self.sections = [Section(self._string(strings + row[0]), *row[1:9]) for row in rows]
+
+    @property
+    def segments(self) -> list[Segment]:
+        layout = struct.Struct(self._order + ('I4xQQQQ16x' if self._wide else 'IIIII12x'))
+        table = self._data[self._segments_at :][: self._segment_count * layout.size]
+        return [Segment(*rest) for kind, *rest in layout.iter_unpack(table) if kind == _PT_LOAD]
+
+    def content(self, section: Section) -> bytes:
+        return self._data[section.offset : section.offset + section.stored_bytes]
 
     def _string(self, offset: int) -> str:
         return self._data[offset : self._data.index(0, offset)].decode(errors='replace')

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.errors import Error
-from compiler_opt.llvm import elf, references
+from compiler_opt.llvm import elf, memory, references
 from compiler_opt.system import process
 
 REST = ''
@@ -164,14 +164,18 @@ def _add_unwind_entries(
 class Program:
     """The sizes of a linked file."""
 
-    stored: int  # Loaded and stored in the file: what goes into flash.
-    ram: int  # Loaded and writable.
+    stored: int  # The reward's measure: firmware's flash, or else the sum of the loaded sections.
+    ram: int
     functions: dict[str, int]
     addresses: dict[str, int]  # The address of each function and variable.
     index_bytes: int = 0  # For each function, in the linker's index of unwind entries.
+    content: int = 0  # The loaded sections without the padding between them.
+    image: int | None = None  # Firmware's size as a binary file.
+    regions: tuple[memory.Region, ...] = ()
 
     @classmethod
-    def read(cls, data: bytes) -> 'Program':
+    def read(cls, data: bytes, regions: Sequence[memory.Region] | None = None) -> 'Program':
+        """Give `regions`, even if there are none, for firmware that a linker script lays out."""
         file, writable = elf.Elf(data), elf.SHF_ALLOC | elf.SHF_WRITE
         # Functions that were folded into one share its bytes, which go to the first name.
         defined = [s for s in file.symbols() if s.section and s.size]
@@ -184,7 +188,23 @@ class Program:
         ram = sum(each.size for each in used if each.flags & writable == writable)
         addresses = {plain_name(symbol.name): symbol.value for symbol in defined}
         index_bytes = 8 * any(each.name == '.eh_frame_hdr' for each in file.sections)
-        return cls(file.stored_bytes, ram, dict(functions), addresses, index_bytes)
+        found = cls(
+            file.stored_bytes, ram, dict(functions), addresses, index_bytes, file.stored_bytes
+        )
+        if regions is None:
+            return found
+        return dataclasses.replace(
+            found,
+            stored=memory.flash_bytes(file, regions),
+            ram=memory.ram_bytes(file, regions),
+            image=memory.image_bytes(file),
+            regions=tuple(regions),
+        )
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Orders builds by size. Bytes saved inside padding count second, since they add up."""
+        return self.stored, self.content
 
     @property
     def is_outlined(self) -> bool:

@@ -207,11 +207,16 @@ class Builds:
             return self._runner.run(some, task, title if self._shows_progress else None)
 
         if corpus.root not in self._linkers:
-            self._linkers[corpus.root] = programs.Linker(self.tools, corpus)
+            self._linkers[corpus.root] = programs.Linker(
+                self.tools, corpus, self._problem, self._sends_default
+            )
         with process.scratch() as folder:
             objects, parts = compile_into(folder, modules, run)
             if len(parts) < (len(modules) if decider else 1):
                 raise CompileError(self._runner.failures.last)
-            linker = self._linkers[corpus.root]
-            linked = linker.link(objects, self._problem, decider, self._sends_default)
-        return Build(linked, sizes.Program.read(linked.program), parts)
+            linked = self._linkers[corpus.root].link(objects, decider)
+        return Build(linked, sizes.Program.read(linked.program, linked.regions), parts)
+
+    def shipped(self, corpus: Corpus, decider: Decider) -> bytes:
+        """The program that `build` has just made with this decider, as the user's link has it."""
+        return self._linkers[corpus.root].again(decider)

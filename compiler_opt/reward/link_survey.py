@@ -9,6 +9,7 @@ from pathlib import Path
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.corpus import link_archive
 from compiler_opt.corpus.corpus import Corpus, Module
+from compiler_opt.errors import CompileError
 from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Executor, Job
 from compiler_opt.llvm import shipping
@@ -41,7 +42,7 @@ class Survey:
 
     @functools.cached_property
     def _replay(self) -> link_archive.Replay:
-        return programs.Linker(self.tools, self.corpus).replay
+        return programs.Linker(self.tools, self.corpus, PROBLEMS['inlining']).replay
 
     def run(self) -> link_archive.Description:
         """Writes each module's shipping file, and returns the link's whole description."""
@@ -52,19 +53,31 @@ class Survey:
             objects = self._compile(modules, folder)
             pairs = zip(inputs, modules, strict=True)
             self._replay.place({each.name: objects[m] for each, m in pairs if m in objects})
-            output = self._replay.run(self.tools.linker(), ['--noinhibit-exec'])
+            output = self._replay.run(self.tools.linker(), ['--noinhibit-exec'], with_room=True)
             dead = self._describe(objects, output.program, sole=False)
         link = dataclasses.replace(self.corpus.link, dead=dead)
-        return self._with_back_ends(link) if any(m.pre_link for m in inputs) else link
+        link = self._with_back_ends(link) if any(m.pre_link for m in inputs) else link
+        return dataclasses.replace(link, needs_room=link.needs_room or not self._fits())
+
+    def _fits(self) -> bool:
+        """Whether plain clang's program links. If only room lets it, it is too large."""
+        try:
+            self._replay.run(self.tools.linker())
+        except CompileError:
+            self._replay.run(self.tools.linker(), with_room=True)
+            return False
+        return True
 
     def _with_back_ends(self, link: link_archive.Description) -> link_archive.Description:
         inputs = self.corpus.link_inputs
         with process.scratch() as folder:
             self._replay.place({m.name: path for m, path in self._compile(inputs, folder).items()})
-            program = self._replay.run(self.tools.linker(), _SAVING_BACK_ENDS).program
+            program = self._replay.run(
+                self.tools.linker(), _SAVING_BACK_ENDS, with_room=True
+            ).program
             linking = self._replay.folder
             thin, merged = [], []
-            for number, path in enumerate(sorted(linking.rglob(f'*{_IMPORTED}'))):
+            for number, path in enumerate(sorted(self._replay.root.rglob(f'*{_IMPORTED}'))):
                 stem = str(path).removesuffix(_IMPORTED)
                 thin.append(self._add(f'{number}-{Path(stem).name}', path, thinlto=True))
                 shutil.move(stem + _INDEX, thin[-1].path(_INDEX))

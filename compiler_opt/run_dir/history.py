@@ -52,6 +52,14 @@ class Row(TypedDict, total=False):
     validation_link: str
     validation_unit: str
     disqualified: str
+    program_bytes: int
+    baseline_bytes: int
+    built_bytes: int
+    built_by: str
+    was_too_large: bool
+    overflow_bytes: int
+    misfit: str | None
+    baseline_misfit: str | None
     validation_modules: int
     validation_lost_modules: int
     validation_decisions: int
@@ -127,6 +135,9 @@ class History:
             self.best = row
         elif row.get('best_is_llvm'):  # The saved policy repeats LLVM's choices, so it saves 0.
             self.best = row | {'validation_reward': 0.0, 'validation_low': 0, 'validation_high': 0}
+            if 'baseline_bytes' in row:
+                self.best['program_bytes'] = row['baseline_bytes']
+                self.best['misfit'] = row.get('baseline_misfit')
 
     @property
     def best_is_llvm(self) -> bool:

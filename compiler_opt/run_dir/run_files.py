@@ -41,6 +41,7 @@ class Summary:
     level_warning: str | None = None
     stop_reason: str | None = None
     stop_detail: str | None = None
+    target_bytes: int | None = None
 
     def ended(self, stop: tuple[str, str]) -> 'Summary':
         return dataclasses.replace(self, stop_reason=stop[0], stop_detail=stop[1])
@@ -57,6 +58,7 @@ def read(root: Path) -> tuple[Summary, History]:
             return Summary('', [], [], []), History()
         raise InputError(f'{root} is not a run: it has no {_SUMMARY}; give the --root_dir of one')
     content = read_versioned(root / _SUMMARY)
+    content.setdefault('target_bytes', None)  # Released runs have none.
     try:
         summary = Summary(**{f.name: content[f.name] for f in dataclasses.fields(Summary)})
     except KeyError as key:

@@ -1,6 +1,7 @@
 """Finds the policy that `tune` starts or resumes from: the smallest that passes every test."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 from compiler_opt.errors import CompileError
@@ -17,9 +18,9 @@ def best_of(policy: Policy, acceptance: Acceptance, title: str) -> Policy:
     environment, name = acceptance.environment, acceptance.name
     builds = environment.builds
     best = environment.enforcer.informed(policy.echo().edited(policy.edits))
-    least: float = builds.baselines[name].program.stored
+    least: tuple[float, ...] = builds.baselines[name].program.rank
     if policy.edits.pins:
-        least = float('inf') if acceptance.fault(best) else builds.under(name, best).program.stored
+        least = (math.inf,) if acceptance.fault(best) else builds.under(name, best).program.rank
     fresh = dataclasses.replace(policy.constraints, unsteered=frozenset(), not_outlined=frozenset())
     network = dataclasses.replace(policy, pins=policy.edits.pins, constraints=fresh)
     found = _admitted(network, acceptance, f"{title}'s network" if policy.pins else title)
@@ -27,7 +28,7 @@ def best_of(policy: Policy, acceptance: Acceptance, title: str) -> Policy:
     if policy.pins != network.pins or policy.constraints.unsteered:
         candidates.append(_admitted(policy, acceptance, title, network_passes=bool(found)))
     for each in filter(None, candidates):
-        if (size := builds.under(name, each).program.stored) < least:
+        if (size := builds.under(name, each).program.rank) < least:
             best, least = each, size
     return best
 

@@ -8,6 +8,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from compiler_opt.search.bandit import Bandit
 from compiler_opt.search.trials import Gain, Trials, unsuspected
 from compiler_opt.settings import Count, Flag, NonNegative, Positive, Settings, Text, configurable
 
+_Rank = tuple[float, ...]
 _MOST_BISECTIONS = 8  # In an iteration. After them, the moves that are known to pass are kept.
 _MOST_HALVINGS = 8  # Extra builds, if an iteration's moves together do not shrink the program.
 
@@ -150,7 +152,7 @@ class Tuning(Settings, Method):
 
 
 def _paying(
-    gains: Sequence[Gain], stored: Callable[[Sequence[Gain]], float], size: float
+    gains: Sequence[Gain], rank: Callable[[Sequence[Gain]], _Rank], size: _Rank
 ) -> list[Gain]:
     """Halves a set of gains, some of them misread, and keeps the parts that shrink the program."""
     paying: list[Gain] = []
@@ -158,7 +160,7 @@ def _paying(
     for _ in range(_MOST_HALVINGS):
         if not parts:
             break
-        if (smaller := stored([*paying, *(part := parts.popleft())])) < size:
+        if (smaller := rank([*paying, *(part := parts.popleft())])) < size:
             paying, size = [*paying, *part], smaller
         else:
             parts += _halves(part)
@@ -179,16 +181,16 @@ def _verify(
     def under(gains: Sequence[Gain]) -> Policy:
         return program_moves.with_moves(start, [each.move for each in gains])
 
-    def stored(gains: Sequence[Gain]) -> float:
+    def rank(gains: Sequence[Gain]) -> _Rank:
         build = environment.builds.attempt(name, under(gains))
-        return build.program.stored if build else float('inf')
+        return build.program.rank if build else (math.inf,)
 
     may_retry, bisections = True, 0
     while kept:
         policy = under(kept)
         build = environment.builds.attempt(name, policy)
-        if build and build.program.stored >= before.program.stored:
-            kept = _paying(kept, stored, before.program.stored) if may_retry else []
+        if build and build.program.rank >= before.program.rank:
+            kept = _paying(kept, rank, before.program.rank) if may_retry else []
             may_retry = False
             continue
         violations = environment.enforcer.violations(name, policy, build) if build else []

@@ -65,6 +65,9 @@ class Session:
             )
         roots = [corpus.root for corpus in dataset.corpora]
         summary = run_files.Summary(trainer.problem, self.command, roots, trainer.limits(), warning)
+        summary = dataclasses.replace(summary, target_bytes=trainer.size_target.target_bytes)
+        if summary.target_bytes and (len(dataset.programs) != 1 or dataset.validation):
+            raise InputError('a target in bytes is for one program; give one --data_path')
         tools = self.setup.toolchain
         current = identity.of(trainer, dataset, tools.version, self.setup.agents.shape)
         current[identity.COMPILER_FILES] = tools.digest()

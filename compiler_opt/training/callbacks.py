@@ -12,6 +12,7 @@ from compiler_opt.errors import InputError
 from compiler_opt.progress import Point
 from compiler_opt.run_dir.history import History, Row, progress_of
 from compiler_opt.settings import (
+    Bytes,
     Count,
     Flag,
     NonNegative,
@@ -99,6 +100,27 @@ class RewardThreshold(Settings, Callback):
         return Stop(
             'reward_threshold', f'the reward, {scores[-1]:.2f}%, reached {self.reward_threshold:g}%'
         )
+
+
+@configurable
+class SizeTarget(Settings, Callback):
+    """Stops when the saved policy's program fits its memory and has at most this many bytes."""
+
+    target_bytes: Bytes | None = None  # With 0, `tune` goes on after a program has come to fit.
+
+    def should_stop(self, history: History) -> Stop | None:
+        best = history.best or Row()
+        size = best.get('program_bytes')
+        if not (self.target_bytes and size and size <= self.target_bytes) or best.get('misfit'):
+            return None
+        return Stop('target_bytes', f'{size:,} bytes are within {self.target_bytes:,}')
+
+    def has_come_to_fit(self, history: History) -> Stop | None:
+        """The default target of `tune`, for a program whose own link overflows."""
+        best = history.best or Row()
+        if self.target_bytes is None and best.get('was_too_large') and not best.get('misfit'):
+            return Stop('target_bytes', 'the program fits; give --target_bytes 0 to go on')
+        return None
 
 
 def _misses(history: History, min_delta: float, start_after: Point) -> Iterator[tuple[Row, int]]:

@@ -75,6 +75,9 @@ class Recorder:
             parts.append(f'reward {state.history.scores[-1]:.2f}%')
         if (best := state.history.best_reward) is not None:
             parts.append(f'best {best:.2f}%')
+        if size := (state.history.best or Row()).get('program_bytes'):
+            left = verdict.bytes_to_go(state.history, self._summary)
+            parts.append(f'{size:,} bytes' + f', {left:,} to go' * bool(left))
         if seconds_left is not None:
             parts.append(f'ETA {duration(seconds_left)}')
         self._terminal.progress(share, ', '.join(parts), milestone=score_of(row) is not None)

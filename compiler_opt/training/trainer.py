@@ -34,6 +34,7 @@ from compiler_opt.training.callbacks import (
     ImprovementPatience,
     LossThreshold,
     RewardThreshold,
+    SizeTarget,
     Stop,
     as_callback,
 )
@@ -49,6 +50,7 @@ _OF_A_VALIDATION = (
     'is_best',
     'best_is_llvm',
     'disqualified',
+    'misfit',
 )
 _ALGORITHM = instance_of(
     Algorithm | Tuning, '@PolicyIteration(), @PPO() or an algorithm of your own'
@@ -79,6 +81,7 @@ class Trainer(Settings):
     loss_threshold: LossThreshold = dataclasses.field(default_factory=LossThreshold)
     patience: ImprovementPatience = dataclasses.field(default_factory=ImprovementPatience)
     reward_threshold: RewardThreshold = dataclasses.field(default_factory=RewardThreshold)
+    size_target: SizeTarget = dataclasses.field(default_factory=SizeTarget)
     annealing: Annealing = dataclasses.field(default_factory=Annealing)
     tuning: Tuning = dataclasses.field(default_factory=Tuning)  # For `may_grow_stack`.
 
@@ -116,6 +119,8 @@ class Trainer(Settings):
     def should_stop(self, history: History) -> Stop | None:
         stops = [limit.stop(history.progress) for limit in self.limits()]
         if self.budget.allows_early_stop(history.progress):
+            fits = self.size_target.has_come_to_fit(history) if self.search else None
+            stops[:0] = [self.size_target.should_stop(history), fits]
             rules: list[Callback] = [self.reward_threshold, self.loss_threshold, self.patience]
             rules += [self.annealing, *self.callbacks]
             stops += [rule.should_stop(history) for rule in rules]
@@ -151,13 +156,21 @@ class Trainer(Settings):
         else:
             holds = environment.enforcer.allows(saved.constrained(constraints))
         environment.runner.compiles = counted
-        *earlier, last = run.history.rows
-        if not holds:
+        # Release a5d5e30 measured firmware without its padding, so those rewards do not compare.
+        programs = [each.program for each in environment.builds.baselines.values()]
+        is_rescaled = any(each.stored != each.content for each in programs) and not any(
+            'program_bytes' in row for row in run.history.rows
+        )
+        latest, (*earlier, last) = state.policy, run.history.rows
+        if holds and is_rescaled:
+            state.policy = saved.constrained(constraints)
+        if is_rescaled or not holds:
             kept = as_row({k: v for k, v in last.items() if not k.startswith(_OF_A_VALIDATION)})
             last = kept | {'validation_reward': None, 'supersedes': True}
             state.history = History([*earlier, last])
             last |= self._validate(run, last, ending=True)
             state.history = History([*earlier, last | self._counters(run, last)])
+        state.policy = latest
         run.recorder.iteration(state, (), Row())
 
     def _improve(self, run: Run, iteration: Iteration, sampler: Sampler) -> tuple[Row, list[float]]:

@@ -222,6 +222,8 @@ def validate(
     }
     if links := {each.link_kind for each in environment.builds.corpora.values()}:
         row['validation_link'] = ' and '.join(sorted(links | {'stand-in'} if sets else links))
+    if len(programs) == 1 and not sets:
+        row |= _sizes(environment, policy)
     if measure and measure.command:
         row = _measured(row, environment, policy, measure)
     extremes = {
@@ -262,6 +264,24 @@ def _interval(tables: Mapping[str, Array], weights: Mapping[str, float] | None) 
         for name, table in tables.items()
     }
     return list(map(float, np.percentile(_reward(resampled, weights), [2.5, 97.5])))
+
+
+def _sizes(environment: Environment, policy: Policy) -> Row:
+    """The one program's bytes, beside plain clang's and those of the user's own file."""
+    builds = environment.builds
+    ((name, corpus),) = builds.corpora.items()
+    plain, steered, link = builds.baselines[name], builds.under(name, policy), corpus.link
+    row = Row(program_bytes=steered.program.stored, baseline_bytes=plain.program.stored)
+    if link and link.built_bytes:
+        row |= {'built_bytes': link.built_bytes, 'built_by': link.built_by}
+    if link and link.needs_room:
+        row |= {
+            'was_too_large': link.too_large,
+            'overflow_bytes': sum(each.overflow for each in steered.program.regions),
+            'misfit': steered.linked.misfit,
+            'baseline_misfit': plain.linked.misfit,
+        }
+    return row
 
 
 def _disqualified(modules: int, why: str) -> Row:

@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
+from compiler_opt.reward import own_file
 from compiler_opt.run_dir.history import History, Row, score_of, standard_error
 from compiler_opt.run_dir.run_files import Summary
 from compiler_opt.training import next_command, suggestion
@@ -39,6 +40,10 @@ def judge(history: History, summary: Summary, root: Path) -> Verdict:
     elif summary.stop_reason in _STALLS and name == 'too_early':
         gained = (history.best_reward or 0) > max([0, *history.scores[:1]]) + _NOISE
         name, evidence = 'stalled' if gained else 'no_gain', str(summary.stop_detail)
+    if misfit := (history.best or Row()).get('misfit'):
+        evidence += f'; the program does not fit, as {misfit}'
+    elif summary.stop_reason == 'target_bytes':
+        name, evidence = 'fits', str(summary.stop_detail)
     if history.rows and (seen := history.rows[0].get('seen_by_warmstart')):
         evidence += f'; the warmstart was trained on {seen} validation modules, so this flatters'
     if history.rows and history.rows[-1].get('judged_by_training'):
@@ -164,7 +169,32 @@ def _advice(name: str, history: History, summary: Summary, root: Path) -> str:
     data = [f'--data_path={path}' for path in summary.data_paths]
     if name == 'no_signal':
         return shlex.join(['compiler-opt', 'doctor', *data, f'--problem={summary.problem}'])
-    return shlex.join(['compiler-opt', 'evaluate', *data, f'--policy={root}'])
+    more = [f'--output_file={root / "program.elf"}'] * (name == 'fits')
+    return shlex.join(['compiler-opt', 'evaluate', *data, f'--policy={root}', *more])
+
+
+def bytes_to_go(history: History, summary: Summary) -> int:
+    """What the saved policy's program must still lose, to fit and to reach the target."""
+    best = history.best or Row()
+    overflow = best.get('overflow_bytes', 0) if best.get('misfit') else 0
+    beyond = best.get('program_bytes', 0) - summary.target_bytes if summary.target_bytes else 0
+    return max(overflow, beyond, 0)
+
+
+def _with_sizes(lines: list[str], history: History, summary: Summary) -> list[str]:
+    """Adds the one program's bytes. A loss against the user's own file goes first."""
+    best = history.best or Row()
+    if not (size := best.get('program_bytes')):
+        return lines
+    line = f"Size: {size:,} bytes, against plain clang's {best['baseline_bytes']:,}."
+    if 'misfit' in best:
+        line += f' It does not fit: {best["misfit"]}.' if best['misfit'] else ' It fits.'
+    if summary.target_bytes and size > summary.target_bytes:
+        line += f' The target is {size - summary.target_bytes:,} bytes away.'
+    if not own_file.differs(best['baseline_bytes'], built := best.get('built_bytes', 0)):
+        return [*lines, line]
+    compared = own_file.comparison(size, built, best['built_by'])
+    return [compared, *lines, line] if size > built else [*lines, f'{line} {compared}']
 
 
 def describe(history: History, summary: Summary, root: Path) -> list[str]:
@@ -202,6 +232,7 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
                 f'Generalisation: it saves {best["held_out_reward"]:.2f}% of code that was not '
                 f'trained on (95% interval: {interval}).'
             )
+    lines = _with_sizes(lines, history, summary)
     if found := suggestion.suggest(history):
         lines.append(f'Regret: {found.describe(history)}.')
     verdict = judge(history, summary, root)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from compiler_opt.corpus import corpus as corpora
-from compiler_opt.llvm import elf, toolchain
+from compiler_opt.llvm import elf, memory, toolchain
 from tests import driving, programs
 
 PRUNED = '-Wl,--gc-sections -Wl,--icf=all'
@@ -122,7 +122,8 @@ def test_both_figures_are_those_of_real_builds(clang, source, tmp_path, tool, li
     launcher = [*driving.COMMAND, 'launch', f'--policy={policy}']
     plain, flags = build(tool, source, tmp_path / 'plain', [clang], link_flags)
     steered, _ = build(tool, source, tmp_path / 'steered', [*launcher, clang], link_flags)
-    expected = [elf.Elf(path.read_bytes()).stored_bytes for path in (plain, steered)]
+    size = memory.image_bytes if tool == 'firmware' else lambda file: file.stored_bytes
+    expected = [size(elf.Elf(path.read_bytes())) for path in (plain, steered)]
     before = driving.contents(plain.parent)
     assert extract(tmp_path, *flags).succeeded().err == ''
     assert driving.contents(plain.parent) == before
@@ -153,7 +154,7 @@ def test_a_gcc_build_and_what_can_go_wrong(source, tmp_path):
     assert 'stand-in link' in evaluate(tmp_path).succeeded().out
     assert '2 not in the link' in extract(tmp_path, '--target=app').succeeded().out
     answer = evaluate(tmp_path).succeeded()
-    assert "the build's own file is" in answer.err and '(real link)\n  RAM bytes' in answer.out
+    assert 'the file that gcc built' in answer.out and '(real link)\n  RAM bytes' in answer.out
     with tarfile.open(tmp_path / 'c' / 'link.tar', 'w') as archive:
         archive.addfile(tarfile.TarInfo('link/../../outside'))
     evaluate(tmp_path).refuses('not a whole link', 'outside')
@@ -161,3 +162,33 @@ def test_a_gcc_build_and_what_can_go_wrong(source, tmp_path):
     driving.execute('ninja', '-C', build_folder, 'app').succeeded()
     extract(tmp_path, '--target=app').refuses("gcc's LTO")
     evaluate(tmp_path).refuses('not a whole link')
+
+
+NAMED_TARGETS = """
+cmake_minimum_required(VERSION 3.20)
+project(p CXX)
+add_library(drivers OBJECT unit0.cc)
+add_executable(my.lamp_2 main.cc)
+target_link_libraries(my.lamp_2 drivers)
+set_target_properties(my.lamp_2 PROPERTIES OUTPUT_NAME light SUFFIX .elf)
+add_custom_command(TARGET my.lamp_2 PRE_LINK COMMAND sort -o sorted ${CMAKE_SOURCE_DIR}/main.cc)
+"""
+
+
+@driving.needs('cmake', 'ninja', 'make')
+@pytest.mark.parametrize('way', ['Ninja', 'Unix Makefiles', 'file API'])
+def test_cmake_names_the_target_and_the_only_one_needs_no_name(clang, source, tmp_path, way):
+    (source / 'CMakeLists.txt').write_text(NAMED_TARGETS)
+    folder = tmp_path / 'plain'
+    if way == 'file API':
+        (folder / '.cmake/api/v1/query').mkdir(parents=True)
+        (folder / '.cmake/api/v1/query/codemodel-v2').touch()
+    flags = ['-G', way.replace('file API', 'Ninja'), '-DCMAKE_EXPORT_COMPILE_COMMANDS=ON']
+    env = {'CXX': clang, 'CXXFLAGS': '-Oz'}
+    driving.execute('cmake', '-S', source, '-B', folder, *flags, env=env).succeeded()
+    assert 'a stand-in is measured' in extract(tmp_path).succeeded().err  # It is not built yet.
+    driving.execute('cmake', '--build', folder).succeeded()
+    for flags in ([], ['--target=my.lamp_2']):
+        assert 'the link of light.elf' in extract(tmp_path, *flags).succeeded().out
+    extract(tmp_path, '--stand_in').succeeded()
+    assert corpora.load(tmp_path / 'c').link is None

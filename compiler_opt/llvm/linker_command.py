@@ -1,0 +1,103 @@
+"""Understands the linker's own command line, and gets it from a compiler driver's."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from compiler_opt.errors import CompileError
+from compiler_opt.llvm import driver
+from compiler_opt.system import process
+
+_IS_LINKER = re.compile(r'(.*-)?ld(\.\w+)?(-\d+)?')
+# Options that write a file. Each has a value, joined or not.
+_WRITES = re.compile(
+    r'--?(o|output|Map|dependency-file|why-extract|print-archive-stats|print-symbol-order|reproduce'
+    r'|plugin|thinlto-cache-dir|lto-obj-path|opt-remarks-filename|out-implib)(=.*)?'
+)
+# GCC's way into its own LTO, more that write files or reports, and those that hide symbols.
+_LEFT_OUT = re.compile(
+    r'--?plugin-opt=(/|-fresolution|-pass-through|cache-dir|obj-path|dwo_dir|save-temps|stats-file'
+    r'|opt-remarks-filename|-time-trace|-info-output-file).*|-fuse-ld=.*|-[sxMt]'
+    r'|--?(save-temps.*|time-trace.*|print-gc-sections.*|print-map|cref|trace|strip-all|discard-all)'
+)
+# Options whose value is written into the program, and is not a file that the link reads.
+_VERBATIM = re.compile(r'--?(rpath|R|dynamic-linker|I|soname|h|chroot)(=.*)?')
+_SCRIPT = re.compile(r'(--?(?:script|default-script|dT)=|-T(?!text|data|bss|rodata))(.+)')
+_SCRIPT_OPTIONS = ('-T', '--script', '-script', '--default-script', '-dT')
+_ABSOLUTE = re.compile(r'(-[LT]|--?[\w-]+=(?:[\w-]+=)?)?(/.*)')
+
+
+class Command(NamedTuple):
+    """A link as the linker gets it."""
+
+    words: list[str]
+    is_lld: bool  # Otherwise its scripts are in GNU ld's dialect.
+    is_gcc: bool  # GCC's driver runs it.
+    compiles: bool  # The driver compiles sources in the same command.
+
+
+def of(words: Sequence[str], directory: str) -> Command:
+    """Asks the driver, unless the command is the linker's own. Raises CompileError."""
+    job, compiles = list(words), False
+    if not _IS_LINKER.fullmatch(os.path.basename(words[0])):
+        asked = [words[0], '-###', *words[1:]]
+        outcome = process.run(asked, 60, cwd=directory, keep_output=driver.MAX_RESPONSE_BYTES)
+        jobs = re.findall(r'^ (["/\w].*)$', os.fsdecode(outcome.output), re.MULTILINE)
+        if outcome.status or not jobs:
+            raise CompileError(outcome.problem())
+        job, compiles = [word.replace('\\$', '$') for word in driver.split(jobs[-1])], len(jobs) > 1
+    is_lld = 'lld' in os.path.basename(os.path.realpath(job[0])) or '-fuse-ld=lld' in job
+    given = without_outputs(driver.expand_response_files(job[1:], directory))
+    return Command(given, is_lld, os.path.basename(job[0]) == 'collect2', compiles)
+
+
+def without_outputs(words: Sequence[str]) -> list[str]:
+    kept, remaining = [], iter(words)
+    for word in remaining:
+        if found := _WRITES.fullmatch(word):
+            if not found[2]:
+                next(remaining, None)
+        elif not _LEFT_OUT.fullmatch(word):
+            kept.append(word)
+    return kept
+
+
+def scripts(words: Sequence[str]) -> Iterator[tuple[int, str, str]]:
+    """For each linker script: its word's index, that word's prefix, and the script's name."""
+    for index, word in enumerate(words):
+        before = words[index - 1] if index else ''
+        if found := _SCRIPT.fullmatch(word):
+            yield index, found[1], found[2]
+        elif before in _SCRIPT_OPTIONS or (
+            word.endswith(('.ld', '.lds')) and not word.startswith('-') and 'script' not in before
+        ):
+            yield index, '', word
+
+
+def search_folders(words: Sequence[str], directory: str) -> list[str]:
+    """The working directory, then each `-L` folder."""
+    pairs = zip(words, [*words[1:], ''], strict=True)
+    given = (
+        m[1] or after for w, after in pairs if (m := re.fullmatch('(?:-L|--library-path=?)(.*)', w))
+    )
+    return [directory, *(os.path.join(directory, each) for each in given)]
+
+
+def absolute_paths(words: Sequence[str]) -> Iterator[tuple[int, str, str]]:
+    """As `scripts`, for each absolute path of a file or folder that the link reads."""
+    for index, word in enumerate(words):
+        before = _VERBATIM.fullmatch(words[index - 1] if index else '')
+        is_verbatim = _VERBATIM.fullmatch(word) or (before and not before[2])
+        if not is_verbatim and (found := _ABSOLUTE.fullmatch(word)):
+            yield index, found[1] or '', found[2]
+
+
+def binary_inputs(words: Sequence[str]) -> Iterator[int]:
+    """The index of each file that is embedded with `-b binary`."""
+    is_binary = False
+    for index, word in enumerate(words):
+        if words[index - 1] in ('-b', '--format') or re.match('-b.|--format=', word):
+            is_binary = word.endswith('binary')
+        elif is_binary and not word.startswith('-'):
+            yield index
