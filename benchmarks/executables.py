@@ -49,7 +49,6 @@ int main(int count, char **words) {
     'libyaml.c': """
 #include "yaml.h"
 unsigned char input[4096], output[4096];
-void *_sbrk(int more) { static char heap[1 << 20], *end = heap; end += more; return end - more; }
 void reset(void) {
   yaml_parser_t parser; yaml_emitter_t emitter; yaml_event_t event; size_t written;
   yaml_parser_initialize(&parser); yaml_emitter_initialize(&emitter);
@@ -58,24 +57,69 @@ void reset(void) {
   while (yaml_parser_parse(&parser, &event) && yaml_emitter_emit(&emitter, &event)) {}
   for (;;) {}
 }
-__attribute__((section(".vectors"), used)) void *const vectors[] = {(void *)0x20200000, reset};
+""",
+    'hoedown.c': """
+#include <string.h>
+#include "html.h"
+unsigned char input[4096], output[4096];
+void reset(void) {
+  hoedown_renderer *html = hoedown_html_renderer_new(0, 0);
+  hoedown_buffer *plain = hoedown_buffer_new(64), *smart = hoedown_buffer_new(64);
+  hoedown_document_render(hoedown_document_new(html, input[0] * 257, 16), plain, input, 4096);
+  hoedown_html_smartypants(smart, plain->data, plain->size);
+  memcpy(output, smart->data, smart->size);
+  for (;;) {}
+}
+""",
+    'lzma.c': """
+#include <stdlib.h>
+#include "LzmaDec.h"
+#include "LzmaEnc.h"
+unsigned char input[4096], packed[4096], head[5];
+static void *take(ISzAllocPtr self, size_t size) { return malloc(size); }
+static void give(ISzAllocPtr self, void *block) { free(block); }
+void reset(void) {
+  static const ISzAlloc heap = {take, give};
+  CLzmaEncProps how; ELzmaStatus status; SizeT size = 4096, full = 4096, five = 5;
+  LzmaEncProps_Init(&how); how.level = input[0];
+  LzmaEncode(packed, &size, input, full, &how, head, &five, 0, 0, &heap, &heap);
+  LzmaDecode(input, &full, packed, &size, head, 5, LZMA_FINISH_ANY, &status, &heap);
+  for (;;) {}
+}
 """,
 }
+_START = """
+void *_sbrk(int more) { static char heap[1 << 20], *end = heap; end += more; return end - more; }
+__attribute__((section(".vectors"), used)) void *const vectors[] = {(void *)0x20200000, reset};
+"""
 _BOARD = """
 ENTRY(reset)
 SECTIONS {
-  .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) }
-  .data 0x20000000 : { *(.data*) }
-  .bss : { *(.bss*) *(COMMON) }
-  /DISCARD/ : { *(.ARM.exidx*) }
+  .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) *(.srodata*) }
+  .data 0x20000000 : AT(SIZEOF(.text)) { *(.data*) *(.sdata*) }
+  .bss : { *(.sbss*) *(.bss*) *(COMMON) __heap_start = .; __heap_end = . + 1M; }
+  /DISCARD/ : { *(.ARM.exidx*) *(.eh_frame) }
 }
 """
-_NEWLIB = '/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp/libc_nano.a'
+# For each target: GCC's command, and the flags that find the C library's headers and the library.
+GCC = {
+    'm4': 'arm-none-eabi-gcc -mthumb -mcpu=cortex-m4',
+    'm0': 'arm-none-eabi-gcc -mthumb -mcpu=cortex-m0plus',
+    'riscv': 'riscv64-unknown-elf-gcc -march=rv32imac -mabi=ilp32',
+}
+_PICOLIBC = '/usr/lib/picolibc/riscv64-unknown-elf'
+_LIBRARIES = {
+    'm4': '/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp/libc_nano.a',
+    'm0': '/usr/lib/arm-none-eabi/newlib/thumb/v6-m/nofp/libc_nano.a',
+    'riscv': f'{_PICOLIBC}/lib/rv32imac/ilp32/libc.a',
+}
+# Error messages to stderr need these.
+_SYSTEM_CALLS = '_write _read _close _lseek _fstat _isatty _exit _kill _getpid'.split()
 
 
 def with_main(workspace: Workspace, project: projects.Project, source: str) -> projects.Project:
     path = workspace.root / 'mains' / source
-    storage.write(path, _MAINS[source])
+    storage.write(path, _MAINS[source] + _START * ('void reset' in _MAINS[source]))
     made = path.with_name(f'{project.name}.o')
     command = [toolchain.find().clang, '-Oz', '-w', *project.flags.split(), '-c', path, '-o', made]
     subprocess.run(list(map(str, command)), check=True, cwd=project.fetch())
@@ -90,9 +134,18 @@ def executable(workspace: Workspace, name: str, lto: str = 'none') -> projects.P
     return with_main(workspace, project, f'{name}.cc') if f'{name}.cc' in _MAINS else project
 
 
-def firmware(workspace: Workspace) -> projects.Project:
-    """libyaml's parser and emitter for Cortex-M4, with newlib and full LTO."""
+def libraries(target: str) -> str:
+    libgcc = subprocess.check_output([*GCC[target].split(), '-print-libgcc-file-name'], text=True)
+    return f'-Wl,--start-group {_LIBRARIES[target]} {libgcc.strip()} -Wl,--end-group'
+
+
+def firmware(workspace: Workspace, name: str = 'libyaml', target: str = 'm4') -> projects.Project:
+    """A library with a small `reset` routine, the C library and full LTO."""
     storage.write(script := workspace.root / 'mains' / 'board.ld', _BOARD)
-    project = projects.BY_NAME['libyaml'].for_target('m4').linked('full')
-    flags = f'-nostdlib -Wl,--gc-sections,--icf=all -T{script} {_NEWLIB}'
-    return with_main(workspace, dataclasses.replace(project, link_flags=flags), 'libyaml.c')
+    project = projects.BY_NAME[name].for_target(target).linked('full')
+    if target == 'riscv':
+        flags = project.flags.replace(projects.NEWLIB, f'{_PICOLIBC}/include')
+        project = dataclasses.replace(project, flags=flags)
+    stubs = ' '.join(f'-Wl,--defsym={each}=reset' for each in _SYSTEM_CALLS * (name == 'hoedown'))
+    flags = f'-nostdlib -Wl,--gc-sections,--icf=all -T{script} {libraries(target)} {stubs}'
+    return with_main(workspace, dataclasses.replace(project, link_flags=flags), f'{name}.c')

@@ -22,7 +22,7 @@ def _gains(workspace: Workspace, project: projects.Project) -> dict[str, int]:
     with workspace.builds(workspace.captured(project), policy.problem) as (builds, corpus):
         before = builds.under(corpus.name, policy)
         flips: dict[str, dict[Site, Pin]] = collections.defaultdict(dict)
-        for _, choices in before.choices(policy, trial=False):
+        for _, choices in before.choices():
             for site, action in zip(choices.sites, choices.actions, strict=True):
                 if not site.is_call and size.pass_prior(site):
                     flips[site.run][site] = Pin(1 - action)

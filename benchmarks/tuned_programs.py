@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import tune, watching
+from benchmarks import watching
 from benchmarks.workspace import RESULTS, Figures, Workspace
 from compiler_opt.llvm import elf, toolchain
 from compiler_opt.sample_projects import projects
@@ -52,7 +52,12 @@ def _compare(workspace: Workspace, name: str, root: Path) -> Figures:
 def run(workspace: Workspace) -> Figures:
     figures, short = Figures(), 'Trainer.num_iterations=2'
     for name in ('lua', 'cmark', 'brotli'):
-        root = tune.tuned(workspace, projects.BY_NAME[name], *[short] * (name == 'brotli'))
+        root = workspace.fit(
+            'tune',
+            f'tune-{name}',
+            workspace.captured(projects.BY_NAME[name]),
+            *[short] * (name == 'brotli'),
+        )
         figures[name] = _compare(workspace, name, root)
     lua = workspace.captured(projects.BY_NAME['lua'])
     root = workspace.fit('tune', 'tune-lua-stack', lua, 'Tuning.may_grow_stack=True')

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import json
+import resource
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from compiler_opt.problems.base import Problem
 from compiler_opt.reward.builds import Builds
 from compiler_opt.run_dir import run_files
 from compiler_opt.sample_projects import projects
+from compiler_opt.system import storage
 from compiler_opt.system.terminal import Terminal
 
 RESULTS = Path(__file__).with_name('results')
@@ -30,6 +32,11 @@ Figures = dict[str, Any]
 
 def recorded(name: str) -> Figures:
     return dict(json.loads((RESULTS / f'{name}.json').read_text()))
+
+
+def cpu_seconds() -> float:
+    """Of all the processes that this one has started and waited for."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def ask(*arguments: object) -> Figures:
@@ -51,6 +58,12 @@ def run_flags(corpora: Iterable[Path], bindings: Iterable[str]) -> list[str]:
 @dataclasses.dataclass(frozen=True)
 class Workspace:
     root: Path
+
+    def once(self, name: str, measure: Callable[[], Figures]) -> Figures:
+        """Keeps figures that hold times, since a run that is resumed would give others."""
+        if not (path := self.root / 'figures' / f'{name}.json').exists():
+            storage.write(path, json.dumps(measure()))
+        return dict(json.loads(path.read_text()))
 
     def corpus(self, name: str, level: str = 'Oz') -> Path:
         folder = self.root / level / name

@@ -41,6 +41,8 @@ QUICK = (
 )
 # Where the algorithm is not the point: this needs no clone and no PPO step, which XLA compiles.
 LIGHT = ('Trainer.start=pretrained', 'Trainer.algorithm=@EvolutionStrategies()')
+# Where the program-wide moves are not the point, this spares their 25 builds.
+SHORT_TUNE = ('Tuning.tries_options=False', 'Tuning.sweeps=0')
 _TIMES = ('seconds', 'phase_seconds')
 
 

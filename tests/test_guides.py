@@ -7,10 +7,11 @@ from pathlib import Path
 
 from compiler_opt.llvm import elf, toolchain
 from tests import boards, driving, firmware, programs, vendor_project
+from tests.plugin import policies
 
-CMAKE, TO_IMAGE, WITH_MAKE, WITH_CMAKE = re.findall(
+CMAKE, TO_IMAGE, WITH_MAKE, WITH_CMAKE, IN_CI = re.findall(
     r'```sh\n(.*?)```', (driving.REPOSITORY / 'docs' / 'building.md').read_text(), re.DOTALL
-)[:4]
+)[:5]
 needs_gcc = driving.needs('arm-none-eabi-gcc', 'make', 'bear', 'cmake', 'qemu-system-arm')
 
 
@@ -42,6 +43,13 @@ def test_a_cmake_project_ends_with_the_smaller_file_that_evaluate_measures(tmp_p
     follow(CMAKE, tmp_path)
     figures, built = evaluate(tmp_path), elf.Elf((tmp_path / 'build/app').read_bytes()).stored_bytes
     assert figures['baseline_linked_bytes'] > figures['policy_linked_bytes'] == built
+    stale = policies.saved(policies.echo(), tmp_path / 'stale')
+    driving.call('bundle', '--policy', stale, '--output_dir', tmp_path / 'policy').succeeded()
+    short = ' '.join(
+        f'--gin_bindings={b}' for b in ('Trainer.num_iterations=2', *driving.SHORT_TUNE)
+    )
+    answer = follow(IN_CI.replace('opt tune', f'opt tune {short}'), tmp_path)
+    assert answer.err.count('is below --min_saving') == 1
 
 
 def too_large(folder):

@@ -75,6 +75,10 @@ class Iteration:
         """The rate for the next step."""
         return self.schedule(self.progress)
 
+    @property
+    def steps_left(self) -> int | None:
+        return None if self.max_steps is None else self.max_steps - self.progress.steps
+
     def may_step(self) -> bool:
         interrupts.check()
         return self.progress.steps != self.max_steps

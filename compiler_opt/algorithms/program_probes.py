@@ -75,9 +75,14 @@ def probe(
     try:
         before = builds.of(corpus, policy, counted=False)
     except CompileError as error:
-        environment.runner.failures.note(corpus.link_inputs[0], str(error))
+        environment.runner.failures.note(corpus.units[0], str(error))
         return Experience(None, 0, [], row | {'failed_modules': 1})
     program, found, sources = ProgramMap.of(before, policy), [], []
+    known = set(policy.encoder.features)
+    for flips in program.passes.values():  # The network can learn only what it has an input for.
+        for site, action in list(flips):
+            if action > 1 or f'pass_{site.run.partition(" ")[0]}' not in known:
+                del flips[site, action]
     for moves in itertools.islice(plans(program, random, only_link_calls), trials):
         interrupts.check()
         trial = with_moves(policy, moves)
@@ -101,7 +106,7 @@ def probe(
         'regret': 100 * sum(max(gain, 0) for *_, gain in found) / size,
         'samples': len(found),
     }
-    choices = [each for _, each in before.choices(policy, trial=False)]
+    choices = [each for _, each in before.choices()]
     met = [each.met for each in choices if each.met is not None]
     decisions = sum(len(each.sites) for each in choices)
     return Experience(samples, decisions, rewards, row, sources=sources, met=met, size=size)

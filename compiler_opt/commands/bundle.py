@@ -9,6 +9,7 @@ from compiler_opt.deploy import bundle
 from compiler_opt.errors import InputError
 from compiler_opt.execution import capabilities, routes
 from compiler_opt.llvm import toolchain
+from compiler_opt.llvm.sites import Phase
 from compiler_opt.policy import files, folders
 from compiler_opt.run_dir import run_files
 from compiler_opt.sample_projects import size_projects
@@ -19,6 +20,8 @@ def _origin(reference: str, folder: Path) -> dict[str, object]:
     """What the policy was trained on, by names that hold no path of this machine."""
     if reference == folders.PRETRAINED_SIZE:
         return {'policy': reference, 'trained_on': [each.name for each in size_projects.ALL]}
+    if note := bundle.note_of(folder):
+        return {key: note[key] for key in ('policy', 'trained_on', 'saving_percent') if key in note}
     for root in folder.resolve().parents[:3]:
         if (root / run_files.HISTORY).is_file() and (root / run_files.CHECKPOINTS).is_dir():
             summary, history = run_files.read(root)
@@ -45,13 +48,17 @@ def main(argv: Sequence[str]) -> int:
     policy.require_features(capabilities.detect(tools.clang, problem).header, 'the plugin')
     policy = policy.constrained(policy.constraints.adding(globs=flags.protect))
     bundle.write(output, policy, tools, _origin(flags.policy, folder))
-    cmake, *others = (
-        shlex.quote(f'{sign}{output.resolve() / name}')
-        for sign, name in (('', 'policy.cmake'), ('@', 'compile.rsp'), ('@', 'link.rsp'))
+    signs = {'policy.cmake': '', 'compile.rsp': '@', 'link.rsp': '@', 'cargo-config.toml': ''}
+    cmake, compile_, link, cargo = (
+        shlex.quote(f'{sign}{output.resolve() / name}') for name, sign in signs.items()
     )
+    sources = policy.constraints.sources
+    steers_compiles = not sources or any(each.startswith(Phase.COMPILE) for each in sources)
+    for_compiles = f'{compile_} in CFLAGS and CXXFLAGS, and ' * steers_compiles
     terminal.say(
         f'Wrote a bundle for clang {tools.major} to {output}. Build with -Oz, and:',
         f'  CMake:  -DCMAKE_PROJECT_INCLUDE={cmake}',
-        f'  others: {others[0]} in CFLAGS and CXXFLAGS, and {others[1]} in LDFLAGS',
+        f'  Cargo:  --release --config {cargo}',
+        f'  others: {for_compiles}{link} in LDFLAGS',
     )
     return 0

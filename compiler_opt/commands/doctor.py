@@ -63,7 +63,7 @@ def _corpus(path: str, clang: str, problem: Problem) -> str:
     loaded = corpus.load(path)
     if warning := inspection.check_commands([loaded], problem):
         raise InputError(warning)
-    sample = sorted(loaded.modules, key=lambda m: seeds.stable_hash(m.name))[:_SAMPLED_MODULES]
+    sample = sorted(loaded.units, key=lambda m: seeds.stable_hash(m.name))[:_SAMPLED_MODULES]
     decisions = 0
     for module in sample:
         compiler = Compiler(clang, problem, module, arguments.COMPILATION_TIMEOUT)
@@ -71,7 +71,7 @@ def _corpus(path: str, clang: str, problem: Problem) -> str:
             decisions += len(compiler.run(Heuristic(problem)).advisor.actions)
         except CompileError as error:
             raise InputError(f'{module.name}: {error}; extract it again with this clang') from None
-    found = f'{len(loaded.modules)} modules; {len(sample)} of them ask {decisions:,} decisions'
+    found = f'{len(loaded.units)} modules; {len(sample)} of them ask {decisions:,} decisions'
     if not decisions:
         raise InputError(f'{found}; capture a larger program')
     return found

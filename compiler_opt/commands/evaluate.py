@@ -14,6 +14,7 @@ from typing import Any
 from compiler_opt.agents import factory
 from compiler_opt.commands import arguments, evaluate_text, workers
 from compiler_opt.corpus import corpus, inspection
+from compiler_opt.deploy import bundle
 from compiler_opt.errors import CompileError, Error, InputError
 from compiler_opt.execution import capabilities, routes
 from compiler_opt.execution.runner import FailureLog, Runner
@@ -24,9 +25,10 @@ from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Decider, Policy, PortableDecider
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward import evaluation, own_file, user_commands
-from compiler_opt.reward.builds import Build, Builds
-from compiler_opt.reward.constraints import Checker
+from compiler_opt.reward.builds import Builds
+from compiler_opt.reward.constraints import CheckerRecipe
 from compiler_opt.reward.measure import UNITS, Disqualified, Measure
+from compiler_opt.reward.parts import Build
 from compiler_opt.reward.totals import Totals
 from compiler_opt.system import storage, terminal
 
@@ -99,7 +101,9 @@ def _write_program(path: Path, program: bytes) -> None:
 def _safety(builds: Builds, name: str, steered: Build, given: Constraints) -> dict[str, Any]:
     """The figures of the stack, and the constraints that the policy's program breaks."""
     plain = builds.baselines[name].linked.program
-    checker = Checker(builds.tools, builds.corpora[name], plain, steered.notes, given.globs)
+    checker = CheckerRecipe.of(builds.corpora[name], plain, steered.notes, given.globs).checker(
+        builds.tools
+    )
     inspected = checker.read(steered.linked.program)
     violations = checker.violations(inspected, given.may_grow_stack)
     return checker.stack_figures(inspected.graph) | {'violations': [v.message for v in violations]}
@@ -108,7 +112,8 @@ def _safety(builds: Builds, name: str, steered: Build, given: Constraints) -> di
 def _load(folder: Path) -> PortableDecider:
     if folders.is_foreign(folder):
         return factory.saved_model(folder)
-    return files.load(folder)
+    bundle.require_packed(folder, policy := files.load(folder))
+    return policy
 
 
 def _under(builds: Builds, decider: Decider) -> dict[str, Build]:
@@ -187,9 +192,7 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
         totals = {c.name: Totals.of(c, builds.baselines[c.name], steered[c.name]) for c in corpora}
         overall = functools.reduce(operator.add, totals.values())
         if flags.output_file and not steered[corpora[0].name].linked.misfit:
-            _write_program(
-                Path(flags.output_file).expanduser(), builds.shipped(corpora[0], decider)
-            )
+            _write_program(Path(flags.output_file).expanduser(), builds.shipped(corpora[0]))
         of_pins = _pin_figures(decider, overall, builds)
     for each in corpora:
         built, ours = each.link.built_bytes if each.link else None, totals[each.name].linked[0]
@@ -197,6 +200,11 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
             display.warn(
                 f"{each.name}'s baseline is {ours:,} bytes and the build's own file is {built:,}; "
                 'it was made by another compiler or linker, at another level, or from older sources'
+            )
+        if outside := [note for note in steered[each.name].notes if note.kind == 'outside']:
+            display.warn(
+                f'the policy was not tuned on {len(outside)} modules of {each.name}, such as '
+                f'{outside[0].other.split()[0]}, and leaves them to LLVM; tune again from it'
             )
         if each.link and each.link.merged and not routes.of(problem).steers_full_lto:
             display.warn(

@@ -1,4 +1,4 @@
-"""Capture a corpus from a build's compile_commands.json. The build is not touched."""
+"""Capture a corpus from compile_commands.json, or from an LTO link. The build is not touched."""
 
 import argparse
 import collections
@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.commands import arguments, extract_link
+from compiler_opt.commands import arguments, extract_alone, extract_link
 from compiler_opt.corpus import (
     capture,
     clang_kit,
@@ -39,9 +39,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = arguments.Parser(
         'extract', __doc__, '--input build --output_dir corpus --opt_level Oz'
     )
-    parser.add_argument(
-        '--input', required=True, metavar='DB', help='compile_commands.json, or its directory'
-    )
+    parser.add_argument('--input', metavar='DB', help='compile_commands.json, or its directory')
     parser.add_argument('--output_dir', required=True, metavar='CORPUS', help='where to write')
     parser.add_argument(
         '--opt_level',
@@ -54,7 +52,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         '--target', metavar='NAME', help='capture this CMake or Meson program, with its link'
     )
     program.add_argument(
-        '--link', metavar='COMMAND', help='the same, from its link command or `make -nB`'
+        '--link',
+        metavar='COMMAND',
+        help='the same, from its link command or `make -nB`; with LTO it needs no --input',
+    )
+    program.add_argument(
+        '--link_archive',
+        metavar='FILE',
+        help='with no --input: what an LTO link wrote under LLD_REPRODUCE',
     )
     program.add_argument(
         '--stand_in', action='store_true', help="leave out the link of a build's only program"
@@ -68,7 +73,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_protect()
     parser.add_workers()
-    return parser.parse_args(argv)
+    flags = parser.parse_args(argv)
+    if flags.input is not None and flags.link_archive:
+        parser.error('--link_archive takes no --input')
+    if flags.input is None and not (flags.link or flags.link_archive):
+        parser.error('give --input, or for an LTO build --link or --link_archive')
+    if flags.input is None and (flags.exclude or flags.opt_level):
+        parser.error('--exclude and --opt_level need --input, as a link alone has no sources')
+    return flags
 
 
 def main(argv: Sequence[str]) -> int:
@@ -199,8 +211,19 @@ def _capture_link(
 
 def extract(flags: argparse.Namespace) -> None:
     tools = toolchain.find(flags.clang_path)
-    compiles, excluded, skipped = _compiles(flags, tools.clang)
-    output, lines = Path(flags.output_dir).expanduser().resolve(), []
+    output = Path(flags.output_dir).expanduser().resolve()
+    if flags.input is None:
+        with _replacing(output) as partial:
+            lines = extract_alone.capture(flags, tools, partial)
+        terminal.say(*lines)
+    else:
+        _from_database(flags, tools, output)
+    for glob in inspection.unmatched_globs(corpus.load(output), tools):
+        terminal.complain('warning', f'--protect {glob} matches no function; check its spelling')
+
+
+def _from_database(flags: argparse.Namespace, tools: toolchain.Toolchain, output: Path) -> None:
+    (compiles, excluded, skipped), lines = _compiles(flags, tools.clang), []
     with _replacing(output) as partial:
         if program := _capture_link(flags, tools, compiles, partial):
             apart = len(compiles) - len(program.compiles) - len(program.merged)
@@ -248,8 +271,6 @@ def extract(flags: argparse.Namespace) -> None:
         if program
         else [f'skipped {each}' for each in failures.values()][:_NAMED_FAILURES]
     )
-    globs = inspection.unmatched_globs(loaded, tools)
-    warnings += [f'--protect {glob} matches no function; check its spelling' for glob in globs]
     for warning in (*warnings, *_flag_warnings(flags, compiles, notes)):
         terminal.complain('warning', warning)
 

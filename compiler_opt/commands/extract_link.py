@@ -11,7 +11,7 @@ from compiler_opt.commands import workers
 from compiler_opt.corpus import corpus, link_archive, link_capture, targets
 from compiler_opt.corpus.database import Compile
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import archives, elf, memory, toolchain
+from compiler_opt.llvm import archives, elf, linker_command, memory, toolchain
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.reward import programs
 from compiler_opt.reward.link_survey import Survey
@@ -63,16 +63,18 @@ class CapturedLink:
             with contextlib.closing(
                 workers.executor(flags, tools, terminal.Terminal())
             ) as executor:
-                link = Survey(loaded, executor, tools, self.capture.collects).run()
-            linker = programs.Linker(tools, loaded, PROBLEMS['size'])
-            own = linker.link({}) if linker.is_firmware else None
+                link = Survey(
+                    loaded, executor, tools, linker_command.collects(self.capture.words)
+                ).run()
+            linker = programs.Linker.of(tools, loaded, PROBLEMS['size'])
+            own = linker.link({})[0] if linker.is_firmware else None
         except CompileError as error:
             raise InputError(
                 f'with the objects of {tools.clang}, {link.program} does not link: {error}; '
                 '--exclude the sources that need another compiler'
             ) from None
         link = dataclasses.replace(
-            link, built_bytes=_built_bytes(self.link, own.regions if own else None)
+            link, built_bytes=built_bytes(self.link, own.regions if own else None)
         )
         corpus.describe(root, list(names.values()), link, flags.protect)
         lines = [f'It holds the link of {link.program}, which is what is measured.']
@@ -83,7 +85,7 @@ class CapturedLink:
         return lines
 
 
-def _built_bytes(link: targets.Link, regions: Sequence[memory.Region] | None) -> int | None:
+def built_bytes(link: targets.Link, regions: Sequence[memory.Region] | None) -> int | None:
     with contextlib.suppress(OSError, InputError):
         file = elf.Elf(link.output.read_bytes())
         return (file.stored_bytes if regions is None else memory.flash_bytes(file, regions)) or None

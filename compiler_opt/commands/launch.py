@@ -92,7 +92,7 @@ def main(argv: Sequence[str]) -> int:
         _become(words)
 
     places = [folders.locate(reference).resolve() for reference in flags.policy]
-    policies = [place / folders.FILE for place in places]
+    policies = list(map(folders.network_file, places))
     if work.sources and caches.parent_is_ccache() and not caches.ccache_knows(policies):
         # This is depend mode, or we are ccache's prefix, and it would store our object under a key
         # that lacks the policy. When it finds no object, it runs us again and stores nothing.

@@ -1,4 +1,7 @@
-"""Say how large an epoch is and how long a config will take. Nothing is trained or written."""
+"""Say how large an epoch is and how long a config will take. Nothing is trained or written.
+
+With `--gin_files tune.gin` it forecasts `tune`.
+"""
 
 import contextlib
 import dataclasses
@@ -21,13 +24,12 @@ def main(argv: Sequence[str]) -> int:
     from compiler_opt.commands import prepare, workers
     from compiler_opt.corpus import inspection
     from compiler_opt.execution import capabilities, local
+    from compiler_opt.policy.network import Policy
     from compiler_opt.problems import PROBLEMS
-    from compiler_opt.session import forecast, start
+    from compiler_opt.session import forecast, start, tune_forecast
 
     setup, display = prepare.from_flags(flags), terminal.Terminal()
     trainer, dataset, clang = setup.trainer, setup.dataset, setup.toolchain.clang
-    if trainer.search:
-        raise InputError('`plan` forecasts `train`, and not `tune`; leave out tune.gin')
     problem, cores = PROBLEMS[trainer.problem], flags.num_workers or local.usable_cores()
     if warning := inspection.check_commands(dataset.corpora, problem):
         display.warn(warning)
@@ -38,8 +40,15 @@ def main(argv: Sequence[str]) -> int:
         cores = flags.num_workers or getattr(executor, 'threads', 0) or 1
     with contextlib.closing(forecast.Stopwatch(executor)) as watch:
         environment = Environment(watch, problem, dataset.corpora, capable.sends_default, display)
-        environment.builds.measure([], setup.toolchain)
-        plan = forecast.forecast(trainer, dataset, setup.agents, origin, environment, watch, cores)
+        environment.builds.measure([], tools := setup.toolchain)
+        if not trainer.search:
+            plan = forecast.forecast(
+                trainer, dataset, setup.agents, origin, environment, watch, cores
+            )
+        elif isinstance(origin, Policy):
+            plan = tune_forecast.forecast(trainer, dataset, origin, environment, tools, cores)
+        else:
+            raise InputError('`tune` starts from a saved policy; bind Trainer.warmstart_policy_dir')
     if flags.json:
         terminal.say(json.dumps(dataclasses.asdict(plan)))
         return 0

@@ -15,11 +15,13 @@ from pathlib import Path
 from compiler_opt.corpus.database import Compile
 from compiler_opt.corpus.link_capture import Capture
 from compiler_opt.corpus.targets import Link
+from compiler_opt.llvm import driver
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.system import process
 
 FOLDER = 'clang'
 _LIBRARY = re.compile(r'-l.+|--(start|end)-group')
+_MACHINE = re.compile(r'--?target(=.*)?|--sysroot(=.*)?|-m(?!llvm).+')
 # Clang warns of other things than GCC does, and its assembler writes no listings.
 _NEVER_PASSED = ('-Werror*', '-Wa,-a*', '-specs', '--specs', '*.specs')
 _ASSEMBLY = ('*.s', '*.S', '*.sx', '*.asm')
@@ -99,7 +101,9 @@ class Kit:
             implied = [w for w in example.implied.first if not w.startswith('--driver-mode')]
             quiet = ['-Qunused-arguments', '-Wno-unknown-warning-option']
             mode = ['--driver-mode=g++'] * is_cxx
-            texts[flags] = process.quoted([*mode, *implied, *example.implied.last, *quiet])
+            texts[flags] = process.quoted(
+                [*mode, *implied, *self._machine_flags(), *example.implied.last, *quiet]
+            )
             texts[name] = self._wrapper(example.compiler, flags)
         include = f'include([==[{self.cmake_toolchain}]==])\n' if self.cmake_toolchain else ''
         texts['toolchain.cmake'] = _CMAKE.format(include=include)
@@ -124,6 +128,13 @@ class Kit:
     @property
     def _is_gcc(self) -> bool:
         return bool(self.capture.description.built_by)
+
+    def _machine_flags(self) -> list[str]:
+        """Those that every compile has. A Makefile may keep them in the `CC` that we replace."""
+        first, *others = (driver.options(list(each.arguments)) for each in self.compiles)
+        shared = (each for each in first if all(each in other for other in others))
+        usable = (each for each in shared if each[0] not in self.dropped_flags)
+        return [word for each in usable if _MACHINE.fullmatch(each[0]) for word in each]
 
     def _link_flags(self) -> tuple[list[str], list[str]]:
         """What GCC's driver adds before and after the build's inputs, `-specs` included."""

@@ -19,8 +19,8 @@ PROFILE, SAMPLE_PROFILE = '.profdata', '.sampleprof'
 SHIPPING = '.shipping'
 SUFFIXES = ('.bc', '.cmd', PROFILE, SAMPLE_PROFILE, SHIPPING)
 PRE_LINK = '.lto'  # Ends the name of a module that compiles to bitcode for the link.
-# Format 2 added the link, 3 `protect`, and 4 the link's directory. Each corpus is written in the
-# oldest format that can hold it, so that earlier releases read as many as they can.
+# Format 2 added the link, 3 `protect`, and 4 the link's directory and a link with no sources. Each
+# corpus is written in the oldest format that can hold it, so that earlier releases read the most.
 FORMAT_VERSION = 4
 MAX_DESCRIPTION_BYTES = 256 * storage.MEGABYTE
 MAX_COMMAND_BYTES = 16 * storage.MEGABYTE
@@ -38,6 +38,7 @@ class Module:
     digest: str = dataclasses.field(default='', compare=False)  # See `Corpus.pinned`.
     pre_link: bool = False  # It compiles to bitcode, for an LTO link.
     merged: bool = False  # It is all that full LTO optimises.
+    is_link: bool = False  # It stands for `link.tar` in a job that links.
 
     def path(self, suffix: str) -> Path:
         return Path(self.root, self.name + suffix)
@@ -45,7 +46,7 @@ class Module:
     @property
     def suffixes(self) -> list[str]:
         """The suffixes of the files that a compile may read."""
-        return [*SUFFIXES, '.thinlto.bc']
+        return ['.tar'] if self.is_link else [*SUFFIXES, '.thinlto.bc']
 
     @property
     def has_profile(self) -> bool:
@@ -118,12 +119,24 @@ class Corpus:
     protect: tuple[str, ...] = ()  # The globs of `extract --protect`.
 
     @property
-    def is_hosted(self) -> bool:
-        """Whether it runs under an operating system. A command with no triple is for this one."""
-        for module in self.modules:
+    def units(self) -> tuple[Module, ...]:
+        """Its sources' modules or, if it was captured from its link alone, LTO's."""
+        return self.modules or self.lto_modules
+
+    @property
+    def triple(self) -> str:
+        """Its target. A command that names none is for this machine."""
+        for module in self.units:
             with contextlib.suppress(CompileError):
-                return cc1.is_hosted(cc1.triple(module.arguments()) or 'linux')
-        return True
+                if found := cc1.triple(module.arguments()):
+                    return found
+                break
+        return f'{os.uname().machine}-linux'
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether it runs under an operating system."""
+        return cc1.is_hosted(self.triple)
 
     @property
     def is_lto(self) -> bool:
@@ -147,7 +160,7 @@ class Corpus:
 
     def fingerprint(self) -> str:
         """A hash of its modules' names and sizes. It orders corpora, but is not unique."""
-        return f'{seeds.stable_hash(*(f"{m.name}:{m.size}" for m in self.modules)):016x}'
+        return f'{seeds.stable_hash(*(f"{m.name}:{m.size}" for m in self.units)):016x}'
 
     def pinned(self) -> 'Corpus':
         """A copy that records each module's digest, so that a later change is noticed."""
@@ -218,7 +231,8 @@ def load(path: str | Path) -> Corpus:
         raise InputError(f'{source} is not a JSON object; extract the corpus again')
     storage.check_version(description.get('format_version', 1), FORMAT_VERSION, source)
     names = _strings(description, 'modules', source)
-    if not names:
+    link, others = _link(description.get('link'), source), []
+    if not (names or (link and link.is_lto)):
         raise InputError(f'{source} lists no modules; extract a build that compiles C or C++')
     override = _strings(description, 'global_command_override', source) or None
     if override and '<UNSPECIFIED>' in override:
@@ -241,7 +255,6 @@ def load(path: str | Path) -> Corpus:
         return Module(folder, name, size, **kind)
 
     modules = [module(name, thinlto=thinlto, override=override) for name in sorted(set(names))]
-    link, others = _link(description.get('link'), source), []
     if link:
         early = sorted(name for name in link.objects.values() if name.endswith(PRE_LINK))
         others += [module(name, pre_link=True) for name in early]

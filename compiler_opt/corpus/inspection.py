@@ -22,7 +22,7 @@ def check_commands(corpora: Sequence[Corpus], problem: Problem) -> str | None:
     warning = None
     for corpus in corpora:
         levels: collections.Counter[str] = collections.Counter()
-        for module in corpus.modules[:: 1 + len(corpus.modules) // _SAMPLED_COMMANDS]:
+        for module in corpus.units[:: 1 + len(corpus.units) // _SAMPLED_COMMANDS]:
             with contextlib.suppress(CompileError):
                 arguments = module.arguments()
                 cc1.require_elf(cc1.triple(arguments))
@@ -41,9 +41,7 @@ def unmatched_globs(corpus: Corpus, tools: Toolchain) -> list[str]:
     if not (corpus.protect and (lister := tools.companion('llvm-nm'))):
         return []
     with process.scratch() as folder:
-        files = process.response_file(
-            Path(folder, 'files'), (m.path('.bc') for m in corpus.modules)
-        )
+        files = process.response_file(Path(folder, 'files'), (m.path('.bc') for m in corpus.units))
         listed = process.run([lister, '--defined-only', '-j', files], 600, keep_output=sys.maxsize)
     names = set(os.fsdecode(listed.output).split('\n'))
     return [glob for glob in corpus.protect if not any(symbols.matches(n, glob) for n in names)]

@@ -133,13 +133,12 @@ class Replay:
         self._regions = [name for text in texts for name in linker_script.region_names(text)]
         self.has_layout = any(map(linker_script.has_layout, texts))
 
-    def place(self, objects: Mapping[str, Path]) -> None:
+    def place(self, objects: Mapping[str, bytes]) -> None:
         """Takes objects by their modules' names. Any other module keeps the user's own object."""
         ours = {key: objects[name] for key, name in self._link.objects.items() if name in objects}
 
         def replaced(content: bytes) -> bytes:
-            other = ours.get(storage.digest_of(content))
-            return other.read_bytes() if other else content
+            return ours.get(storage.digest_of(content), content)
 
         for target, original in self._originals.items():
             target.write_bytes(archives.mapped(original.read_bytes(), replaced))

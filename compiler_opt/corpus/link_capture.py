@@ -21,7 +21,7 @@ from compiler_opt.llvm import archives, driver, elf, linker_command, linker_scri
 from compiler_opt.system import process, storage
 
 _PLUGIN = re.compile(r'--?load-pass-plugin=(.*)')
-_OUR_PLUGIN = re.compile(r'--load-pass-plugin=.*policy-[0-9a-f]{16}\.so|--mllvm=-rng-seed=\d+')
+OUR_PLUGIN = re.compile(r'--load-pass-plugin=.*policy-[0-9a-f]{16}\.so|--mllvm=-rng-seed=\d+')
 _PARTITIONS = re.compile(r'--?(?:plugin-opt=)?lto-partitions=(?!1$)\d+')
 
 
@@ -47,12 +47,6 @@ class Capture(NamedTuple):
     loaded: set[str]  # The base names of its objects, and of the members that it pulled in.
     warnings: list[str]
 
-    @property
-    def collects(self) -> bool:
-        """Whether it has `--gc-sections`."""
-        found = [word for word in self.words if re.fullmatch('--?(no-)?gc-sections', word)]
-        return bool(found) and 'no-' not in found[-1]
-
 
 class _Reference:
     """lld's link of the user's own command. It writes only into `scratch`."""
@@ -64,11 +58,12 @@ class _Reference:
         if command.compiles:
             raise InputError(
                 f'the command that links {self.name} also compiles; compile each source with -c in '
-                'a command of its own, and give the command that links those objects'
+                'a command of its own, and give the command that links those objects. With LTO, '
+                'run it under LLD_REPRODUCE=link.tar, and give --link_archive link.tar'
             )
         self.is_lld, self.is_gcc, self.with_room = command.is_lld, command.is_gcc, False
         self.dropped: list[str] = []
-        self.words = [word for word in command.words if not _OUR_PLUGIN.fullmatch(word)]
+        self.words = [word for word in command.words if not OUR_PLUGIN.fullmatch(word)]
         if not self.is_lld and any(
             'arm-none-eabi' in word for word in [link.words[0], *self.words]
         ):
@@ -248,7 +243,7 @@ def _pack(reference: _Reference, link: Link, path: Path) -> link_archive.Descrip
             named[
                 os.path.join(directory, name[: name.rindex('/../')].removesuffix('/..'), '.kept')
             ] = b''
-    _write(path, _inputs(reference), named, words)
+    write_archive(path, _inputs(reference), named, words)
     return link_archive.Description(
         link.output.name,
         None,
@@ -262,7 +257,7 @@ def _pack(reference: _Reference, link: Link, path: Path) -> link_archive.Descrip
     )
 
 
-def _write(
+def write_archive(
     path: Path,
     inputs: Iterator[tuple[str, bytes]],
     extra: Mapping[str, bytes],

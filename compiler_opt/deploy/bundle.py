@@ -1,73 +1,41 @@
-"""A folder with which a build applies a policy and needs clang alone."""
+"""A folder with which a build applies a policy and needs clang alone. It is a policy too."""
 
 import json
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from compiler_opt import __version__
+from compiler_opt.deploy import bundle_texts
 from compiler_opt.errors import InputError
 from compiler_opt.execution.flags import PolicyFlags
 from compiler_opt.llvm import plugin
 from compiler_opt.llvm.toolchain import Toolchain
-from compiler_opt.policy import packed
+from compiler_opt.policy import files, folders, packed, pins
 from compiler_opt.policy.network import Policy
-from compiler_opt.system import process, storage
+from compiler_opt.system import interrupts, process, storage
 
 NOTE = 'bundle.json'
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added the policy's own files.
 _HASHED = re.compile(r'policy-[0-9a-f]{16}\.(so|plugin|policy)')
+_RELOCATE, _GITIGNORE = 'relocate.sh', '.gitignore'
+_MAX_NOTE_BYTES = 64 * storage.MEGABYTE
 
-# The plugin's name holds a hash, since ccache and the build system see names and not content. The
-# seed does the same for the ThinLTO cache, which knows LLVM's options and not its plugins.
-_RELOCATE = r"""#!/bin/sh
-# Writes this folder's place into compile.rsp and link.rsp. Run it after the folder has moved.
-set -e
-cd "$(dirname "$0")"
-here=$(pwd -P | sed 's/[\\"]/\\&/g')
-write() {
-  file=$1
-  shift
-  text=$(printf '"%s"\n' --start-no-unused-arguments "$@" --end-no-unused-arguments)
-  [ -f "$file" ] && [ "$text" = "$(cat "$file")" ] || printf '%s\n' "$text" >"$file"
-}
-write compile.rsp "@COMPILE@" -Xclang "-fdepfile-entry=$here/compile.rsp"
-write link.rsp -fuse-ld=lld -Xlinker "@LINK@" -Xlinker @SEED@
-"""
-_CMAKE = """\
-# After project():  include(THIS_FOLDER/policy.cmake)
-# Or, with no edit:  cmake -DCMAKE_PROJECT_INCLUDE=THIS_FOLDER/policy.cmake
-#
-# Every target that follows gets the policy. With COMPILER_OPT_BY_TARGET on, only those get it that
-# link compiler_opt::policy.
-include_guard(GLOBAL)
-foreach(language C CXX)
-  set(found "${CMAKE_${language}_COMPILER_ID} ${CMAKE_${language}_COMPILER_VERSION}")
-  if(CMAKE_${language}_COMPILER_ID AND NOT found MATCHES "^Clang @MAJOR@[.]")
-    message(FATAL_ERROR "${CMAKE_CURRENT_LIST_DIR} is for clang @MAJOR@, and this is ${found}; "
-      "make it again with `compiler-opt bundle --clang_path CLANG`")
-  endif()
-endforeach()
 
-set(compiler_opt_compile "$<$<COMPILE_LANGUAGE:C,CXX>:@COMPILE@>")
-set(compiler_opt_link -fuse-ld=lld
-  "SHELL:-Xlinker \\"@LINK@\\" -Xlinker @SEED@")
-add_library(compiler_opt::policy INTERFACE IMPORTED GLOBAL)
-target_compile_options(compiler_opt::policy INTERFACE "${compiler_opt_compile}")
-target_link_options(compiler_opt::policy INTERFACE ${compiler_opt_link})
-if(NOT COMPILER_OPT_BY_TARGET)
-  add_compile_options("${compiler_opt_compile}")
-  add_link_options(${compiler_opt_link})
-endif()
-"""
+def _text_digest(policy: Policy) -> str:
+    """Of what people may edit. Comments, order and line ends do not count."""
+    lines = [pins.text(policy.pins, pins.Edits()), *map(str, policy.options)]
+    return storage.digest_of(os.fsencode('\n'.join(lines)))
 
 
 def _contents(policy: Policy, tools: Toolchain, origin: Mapping[str, object]) -> dict[str, bytes]:
     """In the order of writing: a file comes before those that name it."""
     built = plugin.built(tools.clang)
     parts = {each: Path(f'{built}{each}').read_bytes() for each in (plugin.LOADER, plugin.PLUGIN)}
-    parts[plugin.POLICY] = packed.pack(policy)
+    parts[plugin.POLICY] = packed.pack(policy, packed.Record.ADVICE)
     digest = storage.digest_of(b''.join(parts.values()))[:16]
     stem = f'policy-{digest}'
 
@@ -77,6 +45,7 @@ def _contents(policy: Policy, tools: Toolchain, origin: Mapping[str, object]) ->
         text = text.replace('@COMPILE@', compile_).replace(
             '@SEED@', f'--mllvm=-rng-seed={int(digest, 16)}'
         )
+        text = text.replace('@CLANG@', os.path.basename(tools.clang))
         return text.replace('@LINK@', link).replace('@MAJOR@', str(tools.major)).encode()
 
     note = {
@@ -88,34 +57,80 @@ def _contents(policy: Policy, tools: Toolchain, origin: Mapping[str, object]) ->
         **origin,
         'pins': len(policy.pins),
         'protect': sorted(policy.constraints.globs),
+        'text_digest': _text_digest(policy),
     }
     return {
-        NOTE: (json.dumps(note, indent=1) + '\n').encode(),
         **{stem + suffix: content for suffix, content in parts.items()},
-        'policy.cmake': filled(_CMAKE, '${CMAKE_CURRENT_LIST_DIR}'),
-        'relocate.sh': filled(_RELOCATE, '$here'),
+        **{name: os.fsencode(text) for name, text in files.texts(policy).items()},
+        folders.FILE: files.serialise(policy),
+        'policy.cmake': filled(bundle_texts.CMAKE, '${compiler_opt_folder}'),
+        _RELOCATE: filled(bundle_texts.RELOCATE, '$here'),
+        NOTE: (json.dumps(note, indent=1) + '\n').encode(),
     }
+
+
+def _gitignore(folder: Path) -> bytes:
+    """The user's own lines stay."""
+    path = folder / _GITIGNORE
+    lines = storage.read_text(path, storage.MEGABYTE).splitlines() if path.is_file() else []
+    lines += [each for each in bundle_texts.GITIGNORE if each not in lines]
+    return os.fsencode(''.join(f'{line}\n' for line in lines))
+
+
+def _differs(path: Path, other: Path) -> bool:
+    return not path.is_file() or path.read_bytes() != other.read_bytes()
 
 
 def write(folder: Path, policy: Policy, tools: Toolchain, origin: Mapping[str, object]) -> None:
-    """Replaces an earlier bundle, and leaves other files alone. Unchanged ones keep their time."""
-    if '\n' in str(folder.resolve()):
+    """Replaces an earlier bundle, and leaves other files alone. Unchanged ones keep their time.
+
+    One writer at a time first writes every file aside, so a full disk changes nothing.
+    """
+    if '\n' in (place := str(folder.resolve())):
         raise InputError('the path of a bundle cannot hold a line break; give another --output_dir')
     contents = _contents(policy, tools, origin)
-    names = (*contents, 'compile.rsp', 'link.rsp')
-    if (taken := [name for name in names if (folder / name).exists()]) and not _is_bundle(folder):
-        raise InputError(f'{folder} has a {taken[0]} and is no bundle; give a new --output_dir')
-    for name, content in contents.items():
-        if not (folder / name).is_file() or (folder / name).read_bytes() != content:
-            storage.write(folder / name, content)
-    (folder / 'relocate.sh').chmod(0o755)
-    if (outcome := process.run(['sh', str(folder.resolve() / 'relocate.sh')], 60)).status:
-        raise InputError(f'cannot write to {folder} ({outcome.problem()}); check its permissions')
-    for path in folder.iterdir():
-        if _HASHED.fullmatch(path.name) and path.name not in contents:
-            path.unlink()
+    with storage.scratch_beside(folder / 'bundle') as aside:
+        aside.mkdir()
+        for name, content in (contents | {_GITIGNORE: _gitignore(folder)}).items():
+            (aside / name).write_bytes(content)
+        (aside / _RELOCATE).chmod(0o755)
+        if (outcome := process.run(['sh', str(aside.resolve() / _RELOCATE), place], 60)).status:
+            raise InputError(f'cannot write to {folder} ({outcome.problem()}); free some space')
+        storage.sync(aside)
+        *first, last = contents
+        names = [_GITIGNORE, *first, *bundle_texts.LOCAL_FILES, last]
+        changed = [name for name in names if _differs(folder / name, aside / name)]
+        stale = [name for name in files.TEXT_FILES if name not in names]
+        taken = [n for n in (*changed, *stale) if n != _GITIGNORE and (folder / n).exists()]
+        if taken and note_of(folder) is None:
+            raise InputError(f'{folder} has a {taken[0]} and is no bundle; give a new --output_dir')
+        stale += [name for name in os.listdir(folder) if _HASHED.fullmatch(name)]
+        with interrupts.deferred():
+            for name in changed:
+                (aside / name).replace(folder / name)
+            for name in set(stale).difference(names):
+                storage.remove(folder / name)
 
 
-def _is_bundle(folder: Path) -> bool:
+def note_of(folder: Path) -> dict[str, Any] | None:
+    """What `bundle.json` says, if the folder is a bundle. It is empty if that file is damaged."""
     path = folder / NOTE
-    return path.is_file() and b'"made_by": "compiler-opt' in storage.read_bytes(path, 1 << 26)
+    content = storage.read_bytes(path, _MAX_NOTE_BYTES) if path.is_file() else b''
+    if b'"made_by": "compiler-opt' not in content:
+        return None
+    try:
+        return dict(storage.parse_json(content, path))
+    except (InputError, TypeError, ValueError):  # A merge has left its marks.
+        return {}
+
+
+def require_packed(folder: Path, policy: Policy) -> None:
+    """A build reads the packed policy, so edits to a bundle's text count only once it is packed."""
+    if (note := note_of(folder)) is None or note.get('format_version') == 1:
+        return
+    if note.get('text_digest') != _text_digest(policy):
+        where = shlex.quote(str(folder))
+        raise InputError(
+            f'the pins or options in {folder} were edited, and builds do not have the edits yet; '
+            f'run `compiler-opt bundle --policy {where} --output_dir {where}`'
+        )

@@ -8,7 +8,7 @@ from typing import Any
 from compiler_opt.errors import InputError
 from compiler_opt.execution import routes
 from compiler_opt.execution.flags import PolicyFlags
-from compiler_opt.policy import files, folders, pins
+from compiler_opt.policy import files, folders
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.packed import Record
@@ -40,8 +40,8 @@ class Policies:
         On the channel that takes one more flag, which `same_flags` forbids.
         """
         self._policies, self._counts, self._same_flags = _load(places), counts, same_flags
-        names = (folders.FILE, pins.FILE)
-        self.digest = storage.digest(*(place / name for place in places for name in names))[:16]
+        texts = (place / name for place in places for name in files.TEXT_FILES)
+        self.digest = storage.digest(*map(folders.network_file, places), *texts)[:16]
         self.advisors: dict[str, Advisor] = {}  # By problem, for the latest command.
 
     @property

@@ -20,12 +20,12 @@ class FailureLog:
         warning: str | None = 'skipped a compile of',
     ) -> None:
         self.count, self.last, self.warning = 0, '', warning
-        self._label, self._terminal = label, terminal
+        self.label, self._terminal = label, terminal
         self._named: set[Module] = set()
 
     def note(self, module: Module, error: str) -> None:
         self.count += 1
-        self.last = f'{self._label(module)}: {error}'
+        self.last = f'{self.label(module)}: {error}'
         if self.warning and module not in self._named:
             self._named.add(module)
             self._terminal.warn(f'{self.warning} {self.last}')
@@ -56,16 +56,19 @@ class Runner:
         """For checks. A resumed run makes more of them than an unbroken one, so none counts."""
         return self._executor.map([Job(self._problem, module, task) for module in modules])
 
-    def run_each(self, jobs: Sequence[Job[T]], title: str | None = None) -> list[Result[T]]:
+    def map(self, jobs: Sequence[Job[T]], title: str | None = None) -> list[Result[T]]:
+        """Runs jobs, and leaves the counting to the caller."""
         with self._terminal.counting(title, len(jobs)) as advance:
-            if chore := self._chore:
-                self._chore = None
-                with concurrent.futures.ThreadPoolExecutor(1) as thread, self._terminal.held():
-                    compiling = thread.submit(self._executor.map, jobs, advance)
-                    chore()
-                results = compiling.result()
-            else:
-                results = self._executor.map(jobs, advance)
+            if not (chore := self._chore):
+                return self._executor.map(jobs, advance)
+            self._chore = None
+            with concurrent.futures.ThreadPoolExecutor(1) as thread, self._terminal.held():
+                compiling = thread.submit(self._executor.map, jobs, advance)
+                chore()
+            return compiling.result()
+
+    def run_each(self, jobs: Sequence[Job[T]], title: str | None = None) -> list[Result[T]]:
+        results = self.map(jobs, title)
         for result in results:
             self.compiles += result.compiles
             if result.error is not None:

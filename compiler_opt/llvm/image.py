@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence, Set
 
 from compiler_opt.llvm import disassembly, elf, instruction_sets, sizes
 from compiler_opt.llvm.instruction_sets import Instruction
+from compiler_opt.llvm.symbols import rust_name
 
 MAIN_REGION = ''
 _THUNK = re.compile(r'__\w*?Thunk_(.+)')
@@ -24,7 +25,12 @@ _NOT_A_REGISTER = re.compile(r'0x[0-9a-f]+|\b\d+\b|\W')
 
 
 def base_name(symbol: str) -> str:
-    """Without suffixes such as `.1` and `.llvm.123`, which change from build to build."""
+    """Without suffixes such as `.1` and `.llvm.123`, which change from build to build.
+
+    A Rust symbol gives its path, as one word.
+    """
+    if symbol[:2] in ('_R', '_Z') and (path := rust_name(symbol)):
+        return path.replace('.', ':').replace(' ', '_')
     return symbol.partition('.')[0] or symbol
 
 

@@ -101,3 +101,9 @@ def binary_inputs(words: Sequence[str]) -> Iterator[int]:
             is_binary = word.endswith('binary')
         elif is_binary and not word.startswith('-'):
             yield index
+
+
+def collects(words: Sequence[str]) -> bool:
+    """Whether it has `--gc-sections`."""
+    found = [word for word in words if re.fullmatch('--?(no-)?gc-sections', word)]
+    return bool(found) and 'no-' not in found[-1]

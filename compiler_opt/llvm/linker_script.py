@@ -137,3 +137,9 @@ def with_room(text: str) -> str:
         return re.sub(length + end, rf'\1 {ROOM} + (\2)', _code(block[0]), flags=re.DOTALL)
 
     return _sub(r'\bASSERT\s*\(', lambda found: f'{found[0]}1 || ', _sub(_MEMORY, enlarged, text))
+
+
+def in_any_folder(text: str) -> str:
+    """Makes a pattern such as `start.o(.vectors)` match that file wherever it lies."""
+    pattern = r'(?<![\w*?/.:+\]-])(?:\.*/)*([\w+-][\w/.+-]*\.(?:o|obj|a))(?=\s*\(\s*[.*A-Z]|:)'
+    return _sub(pattern, lambda found: f'*/{found[1]}', text)

@@ -87,11 +87,11 @@ def records(stem: Path) -> Iterator[tuple[list[str], list[str], bytes]]:
 
 
 class Note(NamedTuple):
-    """What the plugin saw of a function: that it is protected and why, or that it was inlined."""
+    """What the plugin saw, such as that a function is protected. plugin/record.h has the kinds."""
 
-    kind: str  # 'inlined', 'helper', or a reason to protect it.
+    kind: str
     function: str
-    caller: str = ''  # Into which it was inlined.
+    other: str = ''  # The rest of the line, such as the function into which it was inlined.
 
 
 def notes(stem: Path) -> list[Note]:

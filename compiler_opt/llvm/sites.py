@@ -7,6 +7,8 @@ is the second call from `parse_number`, a static function of lexer.c, to `next_c
 
 import enum
 import functools
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 ANY = '*'
@@ -25,15 +27,14 @@ class Verb(str, enum.Enum):
 
     INLINE = 'inline'
     SKIP = 'skip'
+    ADD = 'add'  # One of plugin/extras.def.
 
-    @property
-    def actions(self) -> int:
-        """How many actions such a decision has. The plugin's `Question` has the same."""
-        return 2
+
+_LISTINGS = {Verb.SKIP: 'passes.def', Verb.ADD: 'extras.def'}
 
 
 class Site(NamedTuple):
-    """A call that may be inlined, or a run of a pass that may be skipped."""
+    """A call that may be inlined, a run of a pass that may be skipped, or an extra pass."""
 
     function: str
     file: str
@@ -57,11 +58,23 @@ class Site(NamedTuple):
         return self.verb is Verb.INLINE
 
     @property
+    def actions(self) -> int:
+        """How many actions the decision has. plugin/extras.h has the same numbers."""
+        return 5 if (self.verb, self.subject) == (Verb.ADD, 'branch_odds') else 2
+
+    @property
     def run(self) -> str:
-        """A pass and its number, such as `gvn 1`."""
-        return f'{self.subject} {self.number}'
+        """A pass and its number, such as `gvn 1`. An extra pass is like `add_gvn 1`."""
+        return f'{"add_" * (self.verb is Verb.ADD)}{self.subject} {self.number}'
 
     @property
     def every_call(self) -> 'Site | None':
         """The wildcard site for all calls to this call's callee. A pass has none."""
         return Site(ANY, ANY, self.phase, self.verb, self.subject, ANY) if self.is_call else None
+
+
+@functools.cache
+def passes(verb: Verb) -> list[str]:
+    """The names of what the plugin can skip, or add."""
+    listing = Path(__file__).parent.with_name('plugin') / _LISTINGS[verb]
+    return re.findall(r'^[A-Z]+\((\w+),', listing.read_text(), re.MULTILINE)

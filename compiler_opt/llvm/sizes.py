@@ -220,13 +220,16 @@ class Program:
         ]
 
 
-def stand_in(linker: str, objects: Sequence[Path]) -> bytes:
+def stand_in(linker: str, objects: Sequence[bytes]) -> bytes:
     """The program that lld makes of these objects alone, with all their code kept."""
     with process.scratch() as folder:
-        program, listing = (
+        program, paths = (
             Path(folder, 'program'),
-            process.response_file(Path(folder, 'objects'), objects),
+            [Path(folder, f'{n}.o') for n in range(len(objects))],
         )
+        for path, content in zip(paths, objects, strict=True):
+            path.write_bytes(content)
+        listing = process.response_file(Path(folder, 'objects'), paths)
         tolerant = ['--unresolved-symbols=ignore-all', '--allow-multiple-definition']
         flags = [*tolerant, '--noinhibit-exec', '--emit-relocs', '-e', '0']
         outcome = process.run([linker, *flags, listing, '-o', str(program)], _LINK_SECONDS)

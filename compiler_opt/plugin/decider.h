@@ -2,10 +2,14 @@
 // also says which decisions the constraints leave open.
 #pragma once
 
+#include "advice.h"
+#include "options.h"
 #include "pins.h"
 #include "policy_file.h"
 #include "protection.h"
 #include "record.h"
+#include "rust.h"
+#include "scope.h"
 #include "summary.h"
 #include "twins.h"
 
@@ -32,7 +36,8 @@ public:
   // A pass is yet to load or to instrument for a profile. Until then nobody knows which functions
   // are hot, and a changed control flow graph would no longer match the profile.
   bool AwaitsProfile = false;
-  int64_t ModuleSize = 0; // Instructions, before any pass.
+  bool AddsPasses = false; // The passes that run meanwhile are our own, and are no decisions.
+  int64_t ModuleSize = 0;  // Instructions, before any pass.
   Record Log;
   Twins Alike; // Under LTO alone.
 
@@ -45,6 +50,11 @@ public:
                                "; make it again with `compiler-opt bundle`");
     else if (Policy.Records && !Log.open(Stem, Policy.TakesNotes))
       M.getContext().emitError("cannot write a record beside " + Stem + "; free some disk space");
+    advice::removeReminder(M);
+    findScope(M);
+    Lasting = lastingRustNames(M);
+    for (const auto &Each : Lasting)
+      Log.note("symbol", Each.second + " " + Each.first());
     for (const Function &F : M) {
       int32_t Size = 0;
       for (const BasicBlock &Block : F)
@@ -55,12 +65,27 @@ public:
     }
     Target = Triple(M.getTargetTriple());
     // Clang marks a module that is for LTO before its first pass, and the link keeps the marks.
-    FullLTO = M.getModuleFlag("ThinLTO") != nullptr;
+    // Rustc leaves no mark, but full LTO's merged module always has the same name.
+    FullLTO = M.getModuleFlag("ThinLTO") || M.getModuleIdentifier() == "ld-temp.o";
     ThinLTO = !FullLTO && M.getModuleFlag("EnableSplitLTOUnit") != nullptr;
     if ((FullLTO || ThinLTO) && (Policy.Records || knows(callee_twins)))
       Alike.find(M);
     AwaitsProfile &= !AtLink;
     findProtected(M);
+    if (!Policy.Fault.empty() || !IsInScope)
+      return;
+    Chosen.apply(Policy.GivenOptions, AtLink);
+    if (Policy.FollowsRules && isRustForSize(M))
+      markPrebuiltRust(M);
+    IsForSize = any_of(M, [](const Function &F) { return F.hasOptSize(); });
+    if (Policy.Advises && (!AtLink || FullLTO))
+      advice::checkLevel(M, Stem);
+  }
+
+  // It is called after the optimiser. A fat LTO object comes here again, for its native code.
+  void remindOfLink(Module &M) const {
+    if (Policy.Advises && IsForSize && !advice::removeReminder(M))
+      advice::addReminder(M);
   }
 
   // It is called before each pass over the whole module.
@@ -73,8 +98,8 @@ public:
 
   // Code that is not compiled for size is left to LLVM.
   bool steers(const Function &F) const {
-    return Policy.Fault.empty() && F.hasOptSize() && !F.hasOptNone() && !AwaitsProfile &&
-           !isBlind() && !Protection::coversBody(F);
+    return Policy.Fault.empty() && IsInScope && F.hasOptSize() && !F.hasOptNone() &&
+           !AwaitsProfile && !isBlind() && !Protection::coversBody(F);
   }
 
   bool mayGrowStack() const { return Policy.Given.MayGrowStack; }
@@ -88,6 +113,13 @@ public:
     if (Changed.contains(Callee.getName()))
       noteChange(Caller);
   }
+
+  double setting(StringRef Name) const { return Chosen.get(Name); }
+
+  // Whether any answer of extras.def could be yes, or is recorded. Else the questions are spared.
+  bool mayAdd() const { return Policy.Records || !Policy.Pins.empty() || knows(pass_add_gvn); }
+
+  bool isBeforeLink() const { return (ThinLTO || FullLTO) && !AtLink; }
 
   bool isBeforeThinLink() const { return ThinLTO && !AtLink; }
 
@@ -118,10 +150,12 @@ public:
     const auto Theirs = static_cast<uint32_t>(Row[llvm_choice]);
     if (Asked.NeedsPin && !Pinned)
       return Theirs;
-    const bool ByRule = Policy.LimitsImports && Row[names_own_symbol] && !Row[is_wrapper];
+    const bool ByRule = Policy.FollowsRules && Row[names_own_symbol] && !Row[is_wrapper];
     uint32_t Action = Pinned ? Found->Action : std::max<uint32_t>(Theirs, ByRule);
-    if (!Pinned && Policy.Net && Asked.IsKnown && !Policy.Given.Unsteered.contains(baseName(F)))
-      Action = Policy.Net->logOdds(Row) > threshold(Site);
+    if (!Pinned && Policy.Net && Asked.IsKnown &&
+        (Policy.Given.Unsteered.empty() || !Policy.Given.Unsteered.contains(baseName(F))))
+      Action =
+          Policy.Net->logOdds(Row) + (Row[is_pass] ? 0 : setting("inline_odds")) > threshold(Site);
     if (Action != Theirs)
       noteChange(F);
     if (Pinned || !(Policy.OmitsSkips && Row[is_pass]))
@@ -136,7 +170,35 @@ private:
     return (FullLTO || ThinLTO) && !AtLink && isBareMetal() && !Policy.Given.IsChecked;
   }
 
+  void findScope(const Module &M) {
+    if (!Policy.TakesNotes && Policy.Given.Sources.empty())
+      return;
+    const Signature Own(M, AtLink);
+    const auto IsSized = [](const Function &F) { return F.hasOptSize() && !F.isDeclaration(); };
+    const bool MayBeTuned = AtLink || any_of(M, IsSized);
+    if (MayBeTuned)
+      Log.note("source", Own.text());
+    for (const Function &F : M)
+      if (!F.isDeclaration() && !AtLink)
+        Log.note("defines", asWord(F.getName()));
+    const auto Matches = [&](StringRef Other) { return Own.matches(Other); };
+    IsInScope = Policy.Given.Sources.empty() || any_of(Policy.Given.Sources.keys(), Matches);
+    if (MayBeTuned && !IsInScope)
+      Log.note("outside", Own.text());
+  }
+
+  void markPrebuiltRust(Module &M) const {
+    for (Function &F : M)
+      if (isPrebuiltRust(F) && !Protection::coversBody(F) &&
+          !Policy.Given.Unsteered.contains(baseName(F))) {
+        F.addFnAttr(Attribute::OptimizeForSize);
+        F.addFnAttr(Attribute::MinSize);
+      }
+  }
+
   void findProtected(Module &M) {
+    if (!IsInScope)
+      return;
     Protect.find(M);
     // Under full LTO it would cost too much to keep the outliner from every changed function, as
     // `noteChange` does. So it is kept from the protected ones, which then gain no call either.
@@ -185,20 +247,19 @@ private:
     return Name;
   }
 
-  // ThinLTO's suffix holds a hash of the whole module. \1 marks a name that is not to be mangled.
   void addWord(StringRef Word) {
-    Word = Word.split(".llvm.").first.ltrim('\1');
-    for (const char Letter : Word.empty() ? "-" : Word)
-      Name += static_cast<unsigned char>(Letter) <= ' ' ? '?' : Letter;
-    Name += ' ';
+    const auto Found = Lasting.find(Word);
+    Name += asWord(Found == Lasting.end() ? Word : Found->second) + ' ';
   }
 
   std::string Stem, Name;
+  StringMap<std::string> Lasting;
   PolicyFile Policy;
   Protection Protect;
+  Options Chosen;
   StringSet<> Changed;
   Triple Target;
-  bool ThinLTO = false, FullLTO = false;
+  bool IsInScope = true, IsForSize = false, ThinLTO = false, FullLTO = false;
   StringMap<FirstCounts> First;
   StringMap<unsigned> Meetings;
 };

@@ -57,11 +57,14 @@ namespace compiler_opt {
 #define CALLER(name) FEATURE(caller_##name)
 #define CALLEE(name) FEATURE(callee_##name)
 #define PASS(name, ...) FEATURE(pass_##name)
+#define EXTRA(name, ...) FEATURE(pass_add_##name)
 
 #define FEATURE(name) name,
 enum Feature : uint8_t {
   FEATURES
 #include "passes.def"
+
+#include "extras.def"
       FeatureCount
 };
 #undef FEATURE
@@ -69,9 +72,12 @@ enum Feature : uint8_t {
 #define FEATURE(name) #name,
 inline constexpr const char *FeatureNames[] = {FEATURES
 #include "passes.def"
+
+#include "extras.def"
 };
 #undef FEATURE
 #undef PASS
+#undef EXTRA
 
 #define FEATURE(name) name,
 inline constexpr size_t FirstPass = std::initializer_list<Feature>{FEATURES}.size();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decider.h"
+#include "extras.h"
 #include "imports.h"
 #include "modes.h"
 #include "patterns.h"
@@ -70,8 +71,6 @@ public:
   bool isWatching() const { return !Pipeline.expired(); }
 
 private:
-  // In a smaller function a pass has too little to change to be worth a question.
-  static constexpr int32_t FewestInstructions = 16;
   // Without `indvars`, later passes take time that grows as the cube of a function's loops: eight
   // times plain clang's for 200 loops. Up to this many, the difference is lost in the rest.
   static constexpr int32_t MostLoopsWithoutIndVars = 48;
@@ -108,6 +107,7 @@ private:
     Watched = &M;
     ImportGate::removeMarks(M);
     Decide.begin(M);
+    chooseMinSize(Decide, M);
     codeGenerator().Latest = this;
     if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.
       M.getContext().setOptPassGate(codeGenerator());
@@ -148,7 +148,7 @@ private:
 
   bool runs(StringRef Name, Function &F) {
     const SkippablePass *Pass = ByName.lookup(Name);
-    if (!Pass || !Watched || !Decide.steers(F))
+    if (!Pass || !Watched || Decide.AddsPasses || !Decide.steers(F))
       return true;
     auto &Counts = Runs[F.getName()].Runs;
     while (Counts[Pass - SkippablePasses] == Pass->Runs) {

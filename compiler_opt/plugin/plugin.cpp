@@ -65,7 +65,14 @@ void registerCallbacks(PassBuilder &Builder) {
   Builder.registerPipelineStartEPCallback(
       [](ModulePassManager &, OptimizationLevel) { Current->Decide.AtLink = false; });
   Builder.registerOptimizerLastEPCallback( // LLVM 20 added a parameter.
-      [](ModulePassManager &Passes, auto...) { Passes.addPass(ImportGate(Current->Decide)); });
+      [](ModulePassManager &Passes, auto...) {
+        Passes.addPass(ImportGate(Current->Decide));
+        Passes.addPass(ExtraPasses(Current->Decide));
+      });
+  Builder.registerFullLinkTimeOptimizationLastEPCallback(
+      [](ModulePassManager &Passes, OptimizationLevel) {
+        Passes.addPass(ExtraPasses(Current->Decide));
+      });
   if (PassInstrumentationCallbacks *Callbacks = Builder.getPassInstrumentationCallbacks())
     Current->Gate.watch(*Callbacks);
 }

@@ -22,13 +22,15 @@ class PolicyFile {
 public:
   std::string Fault; // Empty if it was read.
   bool Records = false;
+  bool Advises = false;            // See advice.h.
   bool OmitsSkips = false;         // From the record, unless they are pinned.
   bool TakesNotes = false;         // See record.h.
   uint64_t Seed = 0;               // Not 0 if actions are sampled.
   std::optional<Network> Net;      // With none, LLVM's choice stands.
   std::bitset<FeatureCount> Known; // The features that the network reads.
   Constraints Given;
-  bool LimitsImports = false; // See imports.h.
+  bool FollowsRules = false;           // Those of imports.h and rust.h, which are not learned.
+  std::vector<StringRef> GivenOptions; // See options.h.
   StringRef Pins;
 
   explicit PolicyFile(const std::string &Path) {
@@ -39,7 +41,7 @@ public:
     }
     Buffer = std::move(*File);
     StringRef Content = Buffer->getBuffer();
-    if (!Content.consume_front("compiler-opt policy 2\n")) {
+    if (!Content.consume_front("compiler-opt policy 3\n")) {
       Fault = "is not a policy of this release";
       return;
     }
@@ -53,7 +55,8 @@ public:
 private:
   bool read() {
     const uint8_t Recorded = Data.getU8(At);
-    Records = Recorded;
+    Advises = Recorded == 4;
+    Records = Recorded && !Advises;
     OmitsSkips = Recorded == 2;
     TakesNotes = Recorded == 3;
     const bool Tanh = Data.getU8(At);
@@ -72,7 +75,9 @@ private:
       Width = Each.Bias.size();
     }
     readConstraints();
-    LimitsImports = Data.getU8(At);
+    FollowsRules = Data.getU8(At);
+    for (size_t Left = count(); Left; --Left)
+      GivenOptions.push_back(Data.getBytes(At, Data.getU32(At)));
     if (!At || (!Layers.empty() && Width != 2))
       return false;
     if (!Layers.empty())
@@ -84,7 +89,8 @@ private:
   void readConstraints() {
     Given.IsChecked = Data.getU8(At);
     Given.MayGrowStack = Data.getU8(At);
-    for (auto *Names : {&Given.Globs, &Given.Protected, &Given.Unsteered, &Given.NotOutlined})
+    for (auto *Names :
+         {&Given.Globs, &Given.Protected, &Given.Unsteered, &Given.NotOutlined, &Given.Sources})
       for (size_t Left = count(); Left; --Left)
         Names->insert(Data.getBytes(At, Data.getU32(At)));
   }

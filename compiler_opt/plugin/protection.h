@@ -169,7 +169,7 @@ private:
 
   // A Cortex-M vector table is usually in another file, where it gives handlers CMSIS's names.
   static bool hasHandlerName(const Function &F) {
-    StringRef Name = baseName(F);
+    StringRef Name = F.getName().ltrim('\1').split('.').first;
     return Name.ends_with("_IRQHandler") ||
            (Name.consume_back("_Handler") &&
             is_contained({"NMI", "HardFault", "MemManage", "BusFault", "UsageFault", "SecureFault",
@@ -225,7 +225,7 @@ private:
   bool matchesGlob(const GlobalValue &Named) const {
     if (Given.Globs.empty())
       return false;
-    const std::string Symbol = baseName(Named).str();
+    const std::string Symbol = baseName(Named);
     SmallVector<std::string, 3> Names{Symbol, demangle(Symbol)};
     if (ItaniumPartialDemangler Parts; !Parts.partialDemangle(Symbol.c_str()))
       if (char *Name = Parts.getFunctionName(nullptr, nullptr)) {

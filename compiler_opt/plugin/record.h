@@ -3,7 +3,10 @@
 // STEM.X.sites has a line of the features' names, then a line for each decision's site.
 // STEM.X.rows has each decision's features, its action, and its marks, as int32.
 // STEM.X.notes, if it is asked for, has a line "REASON FUNCTION" for each protected function, and a
-// line "inlined CALLEE CALLER" for each call that is inlined, whoever decided it.
+// line "inlined CALLEE CALLER" for each call that is inlined, whoever decided it. It also has
+// "source SIGNATURE" (scope.h), "outside SIGNATURE" if the policy was not tuned on the module,
+// "defines FUNCTION" for each function of the module, and
+// "symbol FUNCTION SYMBOL" where a site does not call a function by its symbol.
 #pragma once
 
 #include "feature_list.h"

@@ -15,6 +15,8 @@ class Constraints:
     # Functions in which the network broke a constraint. LLVM decides what no pin does.
     unsteered: frozenset[str] = frozenset()
     not_outlined: frozenset[str] = frozenset()  # The machine outliner takes no code from these.
+    # The signatures of the modules that were tuned (plugin/scope.h). With none, all are steered.
+    sources: frozenset[str] = frozenset()
     # The policy is for one program, and was checked against its link. The plugin then leaves out
     # the precautions that it takes for lack of one.
     is_checked: bool = False

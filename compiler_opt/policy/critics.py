@@ -52,6 +52,17 @@ class Critics:
             parts.append(values[..., 0].T)
         return np.concatenate(parts)
 
+    def flip_values(self, inputs: Array, overrules: Array) -> Array:
+        """The bytes that flipping each decision may gain: its stake, times an optimistic chance.
+
+        The chance is from the critics' mean plus their standard deviation. That is UCB exploration
+        with an ensemble (Chen et al., 2017).
+        """
+        outputs = self.outputs(inputs)
+        odds = outputs[:, 1:] * np.where(overrules, -1, 1)[:, None]
+        bound = odds.mean(axis=1) + odds.std(axis=1)
+        return np.asarray(stakes(outputs) * (0.5 + np.tanh(bound / 2) / 2))
+
     def arrays(self, prefix: str = PREFIX) -> dict[str, Array]:
         return {f'{prefix}{index}': each for index, each in enumerate(self.weights)}
 

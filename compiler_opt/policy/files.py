@@ -13,16 +13,24 @@ import numpy as np
 
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
-from compiler_opt.policy import pins
+from compiler_opt.policy import first_bundles, option_file, pins
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.encoder import Encoder
-from compiler_opt.policy.folders import EXPORTED, FILE, is_foreign
+from compiler_opt.policy.folders import (
+    EXPORTED,
+    FILE,
+    PRETRAINED_SIZE,
+    is_foreign,
+    locate,
+    network_file,
+)
 from compiler_opt.policy.network import ACTIVATIONS, Policy
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Array, Input, Problem
 from compiler_opt.system import storage
 
 FORMAT_VERSION = 2  # A policy of the channel is written as 1, so that earlier releases read it.
+TEXT_FILES = (pins.FILE, option_file.FILE)
 MAX_POLICY_BYTES = 64 * storage.MEGABYTE
 
 
@@ -86,13 +94,23 @@ def serialise(policy: Policy) -> bytes:
     return pack_arrays({'description': text, **arrays})
 
 
+def texts(policy: Policy) -> dict[str, str]:
+    """The readable files that it needs beside `policy.npz`, by name."""
+    found = {option_file.FILE: option_file.text(policy.options)} if policy.options else {}
+    if policy.pins or policy.edits.lines:
+        found[pins.FILE] = pins.text(policy.pins, policy.edits)
+    return found
+
+
 def save(policy: Policy, folder: Path) -> None:
     """Saves it, after removing the exports of any other policy that was there."""
     content = serialise(policy)
-    if policy.pins or policy.edits.lines:
-        storage.write(folder / pins.FILE, pins.text(policy.pins, policy.edits))
-    else:
-        storage.remove(folder / pins.FILE)
+    readable = texts(policy)
+    for name in TEXT_FILES:
+        if text := readable.get(name):
+            storage.write(folder / name, text)
+        else:
+            storage.remove(folder / name)
     if not (folder / FILE).is_file() or (folder / FILE).read_bytes() != content:
         remove_exports(folder)
         storage.write(folder / FILE, content)
@@ -104,7 +122,8 @@ def remove_exports(folder: Path) -> None:
 
 
 def load(folder: Path) -> Policy:
-    path = folder / FILE
+    if (path := network_file(folder)).name != FILE:
+        return first_bundles.load(path, load(locate(PRETRAINED_SIZE)))
     arrays = read_arrays(path, MAX_POLICY_BYTES)
     try:
         description = storage.parse_json(arrays.pop('description').tobytes(), path)
@@ -122,6 +141,7 @@ def load(folder: Path) -> Policy:
             *(pins.read(folder) if PROBLEMS[name].names_sites else ({}, pins.Edits())),
             Constraints.from_json(description.get('constraints', {})),
             bool(description.get('limits_imports')),
+            option_file.read(folder) if PROBLEMS[name].names_sites else (),
         )
         if description['format_version'] == 1 and policy.pins:
             # `tune` made it for one program, and its pins need the decisions that it made then.

@@ -20,23 +20,30 @@ EXPORTED = (
 )
 
 
+def network_file(folder: Path) -> Path:
+    """`FILE`, or else the packed policy, which is all that a bundle of format 1 has."""
+    if (folder / FILE).exists():
+        return folder / FILE
+    return min(folder.glob('policy-*.policy'), default=folder / FILE)
+
+
 def locate(reference: str) -> Path:
-    """The folder that a policy folder, a run, a checkpoint or a shipped name stands for."""
+    """The folder that a policy folder, a run, a checkpoint, a bundle or a shipped name means."""
     if reference in (PRETRAINED, PRETRAINED_SIZE):
         return Path(__file__).with_name(reference.replace('-', '_'))
     path = Path(reference).expanduser()
     if path.name in (FILE, SAVED_MODEL):
         path = path.parent
     for folder in (path / BEST, path):
-        if (folder / FILE).exists() or (folder / SAVED_MODEL).exists():
+        if network_file(folder).exists() or (folder / SAVED_MODEL).exists():
             return folder
     fault = f'has neither {FILE} nor {SAVED_MODEL}' if path.exists() else 'does not exist'
     raise InputError(
-        f'the policy {reference} {fault}; give a policy directory, a run directory, '
+        f'the policy {reference} {fault}; give a policy directory, a run, a bundle, '
         f'or the word {PRETRAINED} or {PRETRAINED_SIZE}'
     )
 
 
 def is_foreign(folder: Path) -> bool:
     """Whether it holds only a SavedModel, as MLGO's policies do."""
-    return not (folder / FILE).exists()
+    return not network_file(folder).exists()

@@ -9,6 +9,7 @@ import numpy as np
 
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
+from compiler_opt.llvm.options import Choice
 from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.encoder import Encoder
@@ -51,7 +52,9 @@ class Policy:
     pins: Mapping[Site, Pin] = dataclasses.field(default_factory=dict)  # By site; for the plugin.
     edits: Edits = Edits()  # The lines of `pins.txt` that the user wrote. `pins` includes them.
     constraints: Constraints = Constraints()  # For the plugin.
-    limits_imports: bool = False  # A rule for ThinLTO, not learned: see plugin/imports.h.
+    # It follows two rules that are not learned: see plugin/imports.h and plugin/rust.h.
+    limits_imports: bool = False
+    options: tuple[Choice, ...] = ()  # Program-wide, for the plugin.
 
     def pinned(self, more: Mapping[Site, Pin]) -> 'Policy':
         return dataclasses.replace(self, pins={**self.pins, **more})

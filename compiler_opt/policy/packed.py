@@ -2,24 +2,26 @@
 
 After a first line and the XXH3 of the rest come, in little-endian order: what to record, whether
 the activation is tanh, the seed of sampling, the inputs, the layers, the constraints, whether it
-limits imports, and the pins as text. Each list begins with its length.
+follows the plugin's rules, the options, and the pins as text. Each list begins with its length.
 """
 
 import enum
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
+from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Choose, Policy
+from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Array
 
-_FIRST_LINE = b'compiler-opt policy 2\n'
+_FIRST_LINE = b'compiler-opt policy 3\n'
 
 
 class Record(enum.IntEnum):
@@ -29,6 +31,7 @@ class Record(enum.IntEnum):
     ALL = 1  # Every decision.
     CALLS_AND_PINS = 2  # Skips are most of a record, and a trial needs only the pinned ones.
     ALL_AND_NOTES = 3  # Also which functions are protected, and which calls were inlined.
+    ADVICE = 4  # No record, but the user is told if the policy can have no effect.
 
 
 def _floats(array: Array) -> bytes:
@@ -47,23 +50,38 @@ def _network(policy: Policy) -> Iterator[bytes]:
     yield from map(_floats, policy.weights)
 
 
-def _constraints(given: Constraints) -> Iterator[bytes]:
-    yield struct.pack('<??', given.is_checked, given.may_grow_stack)
-    for names in (given.globs, given.protected, given.unsteered, given.not_outlined):
-        yield struct.pack('<I', len(names))
-        yield from (struct.pack('<I', len(n)) + n for n in sorted(map(os.fsencode, names)))
+def _strings(texts: Iterable[str]) -> bytes:
+    encoded = sorted(map(os.fsencode, texts))
+    return struct.pack('<I', len(encoded)) + b''.join(
+        struct.pack('<I', len(t)) + t for t in encoded
+    )
+
+
+def _constraints(given: Constraints) -> bytes:
+    sets = (given.globs, given.protected, given.unsteered, given.not_outlined, given.sources)
+    return struct.pack('<??', given.is_checked, given.may_grow_stack) + b''.join(
+        map(_strings, sets)
+    )
+
+
+def head(policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0) -> bytes:
+    """All but the pins, which `with_pins` adds. Many compiles can share it."""
+    body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
+    body += b''.join(_network(policy)) if policy else bytes(8)
+    body += _constraints(policy.constraints if policy else Constraints())
+    body += struct.pack('?', bool(policy and policy.limits_imports))
+    return body + _strings(map(str, policy.options if policy else ()))
+
+
+def with_pins(start: bytes, pins: Mapping[Site, Pin]) -> bytes:
+    lines = (f'{site}\t{p.action}\t{p.size}\t{p.calls}' for site, p in pins.items())
+    body = start + b'\n'.join(sorted(map(os.fsencode, lines)))
+    return _FIRST_LINE + struct.pack('<Q', xxhash.xxh3_64_intdigest(body)) + body
 
 
 def pack(policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0) -> bytes:
     """With no policy, the plugin echoes LLVM's choices."""
-    body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
-    body += b''.join(_network(policy)) if policy else bytes(8)
-    body += b''.join(_constraints(policy.constraints if policy else Constraints()))
-    body += struct.pack('?', bool(policy and policy.limits_imports))
-    pins = policy.pins.items() if policy else ()
-    lines = (f'{site}\t{p.action}\t{p.size}\t{p.calls}' for site, p in pins)
-    body += b'\n'.join(sorted(map(os.fsencode, lines)))
-    return _FIRST_LINE + struct.pack('<Q', xxhash.xxh3_64_intdigest(body)) + body
+    return with_pins(head(policy, record, seed), policy.pins if policy else {})
 
 
 class Packed(NamedTuple):

@@ -1,6 +1,7 @@
 """Decisions that are fixed by name, and `pins.txt`, which holds one on each line."""
 
 import dataclasses
+import difflib
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.errors import InputError
-from compiler_opt.llvm.sites import Site
+from compiler_opt.llvm.sites import Site, passes
 from compiler_opt.system import storage
 
 FILE = 'pins.txt'
@@ -21,7 +22,7 @@ _EDITED = '# Edited by hand. `tune` keeps the lines below, and does not change t
 _REMOVED = '# Removed: '
 _ANSWERS = ('no', 'yes')  # The words for actions 0 and 1. A number is read too.
 _ANSWER = r' ?: ?(?P<answer>yes|no|\d{1,9})(?: (?P<size>\d{1,9}))?'
-_OF_ONE = re.compile(r'(?!\* )(\S+ \S+ (?:compile|link) (?:inline|skip) \S+ \d+)' + _ANSWER)
+_OF_ONE = re.compile(r'(?!\* )(\S+ \S+ (?:compile|link) (?:inline|skip|add) \S+ \d+)' + _ANSWER)
 _OF_ALL = re.compile(
     r'(\* \* (?:compile|link) inline \S+ \*)' + _ANSWER + r'(?: (?P<calls>\d{1,9}))?'
 )
@@ -52,7 +53,7 @@ def _parse(line: str) -> dict[Site, Pin]:
     counts = (int(found.groupdict().get(name) or 0) for name in ('size', 'calls'))
     site, answer = Site.parse(found[1]), found['answer']
     action = _ANSWERS.index(answer) if answer in _ANSWERS else int(answer)
-    return {site: Pin(action, *counts)} if action < site.verb.actions else {}
+    return {site: Pin(action, *counts)} if action < site.actions else {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,13 +100,28 @@ def text(pins: Mapping[Site, Pin], edits: Edits) -> str:
     return _HEAD + ''.join(f'{line}\n' for line in lines)
 
 
+def _fault(site: Site) -> str | None:
+    """Why no build can ever meet this site, if that is so."""
+    if site.number.startswith('0'):
+        return f'has the number {site.number}, and calls and runs count from 1'
+    if site.is_call or site.subject in (known := passes(site.verb)):
+        return None
+    close = difflib.get_close_matches(site.subject, known, 1)
+    return f'names no pass of `{site.verb.value}`' + f' (is {"".join(close)} meant?)' * bool(close)
+
+
 def read(folder: Path) -> tuple[dict[Site, Pin], Edits]:
-    path, pins = folder / FILE, dict[Site, Pin]()
+    path, pins, places = folder / FILE, dict[Site, Pin](), dict[Site, int]()
     lines = _lines(storage.read_text(path, MAX_BYTES) if path.exists() else '')
     for number, line in enumerate(lines, 1):
-        if line and not line.startswith('#'):
-            if not (found := _parse(line)):
-                raise InputError(f'line {number} of {path} is not a pin; fix it or delete it')
-            pins |= found
+        if not line or line.startswith('#'):
+            continue
+        ((site, pin),) = _parse(line).items() or [(None, Pin(0))]
+        fault = _fault(site) if site else 'is not a pin'
+        if site and pins.get(site, pin).action != pin.action:
+            fault = f'contradicts line {places[site]}'
+        if fault or not site:
+            raise InputError(f'line {number} of {path} {fault}; fix it or delete it')
+        pins[site], places[site] = pin, number
     own = lines[lines.index(_EDITED) + 1 :] if _EDITED in lines else []
     return pins, Edits(tuple(filter(None, own)))

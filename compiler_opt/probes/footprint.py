@@ -6,17 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from compiler_opt.llvm import references, shipping, sizes
 from compiler_opt.llvm.sites import GLOBAL
-from compiler_opt.problems.base import Problem
-from compiler_opt.reward.builds import Build
+from compiler_opt.reward.parts import Build
 
 
 def local_names(build: Build) -> frozenset[str]:
     """The static functions. Under LTO there are none, as code leaves its own module."""
     names: set[str] = set()
-    for part in () if build.linked.lto_objects else build.parts.values():
+    for part in () if build.lto_parts else build.parts.values():
         sites = part.choices.sites if part.choices else ()
         names |= part.judged.costs.local | {site.function for site in sites if site.file != GLOBAL}
     return frozenset(names)
+
+
+def symbols_of(build: Build) -> dict[str, str]:
+    """The symbol of each function that sites call by another name, as they do Rust's."""
+    return {note.function: note.other for note in build.notes if note.kind == 'symbol'}
 
 
 @dataclasses.dataclass
@@ -28,21 +32,23 @@ class Footprint:
     local: frozenset[str] = frozenset()  # Names that each module has for itself, as C's `static`.
     uses: dict[str, set[str]] = dataclasses.field(default_factory=dict)  # What a unit refers to.
     imports: dict[str, int] = dataclasses.field(default_factory=dict)  # With each one's bytes.
+    symbols: dict[str, str] = dataclasses.field(default_factory=dict)  # See `symbols_of`.
 
     @classmethod
-    def of(cls, build: Build, problem: Problem, local: frozenset[str]) -> 'Footprint':
+    def of(cls, build: Build, local: frozenset[str]) -> 'Footprint':
         parts, linked, program = build.parts.items(), build.linked, build.program
         dynamic = sizes.dynamic_bytes(linked.program)
         imports = {name: size for name, size in dynamic.items() if name not in program.addresses}
         found = cls(local=local, imports=imports)
         objects = [(module.name, part.judged.costs, part.references) for module, part in parts]
-        objects += [('', problem.costs(o, b''), sizes.uses_by_unit(o)) for o in linked.lto_objects]
+        objects += [('', part.judged.costs, part.references) for part in build.lto_parts]
         found._weigh([(module, costs) for module, costs, _ in objects], program, dynamic)
         for module, _, uses in objects:
             found._note_uses(module, uses, program)
         return found
 
     def qualified(self, function: str, module: str) -> str:
+        function = self.symbols.get(function, function)
         return f'{function} {module}' if function in self.local else function
 
     def unit_of(self, function: str) -> str:

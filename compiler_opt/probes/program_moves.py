@@ -20,11 +20,11 @@ from compiler_opt.llvm.sites import Phase, Site, Verb
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Edits, Pin
 from compiler_opt.probes import engine
-from compiler_opt.probes.footprint import Footprint, local_names
+from compiler_opt.probes.footprint import Footprint, local_names, symbols_of
 from compiler_opt.problems import call_graph, size
 from compiler_opt.problems.base import Array, Probe, Trace
-from compiler_opt.reward.builds import Build
 from compiler_opt.reward.choices import Choices
+from compiler_opt.reward.parts import Build
 
 # These were set by hand, on the programs that docs/benchmarks.md names under Tuning.
 _MOST_STABILISED = 20  # A callee with more kept calls than this gets no stabilising pins.
@@ -34,6 +34,9 @@ _CALL_FLOOR, _PASS_FLOOR = 0.02, 0.2  # Added to an uncertainty, so that sure ch
 _OUTLINER_NOISE = 3  # The bytes that the machine outliner typically moves between functions.
 _TYPICAL_SIZE = 100  # A pass's move has weight 1 in a function of this many instructions.
 
+_WORDS = {Verb.INLINE: ('keep', 'inline'), Verb.SKIP: ('run', 'skip'), Verb.ADD: ('omit', 'add')}
+# In bytes. A flip that the critics value at this has weight 1.
+_TYPICAL_PASS_VALUE, _TYPICAL_CALL_VALUE = 10, 40
 ALL_CALLS, ONE_CALL = 'all', 'one'
 
 
@@ -47,7 +50,7 @@ class Kind(NamedTuple):
 
     @property
     def word(self) -> str:
-        return (('keep', 'inline') if self.is_call else ('run', 'skip'))[self.action]
+        return _WORDS[self.verb][bool(self.action)]
 
     @property
     def is_call(self) -> bool:
@@ -56,7 +59,8 @@ class Kind(NamedTuple):
     @property
     def title(self) -> str:
         """What the report calls it, such as `skip gvn` or `inline calls`."""
-        return f'{self.word} {"calls" if self.is_call else self.subject.partition(" ")[0]}'
+        name = self.subject.partition(' ')[0].removeprefix('add_')
+        return f'{self.word} {"calls" if self.is_call else name}'
 
     def __str__(self) -> str:
         return ' '.join([self.word, self.subject, self.phase])
@@ -69,6 +73,7 @@ class Call(NamedTuple):
     action: int
     size: int  # The caller's instructions, for a pin.
     uncertainty: float  # The network's probability of the other action.
+    value: float = 0  # The critics' bound on what a flip gains, if there are critics.
 
 
 class PassFlip(NamedTuple):
@@ -90,6 +95,7 @@ class Move(NamedTuple):
     weight: float  # Its expected gain, relative to other moves of its kind.
     region_bytes: int  # While this stays the same, trying the move again would show nothing new.
     copies: tuple[str, ...] = ()  # A callee that it inlines, which no other move may change.
+    flips: tuple[PassFlip, ...] = ()  # For passes. Several of one function may go together.
 
 
 class Reading(NamedTuple):
@@ -97,6 +103,24 @@ class Reading(NamedTuple):
 
     gain: float | None  # In bytes. None if another move changed one of the same functions.
     region: set[str]  # The functions that it touched.
+
+
+def pass_move(
+    function: str, flips: Sequence[PassFlip], region: frozenset[str], region_bytes: int
+) -> Move:
+    pins, edge = {each.site: each.pin for each in flips}, (function, str(flips[0].site))
+    weight = sum(each.weight for each in flips)
+    return Move(flips[0].kind, pins, (edge,), region, weight, region_bytes, (), tuple(flips))
+
+
+def _call_weight(calls: Sequence[Call]) -> float:
+    weight = math.sqrt(sum(call.uncertainty + _CALL_FLOOR for call in calls))
+    return _with_critics(weight, max(call.value for call in calls) / _TYPICAL_CALL_VALUE)
+
+
+def _with_critics(weight: float, value: float) -> float:
+    """The geometric mean of a prior weight and the critics' upper confidence bound, if any."""
+    return math.sqrt(weight * value) if value else weight
 
 
 def with_moves(policy: Policy, moves: Sequence[Move]) -> Policy:
@@ -108,7 +132,7 @@ class ProgramMap:
     """A program's decisions by function, and the bytes that each function takes in it."""
 
     calls: dict[str, dict[Site, Call]]
-    passes: dict[str, dict[Site, PassFlip]]
+    passes: dict[str, dict[tuple[Site, int], PassFlip]]  # By site and new action.
     footprint: Footprint
     noise: float = 0  # The bytes by which a function may change through moves in others.
     may_grow_stack: bool = False
@@ -128,33 +152,39 @@ class ProgramMap:
     ) -> 'ProgramMap':
         """For a trial, give the map from before it, so that both name functions alike."""
         local = before.footprint.local if before else local_names(build)
-        footprint = Footprint.of(build, policy.problem, local)
+        footprint = Footprint.of(build, local)
+        footprint.symbols = before.footprint.symbols if before else symbols_of(build)
         found = cls(collections.defaultdict(dict), collections.defaultdict(dict), footprint)
         found.may_grow_stack, found.edits = may_grow_stack, policy.edits
         found.noise = before.noise if before else _OUTLINER_NOISE * build.program.is_outlined
-        for module, choices in build.choices(policy, trial=bool(before)):
+        for module, choices in build.choices():
             found._add(module, choices)
         return found
 
     def _add(self, module: str, choices: Choices) -> None:
         self.features |= choices.features
         uncertainties = choices.uncertainties or [_UNKNOWN_UNCERTAINTY] * len(choices.sites)
-        rows = zip(choices.sites, choices.actions, choices.sizes, uncertainties, strict=True)
-        for site, action, first_size, uncertainty in rows:
+        values = choices.values or [0.0] * len(choices.sites)
+        rows = zip(
+            choices.sites, choices.actions, choices.sizes, uncertainties, values, strict=True
+        )
+        for site, action, first_size, uncertainty, value in rows:
             function = self.footprint.qualified(site.function, module)
             if site.is_call:
                 callee = self.footprint.qualified(site.subject, module)
                 if (seen := self.calls[function].get(site)) and seen.action != action:
                     self.split.add(site)
-                self.calls[function][site] = Call(callee, action, first_size, uncertainty)
+                self.calls[function][site] = Call(callee, action, first_size, uncertainty, value)
             elif (prior := size.pass_prior(site, self.may_grow_stack)) and not self.edits.holds(
                 site
             ):
-                kind = Kind(site.verb, 1 - action, site.run, site.phase)
                 weight = (uncertainty + _PASS_FLOOR) ** 0.5 * first_size / _TYPICAL_SIZE * prior
-                self.passes[function][site] = PassFlip(
-                    site, kind, Pin(1 - action, first_size), weight
-                )
+                weight = _with_critics(weight, value / _TYPICAL_PASS_VALUE)
+                for other in range(site.actions):
+                    if other != action:
+                        kind = Kind(site.verb, min(other, 1), site.run, site.phase)
+                        flip = PassFlip(site, kind, Pin(other, first_size), weight)
+                        self.passes[function][site, other] = flip
 
     def stabilising_pins(self) -> dict[Site, Pin]:
         """Pins that repeat the kept calls to each callee that has few. They change no code.
@@ -180,20 +210,29 @@ class ProgramMap:
         )
 
     def moves(self, pick: Callable[[Sequence[PassFlip], int], PassFlip]) -> Iterator[Move]:
-        """A build can measure one pass in each function. `pick` is given them, and its bytes."""
-        copies, by_callee = call_graph.copies_in(self.trace()), collections.defaultdict(list)
+        """Every call's moves, and the pass that `pick` takes from each function's, by its bytes."""
+        for function, (region, size_) in self.pass_regions().items():
+            yield pass_move(
+                function, [pick(list(self.passes[function].values()), size_)], region, size_
+            )
+        yield from self.call_moves()
+
+    def _region_sizes(self) -> Callable[[frozenset[str]], int]:
         units = self.footprint.units
-        sizes_by_name = units | {name: units[unit] for name, unit in self.footprint.aliases.items()}
+        by_name = units | {name: units[unit] for name, unit in self.footprint.aliases.items()}
+        return functools.cache(
+            lambda region: round(math.fsum(filter(None, map(by_name.get, region))))
+        )
 
-        @functools.cache
-        def bytes_of(region: frozenset[str]) -> int:
-            return round(math.fsum(filter(None, map(sizes_by_name.get, region))))
+    def pass_regions(self) -> dict[str, tuple[frozenset[str], int]]:
+        """For each shipped function with a pass to flip: its copies, and their bytes."""
+        copies, bytes_of = call_graph.copies_in(self.trace()), self._region_sizes()
+        regions = ((function, copies(function)) for function, flips in self.passes.items() if flips)
+        return {function: (region, bytes_of(region)) for function, region in regions if region}
 
-        for function, flips in self.passes.items():
-            if flips and (region := copies(function)):
-                site, kind, pin, weight = pick(list(flips.values()), bytes_of(region))
-                edge = (function, str(site))
-                yield Move(kind, {site: pin}, (edge,), region, weight, bytes_of(region))
+    def call_moves(self) -> Iterator[Move]:
+        copies, bytes_of = call_graph.copies_in(self.trace()), self._region_sizes()
+        by_callee = collections.defaultdict(list)
         for function, calls in self.calls.items():
             for site, call in calls.items() if copies(function) else ():
                 if not self.edits.holds(site):
@@ -213,7 +252,7 @@ class ProgramMap:
                     {site: Pin(1 - action, call.size) for _, site, call in group},
                     tuple((function, callee) for function, _, _ in group),
                     region,
-                    math.sqrt(sum(call.uncertainty + _CALL_FLOOR for _, _, call in group)),
+                    _call_weight([call for _, _, call in group]),
                     bytes_of(region),
                     () if action else (callee,),
                 )
@@ -253,11 +292,12 @@ class ProgramMap:
         for function in sorted(region):
             known = self.calls.pop(function, {})
             for site, call in after.calls.get(function, {}).items():
-                uncertainty = known.get(site, call).uncertainty
-                self.calls[function][site] = call._replace(uncertainty=uncertainty)
+                *_, uncertainty, value = known.get(site, call)
+                self.calls[function][site] = call._replace(uncertainty=uncertainty, value=value)
         self.footprint.adopt(after.footprint, region)
         self.retire(move)
 
     def retire(self, move: Move) -> None:
         """Stops offering a pass's move, so that the function's other passes get their turn."""
-        self.passes.get(move.edges[0][0], {}).pop(next(iter(move.pins)), None)
+        for flip in move.flips:
+            self.passes[move.edges[0][0]].pop((flip.site, flip.pin.action), None)

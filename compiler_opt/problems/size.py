@@ -36,7 +36,7 @@ def pass_prior(site: Site, may_grow_stack: bool = False) -> float:
         return float(may_grow_stack)
     if site.subject == 'import':  # Its bytes land in other modules, where no probe reads them.
         return 0.0
-    return _PRIORS.get(site.run, _PRIORS.get(site.subject, LEAST_PRIOR))
+    return _PRIORS.get(site.run, _PRIORS.get(site.run.partition(' ')[0], LEAST_PRIOR))
 
 
 class Size(Problem, call_graph.CallGraphAttribution):

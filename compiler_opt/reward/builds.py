@@ -6,120 +6,45 @@ saved = builds.baselines[name].program.stored - builds.under(name, policy).progr
 """
 
 import dataclasses
-import enum
 import functools
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.execution import routes
-from compiler_opt.execution.compiler import Compiler
-from compiler_opt.execution.jobs import Result
+from compiler_opt.execution.jobs import Job
 from compiler_opt.execution.runner import Runner
-from compiler_opt.llvm import elf, sizes
-from compiler_opt.llvm.plugin import Note
+from compiler_opt.llvm.sites import Phase, Site
 from compiler_opt.llvm.toolchain import Toolchain
+from compiler_opt.policy import packed
+from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Decider, Policy
-from compiler_opt.policy.packed import Record
+from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Problem
-from compiler_opt.reward import evaluation, programs
-from compiler_opt.reward.choices import Choices
-from compiler_opt.system import process
+from compiler_opt.reward import evaluation, parts, programs
+from compiler_opt.reward.constraints import CheckerRecipe
+from compiler_opt.reward.object_cache import ObjectCache, PinIndex
+from compiler_opt.reward.parts import Build, Detail, Part, Request
+from compiler_opt.system import storage
 
-T = TypeVar('T')
-_MODULES_IN_MEMORY = 256  # Objects are written to disk in batches of this many.
+MODULES_IN_MEMORY = 256  # Objects are written to disk in batches of this many.
 _CACHED_BUILDS = 3  # For each program. Validation and the search go back no further.
 
 
-class Detail(enum.Enum):
-    """How much a build reports of its decisions. Less is faster."""
+class _Plan(NamedTuple):
+    """One build's deciders. Compiles with equal keys give equal objects."""
 
-    COUNTS = enum.auto()  # For `evaluate`. It works with any decider.
-    TRIAL = enum.auto()  # Its calls, and the features at its pins.
-    FULL = enum.auto()
+    request: Request
+    keys: Mapping[Module, Hashable]
+    heads: Mapping[Module, bytes]  # Of the packed policy, for a decider that takes pins.
+    pins: Mapping[Module, Mapping[Site, Pin]]
+    in_link: Decider | None
 
-
-class Part(NamedTuple):
-    """One module's share of a build."""
-
-    judged: evaluation.Judged
-    choices: Choices | None = None
-    references: Mapping[str, set[str]] = {}
-    notes: Sequence[Note] = ()
-    object_bytes: int = 0
-    pinned: Sequence[str] = ()  # With `Detail.COUNTS`: the sites at which a pin applied.
-
-
-@dataclasses.dataclass(frozen=True)
-class Build:
-    """One program under one policy."""
-
-    linked: programs.Linked
-    program: sizes.Program
-    parts: dict[Module, Part]
-
-    @property
-    def notes(self) -> list[Note]:
-        """The plugin's notes from every compile and the link. A trial has none."""
-        found = [note for part in self.parts.values() for note in part.notes]
-        return found + (self.linked.advisor.notes if self.linked.advisor else [])
-
-    def choices(self, policy: Policy, trial: bool) -> list[tuple[str, Choices]]:
-        """Each module's name and choices. Those of the link come last, with an empty name."""
-        found = [(each.name, part.choices) for each, part in self.parts.items() if part.choices]
-        advisor = self.linked.advisor
-        return [*found, ('', Choices.of(advisor, policy, trial))] if advisor else found
-
-
-def _compile(
-    compiler: Compiler,
-    decider: Decider | None,
-    network: Policy | None,
-    with_default: bool,
-    kept_rows: int,
-    detail: Detail,
-) -> tuple[bytes, Part]:
-    """A worker's task. `network` is the decider's, unless only counts are wanted."""
-    compiler.as_linked, is_bitcode = False, compiler.module.pre_link
-    episode = compiler.run(decider, with_default=with_default) if decider else None
-    compiled = episode or compiler.plain()
-    made = compiled.object_file
-    part = Part(
-        evaluation.Judged(compiled.costs, 0, 0, {}),
-        object_bytes=0 if is_bitcode else elf.read(made).stored_bytes,
-    )
-    if episode is None:
-        return made, part
-    advisor, is_trial = episode.advisor, detail is Detail.TRIAL
-    if network is None:
-        judged = evaluation.Judged(episode.costs, len(advisor.actions), advisor.differences(), {})
-        pinned = list(itertools.compress(advisor.contexts, advisor.pinned))
-        return made, part._replace(judged=judged, notes=advisor.notes, pinned=pinned)
-    return made, part._replace(
-        judged=part.judged if is_trial else evaluation.judged(episode, network, kept_rows),
-        choices=Choices.of(advisor, network, is_trial),
-        references={} if is_bitcode else sizes.uses_by_unit(made),
-        notes=advisor.notes,
-    )
-
-
-def compile_into(
-    folder: str,
-    modules: Sequence[Module],
-    run: Callable[[Sequence[Module]], list[Result[tuple[bytes, T]]]],
-) -> tuple[dict[Module, Path], dict[Module, T]]:
-    """Writes each object to a file, so that few are in memory. Those that fail are left out."""
-    paths, rest = dict[Module, Path](), dict[Module, T]()
-    for start in range(0, len(modules), _MODULES_IN_MEMORY):
-        for result in run(modules[start : start + _MODULES_IN_MEMORY]):
-            if result.value is not None:
-                paths[result.module] = Path(folder, f'{len(paths)}.o')
-                paths[result.module].write_bytes(result.value[0])
-                rest[result.module] = result.value[1]
-    return paths, rest
+    def decider(self, module: Module) -> Decider | None:
+        if not self.heads:
+            return self.in_link
+        return packed.Packed(packed.with_pins(self.heads[module], self.pins[module]))
 
 
 class Builds:
@@ -134,6 +59,8 @@ class Builds:
         self.baselines: dict[str, Build] = {}
         self._recent: dict[str, list[tuple[Policy, Build]]] = {}
         self._linkers: dict[str, programs.Linker] = {}
+        self._objects, self._index = ObjectCache[Part](), PinIndex()
+        self.critics: Critics | None = None  # With them, a full build prices each decision.
 
     def measure(self, corpora: Sequence[Corpus], tools: Toolchain) -> None:
         """Builds each plainly. A module that fails keeps the user's own object on both sides."""
@@ -183,40 +110,133 @@ class Builds:
         detail: Detail = Detail.COUNTS,
         counted: bool = True,
     ) -> Build:
-        """Compiles and links, with no cache. A build that is not `counted` uses no budget."""
-        modules, network = corpus.link_inputs, None
-        if decider and self.corpora.get(corpus.name) is corpus:
+        """Raises CompileError. A build that is not `counted` uses none of the run's budget."""
+        (found,) = self.build_all(corpus, [decider], detail, counted)
+        if isinstance(found, CompileError):
+            raise found
+        return found
+
+    def build_all(
+        self,
+        corpus: Corpus,
+        deciders: Sequence[Decider | None],
+        detail: Detail,
+        counted: bool = True,
+        recipe: CheckerRecipe | None = None,
+    ) -> list[Build | CompileError]:
+        """Builds side by side. With a recipe, each link's worker also checks the constraints."""
+        if not deciders:
+            return []
+        modules = corpus.link_inputs
+        if any(deciders) and self.corpora.get(corpus.name) is corpus:
             modules = list(self.baselines[corpus.name].parts)
-        if isinstance(decider, Policy):
-            network = None if detail is Detail.COUNTS else dataclasses.replace(decider, pins={})
-            record = Record.CALLS_AND_PINS if detail is Detail.TRIAL else Record.ALL_AND_NOTES
-            decider = routes.of(self._problem).prepared(decider, record)
-        task = functools.partial(
-            _compile,
-            decider=decider,
-            network=network,
-            with_default=self._sends_default,
-            kept_rows=evaluation.KEPT_ROWS // len(modules),
-            detail=detail,
-        )
-        title = f'Building {corpus.name} {"with the policy" if decider else "plainly"}'
-
-        def run(some: Sequence[Module]) -> list[Result[tuple[bytes, Part]]]:
-            if not counted:
-                return self._runner.run_uncounted(some, task)
-            return self._runner.run(some, task, title if self._shows_progress else None)
-
-        if corpus.root not in self._linkers:
-            self._linkers[corpus.root] = programs.Linker(
-                self.tools, corpus, self._problem, self._sends_default
+        plans = [self._plan(corpus, modules, each, detail) for each in deciders]
+        errors = self._compile(corpus, plans, counted)
+        found: dict[int, Build | CompileError] = {}
+        orders, measured = {}, {}
+        for number, plan in enumerate(plans):
+            made = {m: hit for m, key in plan.keys.items() if (hit := self._objects.get(m, key))}
+            if len(made) < (len(modules) if deciders[number] else bool(modules)):
+                found[number] = CompileError(
+                    next(errors[m, k] for m, k in plan.keys.items() if m not in made)
+                )
+                continue
+            objects = {module.name: path for module, (path, _) in made.items()}
+            orders[number] = parts.LinkOrder(objects, plan.in_link, plan.request, recipe)
+            measured[number] = {module: part for module, (_, part) in made.items()}
+        for number, each in zip(orders, self._link(corpus, list(orders.values())), strict=True):
+            found[number] = (
+                dataclasses.replace(each, parts=measured[number])
+                if isinstance(each, Build)
+                else each
             )
-        with process.scratch() as folder:
-            objects, parts = compile_into(folder, modules, run)
-            if len(parts) < (len(modules) if decider else 1):
-                raise CompileError(self._runner.failures.last)
-            linked = self._linkers[corpus.root].link(objects, decider)
-        return Build(linked, sizes.Program.read(linked.program, linked.regions), parts)
+        self._objects.trim(modules)
+        return [found[number] for number in range(len(plans))]
 
-    def shipped(self, corpus: Corpus, decider: Decider) -> bytes:
-        """The program that `build` has just made with this decider, as the user's link has it."""
-        return self._linkers[corpus.root].again(decider)
+    def shipped(self, corpus: Corpus) -> bytes:
+        """The program that `build` has just made, as the user's own link would write it."""
+        return self._linkers[corpus.root].again()
+
+    def _plan(
+        self, corpus: Corpus, modules: Sequence[Module], decider: Decider | None, detail: Detail
+    ) -> _Plan:
+        request = Request(
+            detail, self._sends_default, kept_rows=evaluation.KEPT_ROWS // max(len(modules), 1)
+        )
+        if isinstance(decider, Policy) and detail is not Detail.COUNTS:
+            critics = self.critics if detail is Detail.FULL else None
+            request = request._replace(
+                network=dataclasses.replace(decider, pins={}), critics=critics
+            )
+        if not (isinstance(decider, Policy) and self._problem.names_sites):
+            return _Plan(request, dict.fromkeys(modules, object()), {}, {}, decider)
+        record = (
+            packed.Record.CALLS_AND_PINS if detail is Detail.TRIAL else packed.Record.ALL_AND_NOTES
+        )
+        early = tuple(each for each in decider.options if each.phase is Phase.COMPILE)
+        early_policy, given = dataclasses.replace(decider, options=early), decider.constraints
+
+        @functools.cache
+        def head(sources: frozenset[str]) -> tuple[bytes, str]:
+            scoped = early_policy.constrained(dataclasses.replace(given, sources=sources))
+            return (content := packed.head(scoped, record)), storage.digest_of(content)
+
+        heads = {module: head(self._index.scope(module, given.sources)) for module in modules}
+        pins, shared = self._index.split(decider.pins, modules), (detail, bool(request.critics))
+        keys = {m: (heads[m][1], shared, frozenset(pins[m].items())) for m in modules}
+        late = {site: pin for site, pin in decider.pins.items() if site.phase is Phase.LINK}
+        in_link = packed.Packed(packed.with_pins(packed.head(decider, record), late))
+        return _Plan(request, keys, {m: each for m, (each, _) in heads.items()}, pins, in_link)
+
+    def _compile(
+        self, corpus: Corpus, plans: Sequence[_Plan], counted: bool
+    ) -> dict[tuple[Module, Hashable], str]:
+        """Fills the cache, and returns the errors.
+
+        A cached object is counted like a new one, so that a resumed run counts as an unbroken one.
+        A program that is only linked counts as one compile.
+        """
+        wanted = {(m, key): plan for plan in plans for m, key in plan.keys.items()}
+        missing, errors = [each for each in wanted if not self._objects.get(*each)], {}
+        title = f'Building {corpus.name} {"with the policy" if plans[0].in_link else "plainly"}'
+        for start in range(0, len(missing), MODULES_IN_MEMORY):
+            some, jobs = missing[start : start + MODULES_IN_MEMORY], []
+            for module, key in some:
+                plan = wanted[module, key]
+                task = functools.partial(
+                    parts.compile_, decider=plan.decider(module), request=plan.request
+                )
+                jobs.append(Job(self._problem, module, task))
+            results = self._runner.map(jobs, title if self._shows_progress else None)
+            for (module, key), result in zip(some, results, strict=True):
+                if result.value is None:
+                    errors[module, key] = f'{self._runner.failures.label(module)}: {result.error}'
+                    if counted:
+                        self._runner.failures.note(module, str(result.error))
+                else:
+                    self._objects.put(module, key, *result.value)
+                    self._index.learn(module, result.value[1].notes)
+        self._runner.compiles += counted * sum(len(plan.keys) or 1 for plan in plans)
+        return errors
+
+    def _link(
+        self, corpus: Corpus, orders: Sequence[parts.LinkOrder]
+    ) -> list[Build | CompileError]:
+        """One link runs here, where ThinLTO can use every core. Several go to the workers."""
+        if corpus.root not in self._linkers:
+            made = programs.Linker.of(self.tools, corpus, self._problem, self._sends_default)
+            self._linkers[corpus.root] = made
+        linker = self._linkers[corpus.root]
+        if len(orders) == 1:
+            try:
+                return [parts.link(linker, self._problem, orders[0])]
+            except CompileError as error:
+                return [error]
+        archive, jobs = Module(corpus.root, 'link', 0, is_link=True), []
+        for order in orders:  # A cluster's workers cannot read our files.
+            objects = {name: Path(str(path)).read_bytes() for name, path in order.objects.items()}
+            task = functools.partial(
+                parts.link_on_worker, outline=linker.outline, order=order._replace(objects=objects)
+            )
+            jobs.append(Job(self._problem, archive, task))
+        return [each.value or CompileError(each.error) for each in self._runner.map(jobs)]

@@ -9,6 +9,7 @@ import numpy as np
 from compiler_opt.llvm.image import base_name
 from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.advisor import Advisor
+from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Array
 from compiler_opt.problems.size import FOR_PINS
@@ -20,7 +21,7 @@ _UNSTEERED_UNCERTAINTY = 0.45
 
 
 class Choices(NamedTuple):
-    """The first six fields are columns, with one item for each decision."""
+    """The first seven fields are columns, with one item for each decision."""
 
     sites: list[Site]
     actions: list[int]
@@ -28,14 +29,18 @@ class Choices(NamedTuple):
     sizes: list[int]  # The instructions of each one's function, for a pin.
     uncertainties: list[float]  # The network's probability of the other action. Empty in a trial.
     callees: Sequence[tuple[int, int]] = ()  # Each callee's size and calls. Empty in a trial.
+    values: Sequence[float] = ()  # With critics: an upper bound on the bytes that a flip gains.
     features: Mapping[Site, Array] = {}  # In a trial: the network's features at each pinned site.
     met: Array | None = None  # Outside a trial: a sample of the encoded decisions.
 
     @classmethod
-    def of(cls, advisor: Advisor, policy: Policy, trial: bool) -> 'Choices':
+    def of(
+        cls, advisor: Advisor, policy: Policy, trial: bool, critics: Critics | None = None
+    ) -> 'Choices':
         if not (policy.problem.names_sites and advisor.layout and advisor.actions):
             return cls([], [], [], [], [])
         layout, uncertainties, callees, features, met = advisor.layout, [], [], {}, None
+        values: list[float] = []
         decisions, sites = layout.parse(advisor.records), list(map(Site.parse, advisor.contexts))
         if trial:
             pinned = np.flatnonzero(advisor.pinned)
@@ -49,6 +54,9 @@ class Choices(NamedTuple):
             met = met[:: 1 + len(met) // _MOST_MET].astype(np.float16)
             odds = (logits[:, 1] - logits[:, 0]) * (2 * np.array(advisor.actions) - 1)
             uncertainties = (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()
+            if critics:
+                overrules = advisor.llvm_actions() != advisor.actions
+                values = (critics.flip_values(inputs[:, 0], overrules) * is_asked).round(2).tolist()
             if unsteered := policy.constraints.unsteered:
                 theirs = advisor.llvm_actions()
                 for at, site in enumerate(sites):
@@ -57,7 +65,15 @@ class Choices(NamedTuple):
                         uncertainties[at] = 1.0 if advisor.actions[at] != theirs[at] else capped
             callees = list(zip(*(decisions[name][:, 0].tolist() for name in FOR_PINS), strict=True))
         first_sizes = decisions['caller_first_size'][:, 0].tolist()
-        columns = (sites, advisor.actions, advisor.pinned, first_sizes, uncertainties, callees)
+        columns = (
+            sites,
+            advisor.actions,
+            advisor.pinned,
+            first_sizes,
+            uncertainties,
+            callees,
+            values,
+        )
         # A trial needs only the calls. Otherwise, a pass that changed nothing is left out.
         unwanted = decisions['is_pass'][:, 0] if trial else np.array(advisor.idle) > advisor.pinned
         wanted = (unwanted == 0).tolist()

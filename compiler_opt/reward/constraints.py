@@ -1,11 +1,12 @@
 """Checks a linked program against its plain build: placement, protected functions and stack.
 
-checker = Checker(tools, corpus, plain_program, notes, globs)
+checker = CheckerRecipe.of(corpus, plain_program, notes, globs).checker(tools)
 for violation in checker.violations(checker.read(program)):
     print(violation.message)
 """
 
 import collections
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -42,6 +43,13 @@ class Inspected(NamedTuple):
     graph: stack.CallGraph
 
 
+class Checked(NamedTuple):
+    """What a worker sends back of a trial. The search judges the stack itself."""
+
+    code_violations: list[Violation]
+    graph: stack.CallGraph
+
+
 def _name(key: str) -> str:
     return key.partition(' ')[0]
 
@@ -59,13 +67,13 @@ class Checker:
     def __init__(
         self,
         tools: Toolchain,
-        corpus: Corpus,
+        is_library: bool,
+        is_hosted: bool,
         plain: bytes,
         notes: Iterable[Note] = (),
         globs: Collection[str] = (),
     ) -> None:
-        self._objdump, self._is_library = tools.objdump(), corpus.link is None
-        self.is_hosted = corpus.is_hosted
+        self._objdump, self._is_library, self.is_hosted = tools.objdump(), is_library, is_hosted
         image = Image(self._objdump, plain)
         self.plain = Inspected(image, stack.CallGraph.of(image, self._is_library))
         self.reasons: dict[Function, str] = {}
@@ -78,9 +86,9 @@ class Checker:
                 self._protect(each, 'named')
             if self._region(each) != MAIN_REGION:
                 self._protect(each, 'placed')
-        self.learn(notes)
+        self._learn(notes)
 
-    def learn(self, notes: Iterable[Note]) -> None:
+    def _learn(self, notes: Iterable[Note]) -> None:
         """Adds the functions that the plugin found to be protected."""
         by_name = collections.defaultdict(list)
         for each in self.plain.image.functions:
@@ -108,6 +116,10 @@ class Checker:
     def read(self, program: bytes) -> Inspected:
         image = Image(self._objdump, program, self.plain.image)
         return Inspected(image, stack.CallGraph.of(image, self._is_library))
+
+    def check(self, program: bytes) -> Checked:
+        inspected = self.read(program)
+        return Checked(self.code_violations(inspected.image), inspected.graph)
 
     def violations(self, build: Inspected, may_grow_stack: bool = False) -> list[Violation]:
         found = self.code_violations(build.image)
@@ -187,6 +199,35 @@ class Checker:
             for key, old, new in stack.frames_grown(self.plain.graph, graph)[:_LISTED_FRAMES]
         ]
         return figures
+
+
+class CheckerRecipe(NamedTuple):
+    """What a `Checker` is made from. Unlike one, it can be sent to a worker."""
+
+    is_library: bool
+    is_hosted: bool
+    plain: bytes
+    notes: tuple[Note, ...] = ()
+    globs: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(
+        cls,
+        corpus: Corpus,
+        plain: bytes,
+        notes: Iterable[Note] = (),
+        globs: frozenset[str] = frozenset(),
+    ) -> 'CheckerRecipe':
+        reasons = tuple(each for each in notes if each.kind in REASONS)
+        return cls(corpus.link is None, corpus.is_hosted, plain, reasons, globs)
+
+    def checker(self, tools: Toolchain) -> Checker:
+        return _checker(tools, self)
+
+
+@functools.lru_cache(2)
+def _checker(tools: Toolchain, recipe: CheckerRecipe) -> Checker:
+    return Checker(tools, *recipe)
 
 
 def _counterpart(function: Function, other: Image) -> Function | None:

@@ -13,11 +13,12 @@ from compiler_opt.errors import CompileError, InputError
 from compiler_opt.llvm.image import base_name
 from compiler_opt.llvm.plugin import Note
 from compiler_opt.llvm.references import reachable
-from compiler_opt.llvm.sites import ANY, Site
+from compiler_opt.llvm.sites import ANY, Phase, Site
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Policy
-from compiler_opt.reward.builds import Build, Builds
-from compiler_opt.reward.constraints import REASONS, Checker, Inspected, Violation
+from compiler_opt.reward.builds import Builds
+from compiler_opt.reward.constraints import REASONS, Checker, CheckerRecipe, Inspected, Violation
+from compiler_opt.reward.parts import Build
 from compiler_opt.system import interrupts
 
 _MOST_ROUNDS = 12  # Repeats of steps 2 and 3. Few programs need more than four.
@@ -32,6 +33,7 @@ class _Program:
     """What is known of one program's plain build."""
 
     checker: Checker
+    recipe: CheckerRecipe
     notes: list[Note]
     deciding: frozenset[str]  # The functions in which the plugin makes a decision.
 
@@ -41,11 +43,17 @@ class Enforcer:
 
     def __init__(self, builds: Builds) -> None:
         self._builds = builds
+        self.confines = False  # Whether a policy may steer only the modules of these programs.
         self._programs: dict[str, _Program] = {}
         self._last: tuple[Build, Inspected] | None = None
 
     def checker(self, name: str, policy: Policy) -> Checker:
         return self._program(name, policy).checker
+
+    def recipe(self, name: str, policy: Policy) -> CheckerRecipe | None:
+        """For checking trials. A hosted stack has room, so there the deciding build is enough."""
+        program = self._program(name, policy)
+        return None if program.checker.is_hosted and not program.checker.reasons else program.recipe
 
     def deciding_functions(self, name: str, policy: Policy) -> frozenset[str]:
         return self._program(name, policy).deciding
@@ -54,7 +62,7 @@ class Enforcer:
         if name not in self._programs:
             builds, globs = self._builds, policy.constraints.globs
             plain = builds.baselines[name].linked.program
-            checker = Checker(builds.tools, builds.corpora[name], plain, (), globs)
+            checker = CheckerRecipe.of(builds.corpora[name], plain, (), globs).checker(builds.tools)
             notes, sites = [], []
             if policy.problem.names_sites:
                 names = frozenset(n for each in checker.reasons for n in each.names)
@@ -66,10 +74,11 @@ class Enforcer:
                         f'{name} does not build with the plugin, as {error}; run `compiler-opt '
                         'doctor --problem size`'
                     ) from None
-                checker.learn(notes := build.notes)
-                sites = [site for _, each in build.choices(echo, False) for site in each.sites]
+                notes = build.notes
+                sites = [site for _, each in build.choices() for site in each.sites]
             deciding = frozenset(base_name(site.function) for site in sites)
-            self._programs[name] = _Program(checker, notes, deciding)
+            recipe = CheckerRecipe.of(builds.corpora[name], plain, notes, globs)
+            self._programs[name] = _Program(recipe.checker(builds.tools), recipe, notes, deciding)
         return self._programs[name]
 
     def inspect(self, name: str, policy: Policy, build: Build) -> Inspected:
@@ -90,7 +99,7 @@ class Enforcer:
             yield f'In {name}, {total} protected{f" ({parts})" if parts else ""}.'
 
     def informed(self, policy: Policy) -> Policy:
-        """Adds the protected functions that only the link shows. It repairs nothing."""
+        """Adds its scope, and the protected functions that only the link shows."""
         if not policy.problem.names_sites:
             return policy
         programs = [self._program(name, policy) for name in self._builds.corpora]
@@ -107,9 +116,17 @@ class Enforcer:
         constraints = dataclasses.replace(
             policy.constraints,
             protected=frozenset(protected),
+            sources=self._sources(programs),
             is_checked=has_one_link and (needs_link or was_checked),
         )
         return policy.constrained(constraints.adding(not_outlined=not_outlined))
+
+    def _sources(self, programs: Iterable[_Program]) -> frozenset[str]:
+        if self.confines:
+            notes = (n for program in programs for n in program.notes if n.kind == 'source')
+            return frozenset(f'{note.function} {note.other}' for note in notes)
+        has_sources = any(each.modules for each in self._builds.corpora.values())
+        return frozenset([] if has_sources else [Phase.LINK.value])
 
     def enforce(self, policy: Policy) -> Policy:
         """Returns a policy that obeys, maybe this one. Raises Unrepairable or CompileError."""
@@ -123,6 +140,8 @@ class Enforcer:
             else:
                 return policy
             repaired = self._repaired(name, policy, build, found)
+            if repaired is policy and policy.options:  # They reach functions that are left to LLVM.
+                repaired = dataclasses.replace(policy, options=())
             if repaired is policy:
                 break
             policy = repaired
@@ -192,5 +211,5 @@ def _inlined_into(notes: Iterable[Note]) -> dict[str, set[str]]:
     found = collections.defaultdict(set)
     for note in notes:
         if note.kind == 'inlined':
-            found[note.caller].add(note.function)
+            found[note.other].add(note.function)
     return dict(found)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import CompileError
 from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Executor, Job
-from compiler_opt.llvm import shipping
+from compiler_opt.llvm import cc1, shipping
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.reward import builds, programs
@@ -27,8 +28,8 @@ _IMPORTED, _INDEX, _MERGED = '.3.import.bc', '.thinlto.bc', '.0.2.internalize.bc
 _FOLDER = '.link'  # In the corpus, for the modules of LTO.
 
 
-def _plain(compiler: Compiler) -> tuple[bytes, None]:
-    return compiler.plain().object_file, None
+def _plain(compiler: Compiler) -> bytes:
+    return compiler.plain().object_file
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Survey:
 
     @functools.cached_property
     def _replay(self) -> link_archive.Replay:
-        return programs.Linker(self.tools, self.corpus, PROBLEMS['inlining']).replay
+        return programs.Linker.of(self.tools, self.corpus, PROBLEMS['inlining']).replay
 
     def run(self) -> link_archive.Description:
         """Writes each module's shipping file, and returns the link's whole description."""
@@ -52,12 +53,24 @@ class Survey:
             # Modules are trained on as native objects, so those are linked even for LTO.
             objects = self._compile(modules, folder)
             pairs = zip(inputs, modules, strict=True)
-            self._replay.place({each.name: objects[m] for each, m in pairs if m in objects})
+            self._replay.place(
+                {each.name: objects[m].read_bytes() for each, m in pairs if m in objects}
+            )
             output = self._replay.run(self.tools.linker(), ['--noinhibit-exec'], with_room=True)
             dead = self._describe(objects, output.program, sole=False)
         link = dataclasses.replace(self.corpus.link, dead=dead)
-        link = self._with_back_ends(link) if any(m.pre_link for m in inputs) else link
+        if any(module.pre_link for module in inputs):
+            link = self._with_back_ends(link, modules[0].path('.cmd').read_bytes())
         return dataclasses.replace(link, needs_room=link.needs_room or not self._fits())
+
+    def alone(self, triple: str) -> link_archive.Description:
+        """As `run`, for a link that has no sources, and whose bitcode is for this target."""
+        assert self.corpus.link is not None
+        model = 'pic' if cc1.is_hosted(triple) else 'static'
+        words = ['-cc1', '-triple', triple, '-emit-obj', '-Oz', '-mrelocation-model', model, '']
+        link = self._with_back_ends(self.corpus.link, os.fsencode('\0'.join(words)))
+        overflows = self._replay.has_layout and not self._fits()
+        return dataclasses.replace(link, needs_room=link.needs_room or overflows)
 
     def _fits(self) -> bool:
         """Whether plain clang's program links. If only room lets it, it is too large."""
@@ -68,10 +81,15 @@ class Survey:
             return False
         return True
 
-    def _with_back_ends(self, link: link_archive.Description) -> link_archive.Description:
+    def _with_back_ends(
+        self, link: link_archive.Description, command: bytes
+    ) -> link_archive.Description:
+        """Their functions carry their own target options, so any source's command serves."""
         inputs = self.corpus.link_inputs
         with process.scratch() as folder:
-            self._replay.place({m.name: path for m, path in self._compile(inputs, folder).items()})
+            self._replay.place(
+                {m.name: p.read_bytes() for m, p in self._compile(inputs, folder).items()}
+            )
             program = self._replay.run(
                 self.tools.linker(), _SAVING_BACK_ENDS, with_room=True
             ).program
@@ -79,30 +97,35 @@ class Survey:
             thin, merged = [], []
             for number, path in enumerate(sorted(self._replay.root.rglob(f'*{_IMPORTED}'))):
                 stem = str(path).removesuffix(_IMPORTED)
-                thin.append(self._add(f'{number}-{Path(stem).name}', path, thinlto=True))
+                thin.append(self._add(f'{number}-{Path(stem).name}', path, command, thinlto=True))
                 shutil.move(stem + _INDEX, thin[-1].path(_INDEX))
-            if any('-flto=full' in module.arguments() for module in inputs):
+            if not thin or any('-flto=full' in module.arguments() for module in inputs):
                 path = Path(linking, link_archive.PROGRAM + _MERGED)
-                merged.append(self._add('merged', path, merged=True))
+                merged.append(self._add('merged', path, command, merged=True))
             dead = self._describe(self._compile(thin + merged, folder), program, sole=True)
         back_ends, whole = (tuple(module.name for module in each) for each in (thin, merged))
         return dataclasses.replace(link, dead=link.dead + dead, back_ends=back_ends, merged=whole)
 
-    def _add(self, name: str, bitcode: Path, thinlto: bool = False, merged: bool = False) -> Module:
-        """Its functions carry their own target options, so any source's command serves."""
+    def _add(
+        self, name: str, bitcode: Path, command: bytes, thinlto: bool = False, merged: bool = False
+    ) -> Module:
         name = f'{_FOLDER}/{name.partition(" at ")[0].replace("(", "-")}'
         module = Module(self.corpus.root, name, bitcode.stat().st_size, thinlto, merged=merged)
         module.path('.bc').parent.mkdir(exist_ok=True)
         shutil.move(bitcode, module.path('.bc'))
-        command = self.corpus.modules[0].path('.cmd').read_bytes()
         module.path('.cmd').write_bytes(command + b'-ffunction-sections\0-fdata-sections\0')
         return module
 
     def _compile(self, modules: Sequence[Module], folder: str) -> dict[Module, Path]:
-        def jobs(some: Sequence[Module]) -> list[Job[tuple[bytes, None]]]:
-            return [Job(PROBLEMS['inlining'], module, _plain) for module in some]
-
-        return builds.compile_into(folder, modules, lambda s: self.executor.map(jobs(s)))[0]
+        """Writes each object to a file, so that few are in memory. Any that fails is left out."""
+        paths: dict[Module, Path] = {}
+        for start in range(0, len(modules), builds.MODULES_IN_MEMORY):
+            some = modules[start : start + builds.MODULES_IN_MEMORY]
+            for result in self.executor.map([Job(PROBLEMS['inlining'], m, _plain) for m in some]):
+                if result.value is not None:
+                    paths[result.module] = Path(folder, f'{len(paths)}.o')
+                    paths[result.module].write_bytes(result.value)
+        return paths
 
     def _describe(
         self, objects: Mapping[Module, Path], program: bytes, sole: bool

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from compiler_opt.corpus import link_archive
-from compiler_opt.corpus.corpus import Corpus, Module
+from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
 from compiler_opt.execution import routes
 from compiler_opt.llvm import memory, sizes
@@ -23,60 +23,86 @@ class Linked:
 
     program: bytes
     lto_objects: list[bytes] = dataclasses.field(default_factory=list)
-    advisor: Advisor | None = None  # It holds the decisions of the link.
     regions: list[memory.Region] | None = None  # None unless a linker script lays out firmware.
     misfit: str | None = None  # Why the program does not fit its memory, if it does not.
+
+
+@dataclasses.dataclass(frozen=True)
+class LinkOutline:
+    """What a worker must know of a corpus to link it. `key` identifies it."""
+
+    key: str
+    link: link_archive.Description | None = dataclasses.field(compare=False)
+    is_hosted: bool
 
 
 class Linker:
     """Links one corpus again and again: by its own link if it has one, or else by the stand-in."""
 
     def __init__(
-        self, tools: Toolchain, corpus: Corpus, problem: Problem, with_default: bool = False
+        self,
+        tools: Toolchain,
+        archive: Path,
+        outline: LinkOutline,
+        problem: Problem,
+        with_default: bool = False,
     ) -> None:
-        self._tools, self._corpus = tools, corpus
+        self.tools, self._archive, self.outline = tools, archive, outline
         self._problem, self._with_default = problem, with_default
+
+    @classmethod
+    def of(
+        cls, tools: Toolchain, corpus: Corpus, problem: Problem, with_default: bool = False
+    ) -> 'Linker':
+        outline = LinkOutline(f'{corpus.root} {corpus.link_digest}', corpus.link, corpus.is_hosted)
+        return cls(tools, Path(corpus.root, link_archive.FILE), outline, problem, with_default)
 
     @functools.cached_property
     def replay(self) -> link_archive.Replay:
-        assert self._corpus.link is not None
-        return link_archive.Replay(Path(self._corpus.root, link_archive.FILE), self._corpus.link)
+        assert self.outline.link is not None
+        return link_archive.Replay(self._archive, self.outline.link)
 
-    @functools.cached_property
+    @property
     def is_firmware(self) -> bool:
-        return self.replay.has_layout and not self._corpus.is_hosted
+        return self.replay.has_layout and not self.outline.is_hosted
 
-    def link(self, objects: Mapping[Module, Path], decider: Decider | None = None) -> Linked:
-        """A module with no object here keeps the user's own. Raises CompileError if lld fails."""
-        if (link := self._corpus.link) is None:
-            return Linked(sizes.stand_in(self._tools.linker(), list(objects.values())))
-        self.replay.place({module.name: path for module, path in objects.items()})
+    def link(
+        self, objects: Mapping[str, Path | bytes], decider: Decider | None = None
+    ) -> tuple[Linked, Advisor | None]:
+        """Returns the program and the link's decisions. Raises CompileError if lld fails.
+
+        `objects` are by their modules' names. A module with none keeps the user's own.
+        """
+        contents = {
+            n: each if isinstance(each, bytes) else each.read_bytes() for n, each in objects.items()
+        }
+        if (link := self.outline.link) is None:
+            return Linked(sizes.stand_in(self.tools.linker(), list(contents.values()))), None
+        self.replay.place(contents)
+        self._decider = decider if link.is_lto else None
         # `llvm.image` needs the relocations. They change no loaded byte.
-        output, advisor = self._run(decider, ['--emit-relocs'], with_room=link.needs_room)
+        output, advisor = self._run(['--emit-relocs'], with_room=link.needs_room)
         over = [f'{r.name} overflows by {r.overflow:,} bytes' for r in output.regions if r.overflow]
         misfit = ' and '.join(over) or None
         if link.needs_room and not misfit:  # An ASSERT of the script may still fail.
             try:
-                self.again(decider)
+                self.again()
             except CompileError as error:
                 misfit = str(error)
         regions = output.regions if self.is_firmware else None
-        return Linked(output.program, output.lto_objects, advisor, regions, misfit)
+        return Linked(output.program, output.lto_objects, regions, misfit), advisor
 
-    def again(self, decider: Decider | None) -> bytes:
-        """Links the last objects exactly as the user's build would, with nothing added."""
-        return self._run(decider, [], measures=False)[0].program
+    def again(self) -> bytes:
+        """Repeats the last link exactly as the user's build would, with nothing added."""
+        return self._run([], measures=False)[0].program
 
-    def _run(
-        self, decider: Decider | None, flags: list[str], **how: bool
-    ) -> tuple[link_archive.Output, Advisor | None]:
-        tools, link = self._tools, self._corpus.link
+    def _run(self, more: list[str], **how: bool) -> tuple[link_archive.Output, Advisor | None]:
+        tools, link, decider = self.tools, self.outline.link, self._decider
         assert link is not None
-        decider = decider if link.is_lto else None
         with (
             process.scratch() as folder,
             routes.connect(tools.clang, self._problem, decider, folder, self._with_default) as way,
         ):
-            flags = [*way.flags.for_linker(full_lto=bool(link.merged)), *flags]
+            flags = [*way.flags.for_linker(full_lto=bool(link.merged)), *more]
             output = self.replay.run(tools.linker(), flags, way.readers, **how)
         return output, way.advisor

@@ -1,14 +1,12 @@
 """Adds up what `evaluate` reports, from plain builds and builds under a policy."""
 
 import dataclasses
-import itertools
 
 import numpy as np
 
 from compiler_opt.corpus.corpus import Corpus
-from compiler_opt.llvm import elf
 from compiler_opt.problems.base import Array
-from compiler_opt.reward.builds import Build
+from compiler_opt.reward.parts import Build
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,26 +27,19 @@ class Totals:
 
     @classmethod
     def of(cls, corpus: Corpus, plain: Build, steered: Build) -> 'Totals':
-        sides, parts, at_link = (plain, steered), steered.parts.values(), steered.linked.advisor
-        decisions = sum(part.judged.decisions for part in parts)
-        differences = sum(part.judged.differences for part in parts)
-        pinned = [site for part in parts for site in part.pinned]
-        if at_link:
-            decisions += len(at_link.actions)
-            differences += at_link.differences()
-            pinned += itertools.compress(at_link.contexts, at_link.pinned)
+        sides, parts = (plain, steered), [*steered.parts.values(), steered.at_link]
         return cls(
             linked=np.array([each.program.stored for each in sides]),
             objects=np.array(list(map(_object_bytes, sides))),
             cost=np.array([sum(p.judged.costs.total for p in s.parts.values()) for s in sides]),
             ram=np.array([each.program.ram for each in sides]),
-            modules=len(parts),
-            failed=len(corpus.link_inputs) - len(parts),
-            decisions=decisions,
-            differences=differences,
+            modules=len(steered.parts) or len(corpus.units),
+            failed=len(corpus.link_inputs) - len(steered.parts),
+            decisions=sum(part.judged.decisions for part in parts),
+            differences=sum(part.judged.differences for part in parts),
             functions=plain.program.changes(steered.program),
             links=[corpus.link_kind],
-            pinned=pinned,
+            pinned=[site for part in parts for site in part.pinned],
         )
 
     def __add__(self, other: 'Totals') -> 'Totals':
@@ -56,5 +47,4 @@ class Totals:
 
 
 def _object_bytes(build: Build) -> int:
-    from_lto = sum(elf.Elf(each).stored_bytes for each in build.linked.lto_objects)
-    return from_lto + sum(part.object_bytes for part in build.parts.values())
+    return sum(part.object_bytes for part in (*build.parts.values(), *build.lto_parts))

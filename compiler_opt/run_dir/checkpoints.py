@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.errors import InputError
-from compiler_opt.policy import files, folders, pins
+from compiler_opt.policy import files, folders
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Samples
 from compiler_opt.problems.base import Array
@@ -119,9 +119,8 @@ def _write(folder: Path, state: State) -> None:
     ):
         (folder / name).mkdir()
         (folder / name / folders.FILE).write_bytes(files.serialise(policy))
-        if policy.pins or policy.edits.lines:
-            text = pins.text(policy.pins, policy.edits)
-            (folder / name / pins.FILE).write_bytes(os.fsencode(text))
+        for file, text in files.texts(policy).items():
+            (folder / name / file).write_bytes(os.fsencode(text))
     (folder / 'state.json').write_text(json.dumps(summary))
     (folder / 'state.npz').write_bytes(files.pack_arrays(arrays))
     (folder / run_files.HISTORY).write_text(state.history.text())
@@ -130,7 +129,7 @@ def _write(folder: Path, state: State) -> None:
 
 def _digests(folder: Path) -> dict[str, str]:
     policies = (os.path.join(name, folders.FILE) for name in ('', 'collect', 'best'))
-    pinned = (str(path.relative_to(folder)) for path in folder.rglob(pins.FILE))
+    pinned = (str(path.relative_to(folder)) for path in folder.rglob('*.txt'))
     names = ('state.json', 'state.npz', run_files.HISTORY, *policies, *pinned)
     return {name: storage.digest(folder / name) for name in names}
 

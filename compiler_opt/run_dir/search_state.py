@@ -15,12 +15,19 @@ class SearchState:
     penalties: dict[str, float] = dataclasses.field(default_factory=dict)
     region_bytes: dict[str, float] = dataclasses.field(default_factory=dict)
 
+    # By kind: how many moves changed any size, and the instructions of all that were tried.
+    changes: dict[str, float] = dataclasses.field(default_factory=dict)
+    tried_instructions: dict[str, float] = dataclasses.field(default_factory=dict)
+    # By the digest of a move's sites: a gain that was measured, and gave way to a larger one.
+    known_gains: dict[str, float] = dataclasses.field(default_factory=dict)
+    option_gains: dict[str, float] = dataclasses.field(default_factory=dict)  # Of those tried.
+
     def copy(self) -> 'SearchState':
         return SearchState(**{name: dict(table) for name, table in vars(self).items()})
 
     @classmethod
     def from_flat(cls, memory: Mapping[str, float]) -> 'SearchState':
-        """Reads the one table, `credit_memory`, in which release a5d5e30 stored all four."""
+        """Reads the one table, `credit_memory`, in which release a5d5e30 stored the first four."""
         state = cls()
         for key, value in memory.items():
             first, _, rest = key.partition(' ')

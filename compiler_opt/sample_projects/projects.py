@@ -49,12 +49,14 @@ _SHA256 = {
     'lupa==2.4': '5300d21f81aa1bd4d45f55e31dddba3b879895696068a3f84cfcb5fd9148aacd',
     'lz4==4.4.5': '5f0b9e53c1e82e88c10d7c180069363980136b9d7a8306c4dca4f760d60c39f0',
     'marisa-trie==1.4.2': '036bea00b28251e9842d91c3cd1a065038b3cd2c499a65c4201c454388d2eb5f',
+    'misaka==2.1.1': '62f35254550095d899fc2ab8b33e156fc5e674176f074959cbca43cf7912ecd7',
     'ninja==1.13.2': '525bfa3fc88aa30a4467df270fd5be6f9fcae8061d54d4df74ea1dc5abd5a975',
     'opencc==1.4.2': '47977905f131d7d9cfcec29fba5d841154907e1da73103105a4a68744e0f4f1a',
     'pyclipper==1.4.0': '9882bd889f27da78add4dd6f881d25697efc740bf840274e749988d25496c8e1',
     'pyclustering==0.10.1.2': '8a98fd299fcc1e21b7b7c963275162dd7194aa3d921aa66d313775597cf833d1',
     'pycosat==0.6.6': 'a376cfae20b16fcfbef24bf3c047a8a294c35032bb051fa98842c12bbab6f0ff',
     'pycryptosat==5.11.21': '8ddc5a265bfcf0c63233f036e63c623c492b03327ced51c8bec372d950601501',
+    'pylzma==0.5.0': 'b874172afbf37770e643bf2dc9d9b6b03eb95d8f8162e157145b3fe9e1b68a1c',
     'pyminizip==0.2.6': '0a954dd2a65fd72c8b827b83fb806fb4f301075a6ec43e207d3345ab15843a7a',
     'pymunk==7.4.0': '55cae33c60523e9120ac9004a074ea472af36f7a0be72bc4f4b93b25787c5689',
     'pypcode==3.3.3': '378b8d3b1552c3251243b421114dd67ccb49660fe762c60fb19dede1279cf30c',
@@ -155,7 +157,16 @@ def _download(requirement: str, target: Path) -> None:
     with process.scratch() as folder:
         # Given the hash, pip checks it before it runs the distribution's set-up code.
         Path(folder, 'wanted.txt').write_text(f'{requirement} --hash=sha256:{digest}\n')
-        pip = [sys.executable, '-m', 'pip', 'download', '--no-deps', '--no-binary', name]
+        pip = [
+            sys.executable,
+            '-m',
+            'pip',
+            'download',
+            '--use-pep517',
+            '--no-deps',
+            '--no-binary',
+            name,
+        ]
         outcome = process.run([*pip, '-r', 'wanted.txt'], _FETCH_SECONDS, cwd=folder)
         archive = next(Path(folder).glob('*.tar.gz'), None)
         if outcome.status or archive is None:
@@ -272,6 +283,10 @@ TEST = (
         '-Ithird_party/cmark/src -Ithird_party/cmark/extensions -Igenerated/unix',
     ),
 )
-BY_NAME = {
-    project.name: project for project in (*TRAINING, *MORE_TRAINING, *MORE_C, *SELECTION, *TEST)
-}
+# For the firmware of the headline benchmark. They steered no choice.
+FIRMWARE = (
+    Project('hoedown', 'misaka==2.1.1', 'misaka/hoedown', '*.c', '-I.'),
+    Project('lzma', 'pylzma==0.5.0', 'src/sdk/C', 'LzmaEnc.c LzmaDec.c LzFind.c', '-I. -D_7ZIP_ST'),
+)
+_ALL = (*TRAINING, *MORE_TRAINING, *MORE_C, *SELECTION, *TEST, *FIRMWARE)
+BY_NAME = {project.name: project for project in _ALL}

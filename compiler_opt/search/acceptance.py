@@ -8,8 +8,8 @@ from compiler_opt.algorithms.environment import Environment
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.policy.network import Policy
 from compiler_opt.reward import user_commands
-from compiler_opt.reward.builds import Build
 from compiler_opt.reward.measure import Disqualified, Measure
+from compiler_opt.reward.parts import Build
 from compiler_opt.system import interrupts
 
 T = TypeVar('T')

@@ -9,12 +9,12 @@ import collections
 import dataclasses
 from collections.abc import Container, Sequence
 
-from compiler_opt.llvm.sites import Site
+from compiler_opt.llvm.sites import Site, Verb
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.size import pass_prior
-from compiler_opt.reward.builds import Build
 from compiler_opt.reward.choices import Choices
+from compiler_opt.reward.parts import Build
 
 # Keep a pin if the network gives the other action a probability above this. It is under a half,
 # since the plugin may round differently.
@@ -27,7 +27,7 @@ _LARGE_FUNCTION, _LEAST_PRIOR = 200, 0.12
 def by_site(policy: Policy, build: Build) -> Policy:
     """Replaces each pin for all calls to a callee by a pin for each of the build's calls."""
     pins = {site: pin for site, pin in policy.pins.items() if site != site.every_call}
-    for each in _choices(policy, build):
+    for each in _choices(build):
         for site, action, size in zip(each.sites, each.actions, each.sizes, strict=True):
             if site.every_call in policy.pins:
                 pins.setdefault(site, Pin(action, size))
@@ -40,7 +40,7 @@ def lasting(policy: Policy, chosen: Container[Site], build: Build) -> Policy:
     Pins that the build did not use are dropped, and so are stabilising pins that the network
     agrees with.
     """
-    choices = _choices(policy, build)
+    choices = _choices(build)
     needed = {
         site: policy.pins[site]
         for each in choices
@@ -55,7 +55,7 @@ def with_other_skips(pins: dict[Site, Pin], choices: Sequence[Choices]) -> dict[
     skips = collections.defaultdict(list)
     for each in choices:
         for site, action, size in zip(each.sites, each.actions, each.sizes, strict=True):
-            if size > _LARGE_FUNCTION and not site.is_call:
+            if size > _LARGE_FUNCTION and site.verb is Verb.SKIP:
                 skips[site.function, site.file, site.phase].append((site, Pin(action, size)))
     others: dict[Site, Pin] = {}
     for seen in skips.values():
@@ -82,5 +82,5 @@ def by_callee(pins: dict[Site, Pin], choices: Sequence[Choices]) -> dict[Site, P
     return shared | {site: pin for site, pin in pins.items() if site.every_call not in shared}
 
 
-def _choices(policy: Policy, build: Build) -> list[Choices]:
-    return [each for _, each in build.choices(policy, trial=False)]
+def _choices(build: Build) -> list[Choices]:
+    return [each for _, each in build.choices()]

@@ -22,10 +22,10 @@ def best_of(policy: Policy, acceptance: Acceptance, title: str) -> Policy:
     if policy.edits.pins:
         least = (math.inf,) if acceptance.fault(best) else builds.under(name, best).program.rank
     fresh = dataclasses.replace(policy.constraints, unsteered=frozenset(), not_outlined=frozenset())
-    network = dataclasses.replace(policy, pins=policy.edits.pins, constraints=fresh)
+    network = dataclasses.replace(policy, pins=policy.edits.pins, constraints=fresh, options=())
     found = _admitted(network, acceptance, f"{title}'s network" if policy.pins else title)
     candidates = [found]
-    if policy.pins != network.pins or policy.constraints.unsteered:
+    if policy.pins != network.pins or policy.options or policy.constraints.unsteered:
         candidates.append(_admitted(policy, acceptance, title, network_passes=bool(found)))
     for each in filter(None, candidates):
         if (size := builds.under(name, each).program.rank) < least:

@@ -1,8 +1,10 @@
 """Tuning: fits one program by pinning decisions, and keeps them only if its link shrinks.
 
-1. Build the program a few times, each with many independent changes (`trials`).
-2. Build it once more with the changes that paid.
-3. Keep them if the program is smaller and passes every test (`acceptance`). The network stays as
+1. At the start, try each program-wide option (`program_wide`), and each of the most promising
+   passes in every function.
+2. Build the program in waves of trials, each with many independent moves (`bandit`, `trials`).
+3. Build it once more with the moves that paid.
+4. Keep them if the program is smaller and passes every test (`acceptance`). The network stays as
    it is.
 """
 
@@ -18,16 +20,26 @@ from compiler_opt.errors import InputError
 from compiler_opt.policy import pins
 from compiler_opt.policy.network import Policy
 from compiler_opt.probes import program_moves
+from compiler_opt.probes.program_moves import Move
 from compiler_opt.reward import user_commands
-from compiler_opt.reward.builds import Build
 from compiler_opt.reward.measure import Measure
+from compiler_opt.reward.parts import Build
 from compiler_opt.run_dir.history import Row
 from compiler_opt.run_dir.search_state import SearchState
-from compiler_opt.search import pinning, starting_policy
+from compiler_opt.search import pinning, program_wide, starting_policy
 from compiler_opt.search.acceptance import Acceptance
 from compiler_opt.search.bandit import Bandit
 from compiler_opt.search.trials import Gain, Trials, unsuspected
-from compiler_opt.settings import Count, Flag, NonNegative, Positive, Settings, Text, configurable
+from compiler_opt.settings import (
+    Count,
+    Flag,
+    NonNegative,
+    Positive,
+    Settings,
+    Text,
+    Whole,
+    configurable,
+)
 
 _Rank = tuple[float, ...]
 _MOST_BISECTIONS = 8  # In an iteration. After them, the moves that are known to pass are kept.
@@ -47,7 +59,11 @@ class Round(NamedTuple):
 class Tuning(Settings, Method):
     """`compiler-opt tune`. Each iteration builds the program `trials + 1` times."""
 
-    trials: Count = 11
+    trials: Count = 12
+    # They are built side by side. It is a setting, so that the workers do not change the result.
+    trials_at_once: Count = 4
+    sweeps: Whole = 8  # Passes that are first flipped in every function.
+    tries_options: Flag = True
     check_command: Text | None = None  # `{}` stands for the linked program.
     check_seconds: Positive = 600
     max_slowdown: NonNegative = 2.0  # In percent, under `--measure`.
@@ -115,6 +131,9 @@ class Tuning(Settings, Method):
         environment, bandit = iteration.environment, Bandit(state.copy())
         acceptance = self._acceptance(environment)
         builds, name = environment.builds, acceptance.name
+        is_first, first = not state.tried_weight, builds.under(name, policy, counted=False)
+        if self.tries_options:
+            policy = program_wide.improve(policy, bandit.state, acceptance, iteration)
         before = builds.under(name, policy, counted=False)
         plain, size = builds.baselines[name].program.stored, float(before.program.stored)
         program = program_moves.ProgramMap.of(before, policy, may_grow_stack=self.may_grow_stack)
@@ -122,13 +141,20 @@ class Tuning(Settings, Method):
         stable = stable.pinned(program.stabilising_pins() | dict(stable.pins)).edited(policy.edits)
         trials = Trials(environment, name, stable, before, program, bandit)
         tried = 0
-        for _ in range(self.trials):
-            if not iteration.may_step():
-                break
-            if moves := bandit.choose(program):
-                tried += len(moves)
-                trials.run(moves)
-            iteration.count_step(loss=100 * (size - sum(g.bytes for g in trials.kept)) / plain)
+
+        def run(wave: list[list[Move]], steps: int, are_sweeps: bool = False) -> None:
+            nonlocal tried
+            wave = wave[: iteration.steps_left]
+            trials.run(wave, are_sweeps)
+            tried += sum(map(len, wave))
+            for _ in range(steps)[: iteration.steps_left]:
+                iteration.count_step(loss=100 * (size - sum(g.bytes for g in trials.kept)) / plain)
+
+        if is_first and (sweeps := bandit.sweeps(program, self.sweeps)):
+            run(sweeps, len(sweeps), are_sweeps=True)
+        for done in range(0, self.trials, self.trials_at_once):
+            count = min(self.trials_at_once, self.trials - done)
+            run(bandit.choose(program, count) if iteration.may_step() else [], count)
         verified, kept, dropped = _verify(acceptance, stable, before, trials.kept, bandit)
         after = before
         if kept:
@@ -137,17 +163,20 @@ class Tuning(Settings, Method):
             policy = pinning.lasting(verified, chosen.pins, after).edited(policy.edits)
         builds.remember(name, policy, after)
         saved_by: dict[str, float] = collections.defaultdict(float)
+        if first is not before:
+            saved_by['program-wide options'] = first.program.content - before.program.content
         for each in kept:
-            saved_by[each.move.kind.title] += each.bytes
+            for kind in (kinds := [flip.kind for flip in each.move.flips] or [each.move.kind]):
+                saved_by[kind.title] += each.bytes / len(kinds)
         row: Row = {
             'train_reward': 100 * (plain - after.program.stored) / plain,
-            'regret': 100 * (size - after.program.stored) / plain,
+            'regret': 100 * (first.program.stored - after.program.stored) / plain,
             'samples': tried,
             'pins': len(policy.pins),
             'saved_by': dict(saved_by),
             'failed_checks': dropped,
         }
-        decisions = sum(part.judged.decisions for part in after.parts.values())
+        decisions = sum(part.judged.decisions for part in after.decided)
         return Round(policy, bandit.state, decisions, row)
 
 

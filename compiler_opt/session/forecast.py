@@ -4,7 +4,7 @@ import dataclasses
 import heapq
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +82,25 @@ class Forecast:
     seconds: float
     limit: str  # The binding that will be reached first.
 
+    @classmethod
+    def until_a_limit(
+        cls, trainer: Trainer, first: Progress, pace: Mapping[str, float], modules: int
+    ) -> 'Forecast':
+        """From the progress before the first iteration, and what each adds to it."""
+        iterations, limit = min(
+            (max(0, math.ceil((amount - first.count(unit)) / max(pace[unit], 1e-9) - 1e-9)), name)
+            for name, unit, amount in trainer.limits()
+        )
+        return cls(
+            modules,
+            round(pace['decisions'] / pace['epochs']),
+            1 / pace['epochs'],
+            iterations,
+            round(first.compiles + iterations * pace['compiles']),
+            first.seconds + iterations * pace['seconds'],
+            limit,
+        )
+
 
 def forecast(
     trainer: Trainer,
@@ -158,16 +177,4 @@ def forecast(
         + update_seconds
         + validations * judging(held_out)
     )
-    iterations, limit = min(
-        (max(0, math.ceil((amount - first.count(unit)) / max(pace[unit], 1e-9) - 1e-9)), binding)
-        for binding, unit, amount in trainer.limits()
-    )
-    return Forecast(
-        len(modules),
-        round(pace['decisions'] / pace['epochs']),
-        1 / pace['epochs'],
-        iterations,
-        round(first.compiles + iterations * pace['compiles']),
-        first.seconds + iterations * pace['seconds'],
-        limit,
-    )
+    return Forecast.until_a_limit(trainer, first, pace, len(modules))

@@ -32,7 +32,7 @@ def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[
         'compiler': compiler,
         'network': network,
         'corpus': ' and '.join(
-            sorted(f'{len(c.modules)} modules (hash {c.fingerprint()})' for c in dataset.corpora)
+            sorted(f'{len(c.units)} modules (hash {c.fingerprint()})' for c in dataset.corpora)
         ),
         CONTENT: ' '.join(sorted(corpus.digest() for corpus in dataset.corpora)),
         'training set': summary([module.name for module in dataset.training_modules]),

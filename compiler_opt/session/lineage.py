@@ -16,7 +16,7 @@ from compiler_opt.training.dataset import Dataset
 
 def _digests(dataset: Dataset) -> dict[str, str]:
     label = ModuleNames(dataset.corpora).label
-    return {label(module): module.digest for each in dataset.corpora for module in each.modules}
+    return {label(module): module.digest for each in dataset.corpora for module in each.units}
 
 
 def _read(root: Path) -> tuple[dict[str, str], set[str]]:

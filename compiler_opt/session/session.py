@@ -16,6 +16,7 @@ from compiler_opt.execution import capabilities, routes
 from compiler_opt.execution.jobs import Executor
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy import folders, pins
+from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.run_dir import checkpoints, pin_edits, run_files
@@ -122,7 +123,9 @@ class Session:
             policy = dataclasses.replace(policy, limits_imports=True)
         if len(dataset.corpora) == len(dataset.programs) == 1:
             return environment.enforcer.informed(policy.constrained(constraints))
-        return policy.constrained(dataclasses.replace(constraints, is_checked=False))
+        return policy.constrained(
+            dataclasses.replace(constraints, is_checked=False, sources=frozenset())
+        )
 
     def _announce_resume(self, state: State) -> None:
         terminal.say(f'Resuming {self.root} after iteration {state.history.progress.iteration}.')
@@ -210,8 +213,10 @@ class Session:
                     'flatters; bind Validation.corpora to code that it has not seen'
                 )
             state = State({}, policy, policy, policy)
-            if trainer.algorithm.probes_links and origin is policy:
+            if (trainer.algorithm.probes_links or trainer.search) and origin is policy:
                 state.learner = start.critics_of(trainer, policy)
+        environment.enforcer.confines = bool(trainer.search)
+        environment.builds.critics = Critics.among(state.learner) if trainer.search else None
         state.policy = self._as_configured(state.policy, environment)
         state.collect_policy = self._as_configured(state.collect_policy, environment)
         for line in environment.enforcer.describe(state.policy):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from compiler_opt.algorithms import demonstrations
 from compiler_opt.algorithms.base import Learner
 from compiler_opt.algorithms.environment import Environment
@@ -79,8 +81,13 @@ def choose(
 
 
 def critics_of(trainer: Trainer, policy: Policy) -> dict[str, Array]:
-    """The arrays of the critics that are saved with the starting policy, if any are."""
+    """The arrays of the starting policy's critics. A bundle has none, but the shipped may fit."""
+    shipped = folders.locate(folders.PRETRAINED_SIZE)
     folder = folders.locate(trainer.warmstart_policy_dir or folders.PRETRAINED_SIZE)
+    if not (folder / critics.FILE).exists():
+        theirs, ours = files.load(shipped).encoder, policy.encoder
+        is_alike = theirs.inputs == ours.inputs and np.array_equal(theirs.mean, ours.mean)
+        folder = shipped if is_alike else folder
     found = critics.load(folder, len(policy.encoder.inputs))
     return found.arrays() if found else {}
 
@@ -105,7 +112,7 @@ def prepare(
         found = [result.value for result in results if result.value]
         order, batch = order[batch:], 2 * batch
     if not found:
-        why = level_warning or 'capture a larger program'
+        why = level_warning or 'capture a larger program, built at -Oz or -Os'
         if environment.runner.failures.count >= len(modules) / 2:
             why = f'compiles fail, as {environment.runner.failures.last}'
         raise InputError(f'clang asks no {environment.problem.name} decision in any module; {why}')

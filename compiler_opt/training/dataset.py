@@ -41,7 +41,7 @@ class Dataset:
 
     @property
     def validation_modules(self) -> list[Module]:
-        whole = (corpus.link_inputs for corpus in self.programs)
+        whole = (corpus.link_inputs or corpus.units for corpus in self.programs)
         return [module for modules in (*self.validation.values(), *whole) for module in modules]
 
     def baseline_modules(self) -> list[Module]:
@@ -111,7 +111,7 @@ def divide(
     if settings.corpora:
         loaded = {name: corpora.load(path).pinned() for name, path in settings.corpora.items()}
         named = [dataclasses.replace(corpus, name=name) for name, corpus in loaded.items()]
-        sets = {corpus.name: list(corpus.modules) for corpus in named if not is_whole(corpus)}
+        sets = {corpus.name: list(corpus.units) for corpus in named if not is_whole(corpus)}
         programs = list(filter(is_whole, named))
         if {corpus.root for corpus in named} & {corpus.root for corpus in given}:
             notes.append('Warning: a validation corpus is also trained on, so it flatters.')

@@ -255,7 +255,7 @@ class Trainer(Settings):
         visits = sampler.per_iteration
         compiles, programs = visits * self.algorithm.compiles_per_module, run.dataset.programs
         if self.algorithm.probes_links and programs and all(each.is_lto for each in programs):
-            compiles *= sum(len(each.modules) for each in programs)
+            compiles *= sum(len(each.units) for each in programs)
         period = self.validation.period(len(run.dataset.validation_modules), compiles)
         before = run.history.progress if run.history.rows else None
         row = row | self._counters(run, row)

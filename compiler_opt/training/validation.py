@@ -170,7 +170,7 @@ class _Findings:
         self.stacks[name] = enforcer.checker(name, policy).stack_figures(graph)
         old, new = before.program, after.program
         self.tables[name] = np.array([(old.stored, old.stored - new.stored)], float)
-        self.judged += [part.judged for part in after.parts.values()]
+        self.judged += [part.judged for part in after.decided]
         self.functions += [(unit, name, was - now) for unit, was, now in old.changes(new)]
         for module, part in before.parts.items():
             cost, now = part.judged.costs.total, after.parts[module].judged.costs.total

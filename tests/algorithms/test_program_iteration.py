@@ -20,7 +20,7 @@ def test_each_move_is_planned_once_and_a_callees_calls_go_together():
     calls |= maps.call('f', 'leaf')
     passes = {'g': maps.skips('g', gvn=1.0, dse=1.0)}
     outline = program_moves.ProgramMap({'f': calls}, passes, Footprint({'f': 9, 'g': 9, 'leaf': 9}))
-    (first, second, at_link), skips = calls, list(passes['g'])
+    (first, second, at_link), skips = calls, [site for site, _ in passes['g']]
 
     def planned(**more):
         each_build = plans(outline, np.random.default_rng(0), **more)

@@ -62,7 +62,9 @@ def test_a_call_that_the_stand_in_leaves_unresolved_is_to_an_unknown_callee(
     (tmp_path / 'a.c').write_text(f'int missing(int); {body}')
     driving.execute(clang, f'--target={target}', '-Os', '-c', 'a.c', cwd=tmp_path).succeeded()
     tools = toolchain.find(clang)
-    image = Image(tools.objdump(), sizes.stand_in(tools.linker(), [tmp_path / 'a.o']))
+    image = Image(
+        tools.objdump(), sizes.stand_in(tools.linker(), [(tmp_path / 'a.o').read_bytes()])
+    )
     nodes = stack.CallGraph.of(image, is_library=True).nodes.values()
     assert len(nodes) == 300 and all(each.unknown_call and not each.calls for each in nodes)
 

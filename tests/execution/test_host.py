@@ -69,7 +69,11 @@ def test_the_link_model_predicts_the_real_link(clang, corpus, tmp_path, action):
         paths = [tmp_path / module.name for module in pairs]
         for path, pair in zip(paths, pairs.values(), strict=True):
             path.write_bytes(pair[side].object_file)
-        linked.append(sizes.Program.read(sizes.stand_in(toolchain.find().linker(), paths)).stored)
+        linked.append(
+            sizes.Program.read(
+                sizes.stand_in(toolchain.find().linker(), [each.read_bytes() for each in paths])
+            ).stored
+        )
     costs = {module: (old.costs, new.costs) for module, (old, new) in pairs.items()}
     model = LinkModel({module: pair[0] for module, pair in costs.items()})
     predicted = sum(sum(units.values()) for units in model.savings(costs).values())

@@ -89,7 +89,9 @@ def test_an_image_that_cannot_fit_is_measured_and_not_written(board, tmp_path, l
     board.write({'board.ld': small})
     assert board.link().status
     assert 'does not fit' in board.extract().succeeded().out
-    flags = driving.train_flags(tmp_path / 'run', board.corpus, quick=['Trainer.num_iterations=1'])
+    flags = driving.train_flags(
+        tmp_path / 'run', board.corpus, quick=['Trainer.num_iterations=1', *driving.SHORT_TUNE]
+    )
     answer = driving.call('tune', *flags).succeeded()
     assert 'the program does not fit, as' in answer.out and ('to go' in answer.err) == (
         limit == 'region'
@@ -128,7 +130,9 @@ def test_tune_stops_as_soon_as_the_image_fits(tmp_path, clang):
 def test_tune_stops_at_a_target(board, tmp_path):
     board.link().succeeded()
     board.extract().succeeded()
-    flags = driving.train_flags(tmp_path / 'run', board.corpus, quick=['Trainer.num_iterations=1'])
+    flags = driving.train_flags(
+        tmp_path / 'run', board.corpus, quick=['Trainer.num_iterations=1', *driving.SHORT_TUNE]
+    )
     driving.call('tune', *flags, '--target_bytes=lots').refuses('64K')
     assert 'The target is' in driving.call('tune', *flags, '--target_bytes=0x10').succeeded().out
     driving.call('tune', *flags, '--target_bytes=1K').succeeded()

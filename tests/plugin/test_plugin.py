@@ -13,7 +13,8 @@ import xxhash
 from compiler_opt.algorithms import credit
 from compiler_opt.errors import InputError
 from compiler_opt.execution.compiler import Compiler
-from compiler_opt.llvm import plugin, toolchain
+from compiler_opt.llvm import options, plugin, toolchain
+from compiler_opt.llvm.sites import Site, Verb, passes
 from compiler_opt.policy import files, packed
 from compiler_opt.policy.advisor import Heuristic, Stochastic
 from compiler_opt.policy.encoder import Encoder
@@ -34,7 +35,7 @@ def test_echoing_llvm_gives_plain_clangs_object(compiler):
         == compiler.plain().object_file
         == compiler.run(policies.echo()).object_file
     )
-    assert {site.split()[3] for site in episode.advisor.contexts} == {'inline', 'skip'}
+    assert {site.split()[3] for site in episode.advisor.contexts} == {'inline', 'skip', 'add'}
     assert sum(episode.advisor.actions) > 0 and episode.advisor.differences() == 0
 
 
@@ -368,3 +369,25 @@ def test_missing_headers_are_named(clang, tmp_path):
     )
     with pytest.raises(InputError, match=r'apt install llvm-\d+-dev'):
         plugin.headers(toolchain.find(str(bare)))
+
+
+@pytest.mark.parametrize('lto', ['-fno-lto', '-flto'])
+def test_extras_and_options_change_code_and_keep_its_meaning(build, tmp_path, lto):
+    line = [lto, '-Os', '-fuse-ld=lld', 'main.cc', 'unit0.cc']
+    plain = made(build(packed.pack(None, packed.Record.ALL), *line), tmp_path)
+    output = driving.execute(tmp_path / 'out').succeeded().out
+    met = [Site.parse(site) for _, some, _ in plugin.records(tmp_path / 'p') for site in some]
+    extras = [site for site in met if site.verb is Verb.ADD]
+    assert {site.subject for site in extras} >= set(passes(Verb.ADD)) - {'comparisons'}
+    offered = [each for each in options.offered('x86_64', lto == '-flto') if not each.is_repairable]
+    echo, programs_made = policies.echo(), {plain}
+    for policy in (
+        echo.pinned({site: Pin(1) for site in extras if site.subject == 'minsize'}),
+        echo.pinned({site: Pin(4) for site in extras if site.subject == 'branch_odds'}),
+        echo.pinned({site: Pin(1) for site in extras}),
+        dataclasses.replace(echo, options=tuple(offered)),
+    ):
+        program = made(build(packed.pack(policy), *line), tmp_path)
+        assert program not in programs_made
+        assert driving.execute(tmp_path / 'out').succeeded().out == output
+        programs_made.add(program)

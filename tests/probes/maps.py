@@ -5,9 +5,10 @@ from compiler_opt.policy.pins import Pin
 from compiler_opt.probes.program_moves import Call, Kind, PassFlip
 
 
-def skips(function, phase='link', **weights):
+def skips(function, phase='link', size=500, **weights):
     sites = {Site.parse(f'{function} - {phase} skip {name} 1'): w for name, w in weights.items()}
-    return {s: PassFlip(s, Kind(s.verb, 1, s.run, s.phase), Pin(1), w) for s, w in sites.items()}
+    kinds = {s: Kind(s.verb, 1, s.run, s.phase) for s in sites}
+    return {(s, 1): PassFlip(s, kinds[s], Pin(1, size), w) for s, w in sites.items()}
 
 
 def call(caller, callee='g', action=0, phase='link', number=1):

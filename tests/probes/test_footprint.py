@@ -8,7 +8,7 @@ import pytest
 from compiler_opt.llvm import sizes
 from compiler_opt.probes.footprint import Footprint
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.reward import builds
+from compiler_opt.reward import evaluation, parts
 from tests import driving
 
 IMPORTS = {'puts': 90, 'abort': 80}
@@ -47,9 +47,11 @@ def linked(folder, clang, body):
     driving.execute(clang, *flags, '-c', 'a.c', cwd=folder).succeeded()
     driving.execute(clang, '-fuse-ld=lld', 'a.o', '-o', 'app', cwd=folder).succeeded()
     program, made = Path(folder, 'app').read_bytes(), Path(folder, 'a.o').read_bytes()
-    link = SimpleNamespace(program=program, lto_objects=[made])
-    build = builds.Build(link, sizes.Program.read(program), {})
-    return build.program.stored, Footprint.of(build, PROBLEMS['size'], frozenset())
+    judged = evaluation.Judged(PROBLEMS['size'].costs(made, b''), 0, 0, {})
+    lto_parts = [parts.Part(judged, references=sizes.uses_by_unit(made))]
+    link = SimpleNamespace(program=program)
+    build = parts.Build(link, sizes.Program.read(program), {}, lto_parts=lto_parts)
+    return build.program.stored, Footprint.of(build, frozenset())
 
 
 def test_it_predicts_a_real_link(clang, tmp_path):

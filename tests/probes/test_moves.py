@@ -10,7 +10,7 @@ from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.pins import Edits, Pin
 from compiler_opt.probes.footprint import Footprint
 from compiler_opt.probes.program_moves import ProgramMap
-from compiler_opt.reward import builds, evaluation
+from compiler_opt.reward import evaluation, parts
 from compiler_opt.reward.choices import Choices
 from compiler_opt.run_dir.search_state import SearchState
 from compiler_opt.search.bandit import Bandit
@@ -21,7 +21,7 @@ CALL = 'to_xml - compile inline render 1'
 
 def build(inlined, **units_by_module):
     """`render` is static in each module. In xml it has one call, and goes away if that does."""
-    parts, addresses = {}, {}
+    made, addresses = {}, {}
     for name, units in units_by_module.items():
         sites = [f'render {name}.c compile skip gvn 1', *[CALL] * (name == 'xml')]
         columns = ([0, inlined], [0, 0], [100, 100], [0.1, 0.1])
@@ -29,10 +29,10 @@ def build(inlined, **units_by_module):
         costs = sizes.Costs(units, local=frozenset(units.keys() & {'render'}))
         module = mock.Mock()
         module.name = name
-        parts[module] = builds.Part(evaluation.Judged(costs, 0, 0, {}), choices)
+        made[module] = parts.Part(evaluation.Judged(costs, 0, 0, {}), choices)
         addresses |= {unit: unit for unit in units}
     linked = SimpleNamespace(advisor=None, lto_objects=[], program=b'')
-    return builds.Build(linked, sizes.Program(0, 0, {}, addresses), parts)
+    return parts.Build(linked, sizes.Program(0, 0, {}, addresses), made)
 
 
 def favouring(kind):
@@ -44,7 +44,7 @@ def test_static_functions_of_one_name_are_told_apart(monkeypatch):
     policy = SimpleNamespace(problem=None, edits=Edits())
     before = ProgramMap.of(build(1, html={'render': 7000}, xml={'to_xml': 1300}), policy)
     trial = build(0, html={'render': 6990}, xml={'to_xml': 200, 'render': 1250})
-    by_site = {maps.names(move): move for move in favouring('keep all compile').choose(before)}
+    by_site = {maps.names(move): move for move in favouring('keep all compile').choose(before)[0]}
     moves = [by_site[CALL,], by_site['render html.c compile skip gvn 1',]]
     gains = before.read(ProgramMap.of(trial, policy, before), moves)
     assert [each.gain for each in gains] == [-150, 10]
@@ -64,7 +64,7 @@ def calling(callers):
     ],
 )
 def test_moves_that_would_conflict_get_builds_of_their_own(favoured, count):
-    chosen = favouring(favoured).choose(calling('abcdef'))
+    (chosen,) = favouring(favoured).choose(calling('abcdef'))
     assert [str(move.kind) for move in chosen] == [favoured] * count
 
 
@@ -84,7 +84,7 @@ def test_a_move_that_conflicted_reserves_what_it_touched():
 def test_calls_before_a_link_and_in_it_are_kinds_of_their_own(phase):
     calls = maps.call('f', phase='compile') | maps.call('f', phase='link')
     program = ProgramMap({'f': calls}, {}, Footprint({'f': 100, 'g': 100}))
-    [move] = favouring(f'inline all {phase}').choose(program)
+    [[move]] = favouring(f'inline all {phase}').choose(program)
     assert maps.names(move) == (f'f - {phase} inline g 1',)
 
 

@@ -18,7 +18,11 @@ def project(once, clang):
 
 
 def tune(root, project, *bindings, flags=(), start='echo'):
-    first = (f'Trainer.warmstart_policy_dir={project / start}', 'Trainer.num_iterations=2')
+    first = (
+        f'Trainer.warmstart_policy_dir={project / start}',
+        'Trainer.num_iterations=2',
+        *driving.SHORT_TUNE,
+    )
     return driving.call(
         'tune', *driving.train_flags(root, project / 'c', *bindings, quick=first), *flags
     )

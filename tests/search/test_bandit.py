@@ -16,8 +16,8 @@ def with_passes(**weights):
 def tried(bandit, program, results):
     """Goes on until nothing is left. Each trial has what `results` gives, or no effect."""
     order = []
-    while moves := bandit.choose(program):
-        (move,) = moves
+    while trials := bandit.choose(program):
+        ((move,),) = trials
         order.append(next(iter(move.pins)).subject)
         bandit.note(move, results.get(order[-1], 0), program.noise)
         assert len(order) < 20
@@ -38,7 +38,7 @@ def test_a_near_miss_is_tried_first_once_its_function_has_changed():
 
 def test_what_failed_the_check_is_never_tried_again():
     bandit, program = Bandit(SearchState()), with_passes(a=9, b=3)
-    (move,) = bandit.choose(program)
+    ((move,),) = bandit.choose(program)
     bandit.note(move, 8)
     bandit.forbid(move)
     assert tried(bandit, program, {'b': -2}) == ['b']
@@ -46,9 +46,30 @@ def test_what_failed_the_check_is_never_tried_again():
 
 def test_a_gain_within_the_noise_is_measured_again():
     bandit, program = Bandit(SearchState()), with_passes(a=9)
-    (move,) = bandit.choose(program)
+    ((move,),) = bandit.choose(program)
     bandit.note(move, 2, noise=3)
-    assert bandit.choose(program) == [move]
+    assert bandit.choose(program) == [[move]]
+
+
+def test_trials_of_one_wave_differ_and_begin_with_the_best():
+    wave = Bandit(SearchState()).choose(with_passes(a=1, b=9, c=3), 4)
+    assert [next(iter(move.pins)).subject for (move,) in wave] == ['b', 'c', 'a']
+
+
+def test_passes_that_will_likely_change_nothing_are_cleared_together():
+    bandit, program = Bandit(SearchState()), with_passes(size=20, a=9, b=3, c=1)
+    ((move,),) = bandit.choose(program)
+    assert len(move.pins) == 3
+    bandit.note(move, 0)
+    assert bandit.choose(program) == []
+
+
+def test_a_large_function_takes_its_known_gains_in_one_build():
+    bandit, program = Bandit(SearchState()), with_passes(a=9, b=3, c=1)
+    for (move,) in bandit.choose(program, 2):
+        bandit.postpone(move, 20)
+    ((move,),) = bandit.choose(program)
+    assert sorted(site.subject for site in move.pins) == ['a', 'b']
 
 
 def test_the_flat_table_of_a_released_run_is_read():

@@ -109,5 +109,5 @@ def test_one_misread_gain_does_not_lose_the_others():
     real = {'misread': -400, 'a': 30, 'b': 20, 'c': 10, 'd': 5}
     read = real | {'misread': 3000}
     gains = [Gain(name, size, frozenset()) for name, size in read.items()]
-    paying = tuning._paying(gains, lambda some: 1000 - sum(real[g.move] for g in some), 1000)
+    paying = tuning._paying(gains, lambda some: (1000 - sum(real[g.move] for g in some),), (1000,))
     assert sorted(each.move for each in paying) == ['a', 'b', 'c', 'd']

@@ -43,8 +43,8 @@ def _object(size):
     return header + struct.pack('<II4QII2Q', 8, 1, elf.SHF_ALLOC, 0, 0, size, 0, 0, 0, 0)
 
 
-def _link(linker, paths):
-    return _object(sum(elf.Elf(path.read_bytes()).stored_bytes for path in paths))
+def _link(linker, objects):
+    return _object(sum(elf.Elf(each).stored_bytes for each in objects))
 
 
 class ToyCompiler:
