@@ -16,12 +16,13 @@ from compiler_opt.system import storage
 
 MAX_DATABASE_BYTES = 1024 * storage.MEGABYTE
 
-# Driver options that write into the build, or stop before the object.
+# Driver options that write into the build, stop before the object, or load a bundle.
 _SIDE_EFFECTS = re.compile(
     r'-(o(?!bj).*|-output.*|c|S|M|MM|MD|MMD|MG|MP|M[FTQJ].*|Wp,-M.*|-?save-temps.*|-?save-stats.*'
     r'|gsplit-dwarf.*|ftime-trace.*|fstack-usage|fsave-optimization-record.*|ftest-coverage'
     r'|foptimization-record-.*|-?serialize-diagnostics|-write-(user-)?dependencies|Werror.*'
-    r'|fembed-bitcode.*|fproc-stat-report.*|f(no-)?color-diagnostics|fdiagnostics-color.*|v|-)'
+    r'|fembed-bitcode.*|fproc-stat-report.*|f(no-)?color-diagnostics|fdiagnostics-color.*|v|-'
+    r'|fpass-plugin=.*policy-[0-9a-f]{16}\.so)'
 )
 _LTO = re.compile(
     r'-f(lto.*|no-lto|fat-lto-objects|whole-program-vtables|split-lto-unit|thin-link-bitcode=.*'

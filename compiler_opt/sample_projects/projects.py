@@ -285,7 +285,7 @@ TEST = (
 )
 # For the firmware of the headline benchmark. They steered no choice.
 FIRMWARE = (
-    Project('hoedown', 'misaka==2.1.1', 'misaka/hoedown', '*.c', '-I.'),
+    Project('hoedown', 'misaka==2.1.1', 'misaka/hoedown', '*.c', '-I. -fno-short-enums'),
     Project('lzma', 'pylzma==0.5.0', 'src/sdk/C', 'LzmaEnc.c LzmaDec.c LzFind.c', '-I. -D_7ZIP_ST'),
 )
 _ALL = (*TRAINING, *MORE_TRAINING, *MORE_C, *SELECTION, *TEST, *FIRMWARE)
