@@ -44,7 +44,7 @@ def _gcc_wins(theirs: bytes, ours: bytes) -> Figures:
         return {each.name: each.stored_bytes for each in elf.Elf(program).sections}
 
     old, new = sections(theirs), sections(ours)
-    by_section = {name: size - old.get(name, 0) for name, size in new.items()}
+    by_section = {name: size - old.get(name, 0) for name, size in new.items() if size}
     changes = sizes.Program.read(theirs).changes(sizes.Program.read(ours))
     by_function = {name: now - was for name, was, now in changes if was and now}
     return {

@@ -36,20 +36,22 @@ class Choice(NamedTuple):
 
     @property
     def is_repairable(self) -> bool:
-        """Whether leaving a function to LLVM undoes it there. LLVM's own options reach them all."""
-        return not self.text.startswith('-')
+        """Whether leaving a function to LLVM undoes it there. Most options reach them all."""
+        return self.text.startswith(('inline_odds', 'save_restore'))
 
 
 _RISC_V = '^riscv'
 _TIE = 'it only breaks a tie in the register allocator'
 _ODDS = 'it only shifts the log-odds with which the network inlines'
 
-# Each saved 0.1% or more on two of the six programs that docs/benchmarks.md names under Tuning, or
+# Each saved 0.1% or more on two of the programs that docs/benchmarks.md names under Tuning, or
 # 1% on the target that it is for.
 OPTIONS = (
     Option('inline_odds=-1.5', _ODDS),
     Option('inline_odds=1', _ODDS),
     Option('save_restore=1', 'prologues call the routines that -msave-restore uses', _RISC_V),
+    Option('share_strings=1', 'a literal only shares the tail of another, which C and C++ allow'),
+    Option('-replexitval=never', "a loop's result is only not replaced by a formula"),
     Option('-tail-merge-size=1', 'blocks only share shorter identical tails'),
     Option('-enable-misched=false', 'instructions only keep the order that they have', _RISC_V),
     Option('-pre-RA-sched=list-burr', 'this scheduler is the default of other targets'),

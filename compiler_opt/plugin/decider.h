@@ -3,6 +3,7 @@
 #pragma once
 
 #include "advice.h"
+#include "lasting_names.h"
 #include "options.h"
 #include "pins.h"
 #include "policy_file.h"
@@ -52,9 +53,6 @@ public:
       M.getContext().emitError("cannot write a record beside " + Stem + "; free some disk space");
     advice::removeReminder(M);
     findScope(M);
-    Lasting = lastingRustNames(M);
-    for (const auto &Each : Lasting)
-      Log.note("symbol", Each.second + " " + Each.first());
     for (const Function &F : M) {
       int32_t Size = 0;
       for (const BasicBlock &Block : F)
@@ -70,6 +68,11 @@ public:
     ThinLTO = !FullLTO && M.getModuleFlag("EnableSplitLTOUnit") != nullptr;
     if ((FullLTO || ThinLTO) && (Policy.Records || knows(callee_twins)))
       Alike.find(M);
+    nameRustFunctions(M, Lasting);
+    if (FullLTO && AtLink)
+      nameNamesakes(M, Policy.Pins, Lasting);
+    for (const auto &Each : Lasting)
+      Log.noteSymbol(Each.second, Each.first());
     AwaitsProfile &= !AtLink;
     findProtected(M);
     if (!Policy.Fault.empty() || !IsInScope)
@@ -253,7 +256,7 @@ private:
   }
 
   std::string Stem, Name;
-  StringMap<std::string> Lasting;
+  LastingNames Lasting;
   PolicyFile Policy;
   Protection Protect;
   Options Chosen;

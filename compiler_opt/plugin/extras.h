@@ -3,6 +3,7 @@
 
 #include "decider.h"
 #include "patterns.h"
+#include "string_tails.h"
 
 #include "llvm/IR/MDBuilder.h"
 #include "llvm/IR/PassManager.h"
@@ -83,7 +84,10 @@ public:
     for (Function &F : M)
       if (Decide->setting("save_restore") > 0 && !F.isDeclaration() && Decide->steers(F))
         addTargetFeature(F, "+save-restore");
-    return PreservedAnalyses::all(); // `extend` has invalidated what it changed.
+    if (Decide->setting("share_strings") <= 0)
+      return PreservedAnalyses::all(); // `extend` has invalidated what it changed.
+    shareStringTails(M);
+    return PreservedAnalyses::none();
   }
 
 private:

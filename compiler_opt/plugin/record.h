@@ -36,14 +36,24 @@ public:
     *Sites << '\n';
     std::error_code Failure;
     Rows.emplace((Path.str().rsplit('.').first + ".rows").str(), Failure);
+    NotesPath = (Path.str().rsplit('.').first + ".notes").str();
+    TakesNotes = WithNotes;
     if (WithNotes && !Failure)
-      Notes.emplace((Path.str().rsplit('.').first + ".notes").str(), Failure);
+      Notes.emplace(NotesPath, Failure);
     return !Failure;
   }
 
   void note(StringRef Kind, const Twine &Names) {
-    if (Notes)
+    if (Notes && TakesNotes)
       *Notes << Kind << ' ' << Names << '\n';
+  }
+
+  // Every record has these notes, since its sites cannot be matched to symbols without them.
+  void noteSymbol(StringRef Name, StringRef Symbol) {
+    if (std::error_code Failure; Sites && !Notes)
+      Notes.emplace(NotesPath, Failure);
+    if (Notes)
+      *Notes << "symbol " << Name << ' ' << Symbol << '\n';
   }
 
   void add(StringRef Site, const Features &Row, uint32_t Action, bool Pinned) {
@@ -89,7 +99,9 @@ private:
 
   std::optional<raw_fd_ostream> Sites, Rows, Notes;
   std::optional<Decision> Last;
+  std::string NotesPath;
   size_t Count = 0;
+  bool TakesNotes = false;
 };
 
 } // namespace compiler_opt

@@ -18,11 +18,6 @@ def local_names(build: Build) -> frozenset[str]:
     return frozenset(names)
 
 
-def symbols_of(build: Build) -> dict[str, str]:
-    """The symbol of each function that sites call by another name, as they do Rust's."""
-    return {note.function: note.other for note in build.notes if note.kind == 'symbol'}
-
-
 @dataclasses.dataclass
 class Footprint:
     """One build's bytes, by unit: a function, or a COMDAT group."""
@@ -32,14 +27,16 @@ class Footprint:
     local: frozenset[str] = frozenset()  # Names that each module has for itself, as C's `static`.
     uses: dict[str, set[str]] = dataclasses.field(default_factory=dict)  # What a unit refers to.
     imports: dict[str, int] = dataclasses.field(default_factory=dict)  # With each one's bytes.
-    symbols: dict[str, str] = dataclasses.field(default_factory=dict)  # See `symbols_of`.
+    # By symbol: the name that sites use, where that differs. See plugin/lasting_names.h.
+    lasting: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, build: Build, local: frozenset[str]) -> 'Footprint':
         parts, linked, program = build.parts.items(), build.linked, build.program
         dynamic = sizes.dynamic_bytes(linked.program)
         imports = {name: size for name, size in dynamic.items() if name not in program.addresses}
-        found = cls(local=local, imports=imports)
+        lasting = {n.other: n.function for n in build.at_link.notes if n.kind == 'symbol'}
+        found = cls(local=local, imports=imports, lasting=lasting)
         objects = [(module.name, part.judged.costs, part.references) for module, part in parts]
         objects += [('', part.judged.costs, part.references) for part in build.lto_parts]
         found._weigh([(module, costs) for module, costs, _ in objects], program, dynamic)
@@ -48,7 +45,7 @@ class Footprint:
         return found
 
     def qualified(self, function: str, module: str) -> str:
-        function = self.symbols.get(function, function)
+        function = self.lasting.get(function, function)
         return f'{function} {module}' if function in self.local else function
 
     def unit_of(self, function: str) -> str:

@@ -20,7 +20,7 @@ from compiler_opt.llvm.sites import Phase, Site, Verb
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Edits, Pin
 from compiler_opt.probes import engine
-from compiler_opt.probes.footprint import Footprint, local_names, symbols_of
+from compiler_opt.probes.footprint import Footprint, local_names
 from compiler_opt.problems import call_graph, size
 from compiler_opt.problems.base import Array, Probe, Trace
 from compiler_opt.reward.choices import Choices
@@ -153,7 +153,6 @@ class ProgramMap:
         """For a trial, give the map from before it, so that both name functions alike."""
         local = before.footprint.local if before else local_names(build)
         footprint = Footprint.of(build, local)
-        footprint.symbols = before.footprint.symbols if before else symbols_of(build)
         found = cls(collections.defaultdict(dict), collections.defaultdict(dict), footprint)
         found.may_grow_stack, found.edits = may_grow_stack, policy.edits
         found.noise = before.noise if before else _OUTLINER_NOISE * build.program.is_outlined

@@ -68,7 +68,7 @@ class Build:
 
     @property
     def notes(self) -> list[Note]:
-        """The plugin's notes from every compile and the link. A trial has none."""
+        """The plugin's notes from every compile and the link. A trial has few."""
         return [note for part in (*self.parts.values(), self.at_link) for note in part.notes]
 
     @property

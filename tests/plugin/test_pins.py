@@ -3,7 +3,9 @@
 import pytest
 
 from compiler_opt.errors import InputError
-from compiler_opt.policy import pins
+from compiler_opt.llvm import plugin
+from compiler_opt.llvm.sites import Site
+from compiler_opt.policy import packed, pins
 from compiler_opt.policy.pins import Pin
 from tests.plugin import policies
 from tests.plugin.reading import SITE, recorded
@@ -116,3 +118,28 @@ def test_an_action_is_a_number_and_must_be_one_that_the_decision_has(compiler, t
         pins.read(tmp_path)
     advisor = compiler.run(policies.echo().pinned(policies.by_site({SITE: Pin(2)}))).advisor
     assert not any(advisor.pinned)
+
+
+def test_static_namesakes_keep_their_names_in_a_full_link(build, tmp_path):
+    twin = 'static __attribute__((noinline)) int twin(volatile int *p) {%s return *p; }'
+    twin %= 'if (*p) p[*p] *= 7;' * 4
+
+    def names(policy, called='twin(p)'):
+        for name in 'ab':
+            text = (
+                f'{twin} {twin.replace("twin", "more")} int {name}(int *p) {{ return {called}; }}'
+            )
+            (tmp_path / f'{name}.c').write_text(text)
+        line = ['-flto', '-fuse-ld=lld', '-shared', 'a.c', 'b.c']
+        build(packed.pack(policy, packed.Record.ALL), *line).succeeded()
+        sites = [Site.parse(s) for _, some, _ in plugin.records(tmp_path / 'p') for s in some]
+        symbols = {note.function: note.other for note in plugin.notes(tmp_path / 'p')}
+        twins = {s.function for s in sites if s.phase == 'link' and 'twin' in s.function}
+        return twins, symbols.get('twin.n2')
+
+    found, symbol = names(None)
+    moved = [names(None, each) for each in ('more(p) + twin(p)', 'twin(p) + more(p)')]
+    assert found == moved[0][0] == moved[1][0] == {'twin', 'twin.n2'}
+    assert moved[0][1] != moved[1][1]
+    released = policies.echo().pinned({Site.parse(f'{symbol} - link skip gvn 1'): Pin(1)})
+    assert names(released) == ({'twin', symbol}, None)

@@ -14,7 +14,7 @@ from compiler_opt.algorithms import credit
 from compiler_opt.errors import InputError
 from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm import options, plugin, toolchain
-from compiler_opt.llvm.sites import Site, Verb, passes
+from compiler_opt.llvm.sites import Phase, Site, Verb, passes
 from compiler_opt.policy import files, packed
 from compiler_opt.policy.advisor import Heuristic, Stochastic
 from compiler_opt.policy.encoder import Encoder
@@ -391,3 +391,15 @@ def test_extras_and_options_change_code_and_keep_its_meaning(build, tmp_path, lt
         assert program not in programs_made
         assert driving.execute(tmp_path / 'out').succeeded().out == output
         programs_made.add(program)
+
+
+def test_literals_share_their_tails(build, tmp_path):
+    (tmp_path / 'a.c').write_text(
+        'int printf(const char *, ...); static char own[] = "world";'
+        'int main(int n, char **v) { *own += n; printf("%s %s %s", "hello world", "world", own); }'
+    )
+    option = options.Choice(Phase.COMPILE, 'share_strings=1')
+    for chosen, copies in (((), 3), ((option,), 2)):
+        policy = packed.pack(dataclasses.replace(policies.echo(), options=chosen))
+        assert made(build(policy, '-fuse-ld=lld', 'a.c'), tmp_path).count(b'world') == copies
+        assert driving.execute(tmp_path / 'out').out == 'hello world world xorld'
