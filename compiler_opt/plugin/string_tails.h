@@ -30,7 +30,7 @@ inline void shareStringTails(Module &M) {
   for (GlobalVariable &Global : M.globals())
     if (const StringRef Text = literalText(Global);
         !Text.empty() && !Global.use_empty() && !is_contained(Kept, &Global))
-      Reversed.emplace_back(std::string(Text.rbegin(), Text.rend()), &Global);
+      Reversed.emplace_back(std::string(reverse(Text).begin(), reverse(Text).end()), &Global);
   stable_sort(Reversed,
               [](const auto &Left, const auto &Right) { return Left.first > Right.first; });
   StringRef Longer;
