@@ -23,7 +23,7 @@ def _target(archive: Path, tools: toolchain.Toolchain, has_fat_objects: bool) ->
     ours, triple = found[1] if (found := re.search(r'LLD (\d[\d.]*)', said)) else '', ''
     for name, content in link_archive.files(archive):
         for each in archives.objects(content):
-            if has_fat_objects and each.startswith(b'\x7fELF'):
+            if has_fat_objects and each.startswith(elf.MAGIC):
                 file = elf.Elf(each)
                 each = b''.join(file.content(s) for s in file.sections if s.name == '.llvm.lto')
             if not each.startswith(bitcode.MAGIC):

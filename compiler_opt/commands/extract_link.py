@@ -17,8 +17,6 @@ from compiler_opt.reward import programs
 from compiler_opt.reward.link_survey import Survey
 from compiler_opt.system import storage, terminal
 
-_ELF = b'\x7fELF'
-
 
 def build_folder(flags: argparse.Namespace) -> Path:
     build = Path(flags.input).expanduser().resolve()
@@ -98,14 +96,14 @@ def _objects(compile_: Compile) -> Iterator[tuple[str, bytes]]:
 
 def _as_linked(compile_: Compile, content: bytes, words: Sequence[str]) -> Compile:
     """A fat LTO object has native code too, which lld takes unless it is told otherwise."""
-    if not (compile_.lto and content.startswith(_ELF)) or '--fat-lto-objects' in words:
+    if not (compile_.lto and content.startswith(elf.MAGIC)) or '--fat-lto-objects' in words:
         return compile_
     flags = compile_.lto_flags if b'.llvm.lto' in content else ()
     return dataclasses.replace(compile_, arguments=(*compile_.arguments, *flags), lto=False)
 
 
 def _globals(content: bytes) -> set[str]:
-    symbols = elf.Elf(content).symbols() if content.startswith(_ELF) else []
+    symbols = elf.Elf(content).symbols() if content.startswith(elf.MAGIC) else []
     return {each.name for each in symbols if each.section and not each.is_local}
 
 
@@ -138,7 +136,7 @@ def capture(
     inputs, foreign = set[str](), []
     for name, content in link_archive.files(root / link_archive.FILE):
         inputs.update(map(storage.digest_of, archives.objects(content)))
-        is_object = content.startswith(_ELF) and os.path.basename(name) in found.loaded
+        is_object = content.startswith(elf.MAGIC) and os.path.basename(name) in found.loaded
         foreign += [content] * (is_object and storage.digest_of(content) not in own)
     linked, others = {}, []
     for each in compiles:

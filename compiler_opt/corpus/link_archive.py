@@ -19,7 +19,6 @@ from compiler_opt.system import process, storage
 FILE, PROGRAM, RESPONSE = 'link.tar', '.program', 'response.txt'
 MAX_BYTES = 16 * 1024 * storage.MEGABYTE
 LINK_SECONDS = 3600
-_ELF = b'\x7fELF'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +78,7 @@ def library_path(path: Path, link: Description, program: bytes, scratch: Path) -
 
     The libraries of a folder that is gone are taken from the archive, and put into `scratch`.
     """
-    if not program.startswith(_ELF):
+    if not program.startswith(elf.MAGIC):
         return []
     entries = ':'.join(elf.Elf(program).dynamic_strings(elf.DT_RUNPATH, elf.DT_RPATH)).split(':')
     found, gone = [], set()
@@ -92,7 +91,7 @@ def library_path(path: Path, link: Description, program: bytes, scratch: Path) -
         elif folder != os.path.normpath(entry):
             found.append(folder)
     for name, content in files(path) if gone else ():
-        if os.path.dirname(f'/{name}') in gone and content.startswith(_ELF):
+        if os.path.dirname(f'/{name}') in gone and content.startswith(elf.MAGIC):
             for each in elf.Elf(content).dynamic_strings(elf.DT_SONAME) or [name]:
                 (scratch / os.path.basename(each)).write_bytes(content)
     return found + [str(scratch)] * bool(gone)

@@ -209,7 +209,7 @@ def _has_no_soname(path: str) -> bool:
     if not (re.search(r'\.so[.\d]*$', path) and os.path.isfile(path)):
         return False
     content = Path(path).read_bytes()
-    return content.startswith(b'\x7fELF') and not elf.Elf(content).dynamic_strings(elf.DT_SONAME)
+    return content.startswith(elf.MAGIC) and not elf.Elf(content).dynamic_strings(elf.DT_SONAME)
 
 
 def _pack(reference: _Reference, link: Link, path: Path) -> link_archive.Description:

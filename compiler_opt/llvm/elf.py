@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from compiler_opt.errors import InputError
 
+MAGIC = b'\x7fELF'
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_REL, SHT_GROUP, SHT_SYMTAB_SHNDX = 2, 4, 8, 9, 17, 18
 _PT_LOAD = 1
 SHT_DYNAMIC, SHT_DYNSYM, SHT_CREL = 6, 11, 0x40000014
@@ -66,7 +67,7 @@ class Elf:
     """An ELF file in memory."""
 
     def __init__(self, data: bytes) -> None:
-        if data[:4] != b'\x7fELF':
+        if data[:4] != MAGIC:
             raise InputError('not an ELF file; sizes can be measured for ELF targets only')
         self._data = data
         self._symbols: dict[int, list[Symbol]] = {}

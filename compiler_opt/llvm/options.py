@@ -36,7 +36,7 @@ class Choice(NamedTuple):
 
     @property
     def is_repairable(self) -> bool:
-        """Whether leaving a function to LLVM undoes it there. Most options reach them all."""
+        """Whether a function that is left to LLVM is free of the option. For most, it is not."""
         return self.text.startswith(('inline_odds', 'save_restore'))
 
 
@@ -44,8 +44,7 @@ _RISC_V = '^riscv'
 _TIE = 'it only breaks a tie in the register allocator'
 _ODDS = 'it only shifts the log-odds with which the network inlines'
 
-# Each saved 0.1% or more on two of the programs that docs/benchmarks.md names under Tuning, or
-# 1% on the target that it is for.
+# The list comes from trials on the programs that docs/benchmarks.md names under Tuning.
 OPTIONS = (
     Option('inline_odds=-1.5', _ODDS),
     Option('inline_odds=1', _ODDS),

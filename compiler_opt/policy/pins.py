@@ -116,11 +116,11 @@ def read(folder: Path) -> tuple[dict[Site, Pin], Edits]:
     for number, line in enumerate(lines, 1):
         if not line or line.startswith('#'):
             continue
-        ((site, pin),) = _parse(line).items() or [(None, Pin(0))]
-        fault = _fault(site) if site else 'is not a pin'
-        if site and pins.get(site, pin).action != pin.action:
-            fault = f'contradicts line {places[site]}'
-        if fault or not site:
+        if not (found := _parse(line)):
+            raise InputError(f'line {number} of {path} is not a pin; fix it or delete it')
+        ((site, pin),) = found.items()
+        is_contrary = pins.get(site, pin).action != pin.action
+        if fault := f'contradicts line {places[site]}' if is_contrary else _fault(site):
             raise InputError(f'line {number} of {path} {fault}; fix it or delete it')
         pins[site], places[site] = pin, number
     own = lines[lines.index(_EDITED) + 1 :] if _EDITED in lines else []

@@ -44,7 +44,7 @@ def improve(
     checker, recipe = enforcer.checker(name, policy), enforcer.recipe(name, policy)
 
     def gains(sets: Sequence[Sequence[Choice]]) -> list[float]:
-        """One that fails, or breaks a constraint that no repair can reach, gains nothing."""
+        """A set gains nothing if its build fails, or breaks a constraint beyond repair."""
         sets, found = sets[: iteration.steps_left], []
         built = builds.build_all(
             corpus, [_with(policy, each) for each in sets], Detail.TRIAL, recipe=recipe

@@ -1,4 +1,4 @@
-"""Predicts the most that `tune` can take, from one plain build and two under the policy."""
+"""Estimates a `tune` that runs to its limit, from one plain build and two under the policy."""
 
 import dataclasses
 import time
@@ -25,7 +25,7 @@ def forecast(
     tools: Toolchain,
     workers: int,
 ) -> Forecast:
-    """It assumes that each trial compiles every module again."""
+    """The estimate assumes that each trial compiles every module again."""
     if len(dataset.programs) != 1:
         raise InputError('tuning fits one program; give one --data_path')
     (corpus,), builds, tuning = dataset.programs, environment.builds, trainer.tuning
