@@ -149,7 +149,7 @@ def sources(seed):
     app.append(write.function('static unsigned task', [*own, 'report0'], 6))
     first = 'scheduled = task; x += walk(x, 9) + drive(x, y);'
     first += ' '.join(f'x += {name}(x, y);' for name in own)
-    app.append(write.function('unsigned run', own, 6, first))
+    app.append(write.function('__attribute__((noinline)) unsigned run', own, 6, first))
     files = {'library.c': library, 'driver.c': driver, 'app.c': app}
     texts = {name: '\n'.join(['#include "app.h"', *lines, '']) for name, lines in files.items()}
     return {'app.h': '\n'.join([*header, '']), 'start.c': _START, **texts}

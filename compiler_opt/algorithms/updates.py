@@ -148,7 +148,7 @@ class Update(Settings):
     def _blur(self, policy: Policy) -> list[float]:
         """The deviation of the noise on each input."""
         deviations, inputs = dict(policy.problem.noisy), policy.encoder.inputs
-        return [self.blur * max(deviations.get(name, 0) for name in each.terms) for each in inputs]
+        return [self.blur * max([0, *(deviations.get(n, 0) for n in i.terms)]) for i in inputs]
 
 
 def _blurred(samples: Samples, blur: list[float], random: np.random.Generator) -> Samples:

@@ -1,19 +1,26 @@
 """Write a folder to commit or publish, with which clang alone applies a policy in any build."""
 
+import argparse
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.commands import arguments
+from compiler_opt.commands import arguments, workers
+from compiler_opt.corpus import corpus
 from compiler_opt.deploy import bundle
 from compiler_opt.errors import InputError
 from compiler_opt.execution import capabilities, routes
 from compiler_opt.llvm import toolchain
 from compiler_opt.llvm.sites import Phase
 from compiler_opt.policy import files, folders
+from compiler_opt.policy.network import Policy
+from compiler_opt.reward import fitting
+from compiler_opt.reward.enforcement import Enforcer
 from compiler_opt.run_dir import run_files
 from compiler_opt.sample_projects import size_projects
 from compiler_opt.system import terminal
+
+_UNFITTED = 'On bare metal it changes nothing until it is fitted: bundle again with --data_path.'
 
 
 def _origin(reference: str, folder: Path) -> dict[str, object]:
@@ -31,12 +38,40 @@ def _origin(reference: str, folder: Path) -> dict[str, object]:
     return {'policy': folder.resolve().name, 'trained_on': None}
 
 
+def _fitted(policy: Policy, flags: argparse.Namespace, tools: toolchain.Toolchain) -> Policy:
+    program = corpus.load(flags.data_path).pinned()
+    if not program.link:
+        raise InputError(
+            f'{flags.data_path} has no link to fit to; extract with --target or --link'
+        )
+    policy = policy.constrained(policy.constraints.adding(globs=program.protect))
+    with workers.builds(flags, tools, [program], policy.problem, True) as builds:
+        policy = fitting.fitted(policy, program.name, builds, Enforcer(builds))
+        plain, size = (
+            each.program.stored
+            for each in (builds.baselines[program.name], builds.build(program, policy, afresh=True))
+        )
+    terminal.say(
+        f"Fitted to {program.link.program}: {size:,} bytes, against plain clang's {plain:,}."
+    )
+    if size > plain:
+        terminal.complain(
+            'warning', 'the policy makes it larger; run `compiler-opt tune` on this corpus'
+        )
+    return policy
+
+
 def main(argv: Sequence[str]) -> int:
     parser = arguments.Parser('bundle', __doc__, '--policy pretrained-size --output_dir policy')
     parser.add_argument('--policy', required=True, help=arguments.HELP['policy'])
     parser.add_argument('--output_dir', required=True, metavar='DIR', help='where to write')
+    parser.add_argument(
+        '--data_path',
+        metavar='CORPUS',
+        help="first fit the policy to this program's link, which firmware needs",
+    )
     parser.add_protect()
-    parser.add_clang()
+    parser.add_workers()
     flags = parser.parse_args(argv)
     folder, output = folders.locate(flags.policy), Path(flags.output_dir).expanduser()
     if not routes.of(problem := files.problem_of(folder)).can_bundle:
@@ -47,6 +82,8 @@ def main(argv: Sequence[str]) -> int:
     policy, tools = files.load(folder), toolchain.find(flags.clang_path)
     policy.require_features(capabilities.detect(tools.clang, problem).header, 'the plugin')
     policy = policy.constrained(policy.constraints.adding(globs=flags.protect))
+    if flags.data_path:
+        policy = _fitted(policy, flags, tools)
     bundle.write(output, policy, tools, _origin(flags.policy, folder))
     signs = {'policy.cmake': '', 'compile.rsp': '@', 'link.rsp': '@', 'cargo-config.toml': ''}
     cmake, compile_, link, cargo = (
@@ -60,5 +97,6 @@ def main(argv: Sequence[str]) -> int:
         f'  CMake:  -DCMAKE_PROJECT_INCLUDE={cmake}',
         f'  Cargo:  --release --config {cargo}',
         f'  others: {for_compiles}{link} in LDFLAGS',
+        *[_UNFITTED] * (not policy.is_fitted and not flags.data_path),
     )
     return 0

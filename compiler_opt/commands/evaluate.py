@@ -7,7 +7,7 @@ import functools
 import json
 import operator
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,16 @@ from compiler_opt.corpus import corpus, inspection
 from compiler_opt.deploy import bundle
 from compiler_opt.errors import CompileError, Error, InputError
 from compiler_opt.execution import capabilities, routes
-from compiler_opt.execution.runner import FailureLog, Runner
 from compiler_opt.llvm import symbols, toolchain
 from compiler_opt.llvm.sites import Site
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.constraints import Constraints
-from compiler_opt.policy.network import Decider, Policy, PortableDecider
+from compiler_opt.policy.network import Policy, PortableDecider
+from compiler_opt.policy.pins import Edits
 from compiler_opt.problems.base import Problem
-from compiler_opt.reward import evaluation, own_file, user_commands
+from compiler_opt.reward import evaluation, fitting, own_file, user_commands
 from compiler_opt.reward.builds import Builds
-from compiler_opt.reward.constraints import CheckerRecipe
+from compiler_opt.reward.enforcement import Enforcer
 from compiler_opt.reward.measure import UNITS, Disqualified, Measure
 from compiler_opt.reward.parts import Build
 from compiler_opt.reward.totals import Totals
@@ -98,15 +98,25 @@ def _write_program(path: Path, program: bytes) -> None:
         partial.chmod(0o755)
 
 
-def _safety(builds: Builds, name: str, steered: Build, given: Constraints) -> dict[str, Any]:
+def _safety(
+    enforcer: Enforcer, name: str, decider: PortableDecider, steered: Build
+) -> dict[str, Any]:
     """The figures of the stack, and the constraints that the policy's program breaks."""
-    plain = builds.baselines[name].linked.program
-    checker = CheckerRecipe.of(builds.corpora[name], plain, steered.notes, given.globs).checker(
-        builds.tools
-    )
-    inspected = checker.read(steered.linked.program)
-    violations = checker.violations(inspected, given.may_grow_stack)
-    return checker.stack_figures(inspected.graph) | {'violations': [v.message for v in violations]}
+    policy = decider if isinstance(decider, Policy) else None
+    graph = enforcer.inspect(name, policy, steered).graph
+    violations = [each.message for each in enforcer.violations(name, policy, steered)]
+    return enforcer.checker(name, policy).stack_figures(graph) | {'violations': violations}
+
+
+def _fitting_advice(each: corpus.Corpus, problem: Problem) -> str:
+    """What to do about a policy that a build for bare metal would not apply as it is."""
+    if not problem.names_sites:
+        fix = '`launch` applies only a run of `compiler-opt train` on its link'
+    elif each.link:
+        fix = 'these figures are for the bundle that `compiler-opt bundle --data_path` makes'
+    else:
+        fix = 'extract with --target or --link, and give that corpus to `bundle --data_path`'
+    return f'{each.name} is for bare metal, where a policy must be fitted to the link; {fix}'
 
 
 def _load(folder: Path) -> PortableDecider:
@@ -116,12 +126,12 @@ def _load(folder: Path) -> PortableDecider:
     return policy
 
 
-def _under(builds: Builds, decider: Decider) -> dict[str, Build]:
-    """Builds each program. The plain sides are already known."""
+def _under(builds: Builds, deciders: Mapping[str, PortableDecider]) -> dict[str, Build]:
+    """Builds each program under its policy. The plain sides are already known."""
     found = {}
     for name, each in builds.corpora.items():
         try:
-            found[name] = builds.build(each, decider)
+            found[name] = builds.build(each, deciders[name], afresh=True)
         except CompileError as error:
             raise Error(
                 f'{name} builds only without this policy ({error}); train or tune one on it'
@@ -129,7 +139,9 @@ def _under(builds: Builds, decider: Decider) -> dict[str, Build]:
     return found
 
 
-def _pin_figures(policy: PortableDecider, totals: Totals, builds: Builds) -> dict[str, int]:
+def _pin_figures(
+    policy: PortableDecider, shipped: Mapping[str, PortableDecider], totals: Totals, builds: Builds
+) -> dict[str, int]:
     """If a pin no longer applies, the code has changed, and the others may have stopped paying."""
     if not (isinstance(policy, Policy) and policy.pins):
         return {}
@@ -138,7 +150,12 @@ def _pin_figures(policy: PortableDecider, totals: Totals, builds: Builds) -> dic
     figures = {'pins': len(policy.pins), 'applied_pins': len(applied)}
     if len(applied) < len(policy.pins):
         with contextlib.suppress(Error):  # Firmware may fit its flash only with the pins.
-            alone = _under(builds, dataclasses.replace(policy, pins={})).values()
+            bare = {
+                n: dataclasses.replace(p, pins={}, edits=Edits())
+                for n, p in shipped.items()
+                if isinstance(p, Policy)
+            }
+            alone = _under(builds, bare).values()
             size = sum(each.program.stored for each in alone)
             figures['bytes_saved_by_pins'] = int(size - totals.linked[1])
     return figures
@@ -178,22 +195,26 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
         decider = decider.constrained(given)
         words = shlex.join(f'--protect={glob}' for glob in sorted(given.globs - carried.globs))
         terminal.complain('note', f"the corpus's list is applied; give `bundle` {words} too")
-    tools.objdump()
-    with (
-        corpus.in_use(corpora),
-        contextlib.closing(workers.executor(flags, tools, display)) as executor,
-    ):
-        failures = FailureLog(corpus.ModuleNames(corpora).label, display, 'left out of both sides:')
-        runner = Runner(executor, problem, failures, display)
-        builds = Builds(runner, problem, capable.sends_default, shows_progress=True)
-        builds.measure(corpora, tools)
-        failures.warning = None  # A failure under the policy is an error of its own.
-        steered = _under(builds, decider)
+    with workers.builds(flags, tools, corpora, problem, capable.sends_default) as builds:
+        enforcer, shipped = Enforcer(builds), dict.fromkeys(builds.corpora, decider)
+        if isinstance(decider, Policy):
+            shipped = {n: fitting.as_it_ships(decider, n, builds, enforcer) for n in builds.corpora}
+        steered = _under(builds, shipped)
         totals = {c.name: Totals.of(c, builds.baselines[c.name], steered[c.name]) for c in corpora}
         overall = functools.reduce(operator.add, totals.values())
-        if flags.output_file and not steered[corpora[0].name].linked.misfit:
-            _write_program(Path(flags.output_file).expanduser(), builds.shipped(corpora[0]))
-        of_pins = _pin_figures(decider, overall, builds)
+        # It repeats the last link, so it comes before any other build.
+        writes = flags.output_file and not steered[corpora[0].name].linked.misfit
+        program = builds.linker(corpora[0]).again() if writes else None
+        safety = {name: _safety(enforcer, name, shipped[name], steered[name]) for name in steered}
+        if program and not safety[corpora[0].name]['violations']:
+            _write_program(Path(flags.output_file).expanduser(), program)
+        of_pins = _pin_figures(decider, shipped, overall, builds)
+        advice = [
+            line for each in corpora if problem.measures_size for line in builds.linker(each).advice
+        ]
+    is_fitted = isinstance(decider, Policy) and decider.is_fitted
+    if unfitted := [each for each in corpora if not (each.is_hosted or is_fitted)]:
+        terminal.complain('note', _fitting_advice(unfitted[0], problem))
     for each in corpora:
         built, ours = each.link.built_bytes if each.link else None, totals[each.name].linked[0]
         if each.link and not each.link.built_by and own_file.differs(ours, built):
@@ -211,20 +232,13 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
                 f'{each.name} has full LTO, whose own inliner does not ask the channel; '
                 "the policy's side uses LLVM's module inliner, as `launch` does"
             )
-    safety = {each.name: _safety(builds, each.name, steered[each.name], given) for each in corpora}
-    for name, found in safety.items():
-        if broken := found['violations']:
-            more = f', and {len(broken) - 1} more' * (len(broken) > 1)
-            display.warn(
-                f'the policy breaks a constraint in {name}: {broken[0]}{more}; `compiler-opt tune` '
-                'on this corpus makes one that does not'
-            )
     memory = {c.name: _memory(c, builds.baselines[c.name], steered[c.name]) for c in corpora}
     by_corpus = {n: _figures(each, problem) | safety[n] | memory[n] for n, each in totals.items()}
     deepest = max(safety.values(), key=lambda each: each['policy_stack_bytes'] or 0)
     figures = _figures(overall, problem) | deepest | {'problem': problem.name, 'corpora': by_corpus}
     figures |= of_pins | {'violations': [v for each in safety.values() for v in each['violations']]}
     figures |= _overall_memory(list(memory.values()))
+    figures |= {'advice': advice, 'needs_fitting': bool(unfitted)}
     if workload.command:
         (plain,), (other,) = builds.baselines.values(), steered.values()
         try:
@@ -267,11 +281,21 @@ def main(argv: Sequence[str]) -> int:
     flags = parse(argv)
     figures = measure(flags)
     terminal.say(*[json.dumps(figures)] if flags.json else evaluate_text.summary(figures))
+    if broken := figures['violations']:
+        more = f', and {len(broken) - 1} more' * (len(broken) > 1)
+        raise Error(
+            f'the policy breaks a constraint: {broken[0]}{more}; do not ship it, and run '
+            '`compiler-opt tune` or `compiler-opt bundle --data_path` on this corpus'
+        )
     if flags.output_file and figures['misfit']:
         raise Error(f'{flags.output_file} is not written, as {figures["misfit"]}; tune for longer')
     if flags.output_file and not flags.json:
         terminal.say(f'Wrote {flags.output_file}.')
     if flags.min_saving is not None:
+        if figures['needs_fitting'] and bundle.note_of(folders.locate(flags.policy)) is not None:
+            raise Error(
+                'on bare metal, this bundle saves nothing; bundle it again with --data_path'
+            )
         _require_saving(figures, flags.min_saving)
     return 0
 

@@ -15,6 +15,8 @@ def _describe_stack(figures: dict[str, Any]) -> list[str]:
     for title, side in (('before', 'baseline'), ('after', 'policy')):
         path = ' > '.join(figures[f'{side}_stack_path'])
         lines.append(f'    {title + ":":<7} {textwrap.shorten(path, 400, placeholder=" ...")}')
+    if count := figures['unknown_depths']:
+        lines.append(f'    It leaves out what {count:,} indirect calls and the like take.')
     lines += ['  frames that grew most:'] * bool(figures['frames'])
     return lines + _rows(figures['frames'])
 
@@ -82,6 +84,7 @@ def summary(figures: dict[str, Any]) -> list[str]:
     found = [line for name, each in figures['corpora'].items() for line in _describe(name, each)]
     if len(figures['corpora']) > 1:
         found += _describe('All', figures)
+    found += figures['advice']
     if 'pins' in figures:
         found.append(_describe_pins(figures))
     if 'measured' in figures:

@@ -25,6 +25,11 @@ def main(argv: Sequence[str]) -> int:
         raise InputError(
             f'{flags.policy} is for the plugin, and has no SavedModel; use `compiler-opt bundle`'
         )
+    if policy.defers:
+        raise InputError(
+            f"{flags.policy} leaves every decision to LLVM, as no network beat LLVM's choices; "
+            f"train for longer, or export the run's {folders.LATEST}"
+        )
     occupied = any((output / name).exists() for name in (folders.FILE, *folders.EXPORTED))
     if occupied and (
         folders.is_foreign(output)

@@ -17,6 +17,7 @@ from compiler_opt.corpus import (
     database,
     inspection,
     link_archive,
+    other_programs,
     targets,
 )
 from compiler_opt.corpus.database import Compile
@@ -107,7 +108,8 @@ def _require_replaceable(output: Path) -> None:
     """Only a folder that holds nothing but a corpus may be replaced."""
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
         return
-    ours = (output / corpus.DESCRIPTION, output / link_archive.FILE)
+    ours = [output / corpus.DESCRIPTION, output / link_archive.FILE]
+    ours += output.glob(link_archive.OTHER_FILE.format('[0-9]*'))
     strangers = [
         path
         for path in (output.rglob('*') if output.is_dir() else [output])
@@ -230,13 +232,27 @@ def _from_database(flags: argparse.Namespace, tools: toolchain.Toolchain, output
             skipped += collections.Counter(
                 {'not in the link': apart, 'in a partial link': len(program.merged)}
             )
+            linked = {
+                path for each in (*program.compiles, *program.merged) for path in each.outputs
+            }
+            outside = [each for each in compiles if linked.isdisjoint(each.outputs)]
             compiles = list(program.compiles)
         captured, notes, failures = _capture_all(
             flags, tools.clang, compiles, partial, bool(program)
         )
         dropped = sorted({flag for each in notes for flag in each.dropped_flags})
         if program:
-            lines = program.describe(partial, captured, flags)
+            others, unchecked = other_programs.capture(
+                tools,
+                extract_link.build_folder(flags),
+                program.link,
+                {each: program.compiles[each] for each in captured},
+                outside,
+                excluded,
+                partial,
+            )
+            program.capture.warnings.extend(unchecked)
+            lines = program.describe(partial, captured, others, flags)
         else:
             corpus.describe(partial, list(captured.values()), protect=flags.protect)
         if program and not corpus.load(partial).is_hosted:

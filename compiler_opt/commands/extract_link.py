@@ -50,7 +50,11 @@ class CapturedLink:
     merged: list[Compile]  # These reach it only inside another object, such as one of `ld -r`.
 
     def describe(
-        self, root: Path, names: Mapping[Compile, str], flags: argparse.Namespace
+        self,
+        root: Path,
+        names: Mapping[Compile, str],
+        others: Sequence[link_archive.Description],
+        flags: argparse.Namespace,
     ) -> list[str]:
         """Completes the corpus of the compiles that were captured. Returns lines for the user."""
         objects = {self.compiles[c]: name + corpus.PRE_LINK * c.lto for c, name in names.items()}
@@ -72,10 +76,17 @@ class CapturedLink:
                 '--exclude the sources that need another compiler'
             ) from None
         link = dataclasses.replace(
-            link, built_bytes=built_bytes(self.link, own.regions if own else None)
+            link,
+            built_bytes=built_bytes(self.link, own.regions if own else None),
+            others=tuple(others),
         )
         corpus.describe(root, list(names.values()), link, flags.protect)
         lines = [f'It holds the link of {link.program}, which is what is measured.']
+        if sharing := ', '.join(each.program for each in others):
+            lines.append(
+                f'These programs share its objects, and may not grow: {sharing}. Each is linked '
+                'again for each result, so --exclude the sources of any that may grow.'
+            )
         if link.built_by and link.built_bytes:
             lines.append(f'The file that {link.built_by} built has {link.built_bytes:,} bytes.')
         if own and own.misfit and link.too_large:

@@ -4,14 +4,16 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from compiler_opt.corpus import link_archive
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import cc1
+from compiler_opt.llvm import cc1, options
 from compiler_opt.llvm.shipping import Shipping
+from compiler_opt.llvm.sites import Phase
 from compiler_opt.system import locks, seeds, storage
 
 DESCRIPTION = 'corpus_description.json'
@@ -124,14 +126,24 @@ class Corpus:
         return self.modules or self.lto_modules
 
     @property
-    def triple(self) -> str:
-        """Its target. A command that names none is for this machine."""
+    def arguments(self) -> list[str]:
+        """The command of its first module that has one. It names the target and the processor."""
         for module in self.units:
             with contextlib.suppress(CompileError):
-                if found := cc1.triple(module.arguments()):
-                    return found
-                break
-        return f'{os.uname().machine}-linux'
+                return module.arguments()
+        return []
+
+    @property
+    def triple(self) -> str:
+        """Its target. A command that names none is for this machine."""
+        return cc1.triple(self.arguments) or f'{os.uname().machine}-linux'
+
+    @property
+    def offered_options(self) -> list[options.Choice]:
+        """The options that can pay for it, and are safe for it."""
+        phases = (Phase.COMPILE,) * bool(self.modules) + (Phase.LINK,) * self.is_lto
+        has_threads = bool(self.link and self.link.back_ends)
+        return options.offered(self.triple, phases, has_threads, cc1.abi(self.arguments))
 
     @property
     def is_hosted(self) -> bool:
@@ -168,7 +180,8 @@ class Corpus:
             tuple(dataclasses.replace(module, digest=module.content()) for module in each)
             for each in (self.modules, self.lto_modules)
         )
-        link = storage.digest(Path(self.root, link_archive.FILE)) if self.link else ''
+        links = (self.link, *self.link.others) if self.link else ()
+        link = storage.digest(*(Path(self.root, each.file) for each in links)) if links else ''
         return dataclasses.replace(self, modules=modules, lto_modules=others, link_digest=link)
 
     def digest(self) -> str:
@@ -276,6 +289,12 @@ def _link(value: Any, source: Path) -> link_archive.Description | None:
         more |= {key: bool(value.get(key)) for key in ('too_large', 'needs_room')}
         if more['directory'].startswith('/') or '..' in more['directory'].split('/'):
             raise ValueError
+        more['file'] = file = str(value.get('file', link_archive.FILE))
+        if not re.fullmatch(r'link(-\d+)?\.tar', file):
+            raise ValueError
+        more['others'] = tuple(
+            filter(None, (_link(each, source) for each in value.get('others', ())))
+        )
         return link_archive.Description(str(value['program']), built, objects, **more)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError(f'"link" in {source} is damaged; extract the corpus again') from None
@@ -299,7 +318,7 @@ def describe(
     if protect:
         description |= {'format_version': 3, 'protect': sorted(set(protect))}
     if link:
-        description |= {'format_version': FORMAT_VERSION, 'link': vars(link)}
+        description |= {'format_version': FORMAT_VERSION, 'link': dataclasses.asdict(link)}
     storage.write(root / DESCRIPTION, json.dumps(description, indent=1) + '\n')
 
 

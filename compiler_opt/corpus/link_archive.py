@@ -17,6 +17,7 @@ from compiler_opt.llvm import archives, driver, elf, linker_command, linker_scri
 from compiler_opt.system import process, storage
 
 FILE, PROGRAM, RESPONSE = 'link.tar', '.program', 'response.txt'
+OTHER_FILE = 'link-{}.tar'  # The link of another program that shares some of the objects.
 MAX_BYTES = 16 * 1024 * storage.MEGABYTE
 LINK_SECONDS = 3600
 
@@ -40,6 +41,8 @@ class Description:
     built_by: str = ''  # The compiler of the user's own file, if that is not clang.
     too_large: bool = False  # The user's own link overflows a region.
     needs_room: bool = False  # That link or plain clang's overflows, so regions must be enlarged.
+    file: str = FILE  # The archive's name.
+    others: tuple['Description', ...] = ()  # See `other_programs.py`.
 
     @property
     def is_lto(self) -> bool:
@@ -131,6 +134,9 @@ class Replay:
         texts = [text for _, text in self._scripts.values()]
         self._regions = [name for text in texts for name in linker_script.region_names(text)]
         self.has_layout = any(map(linker_script.has_layout, texts))
+        assigned = (name for text in texts for name in linker_script.assigned_symbols(text))
+        self.redefinitions = linker_command.redefinitions(self._words, assigned)
+        self.merges_strings = linker_command.merges_strings(self._words)
 
     def place(self, objects: Mapping[str, bytes]) -> None:
         """Takes objects by their modules' names. Any other module keeps the user's own object."""

@@ -19,7 +19,7 @@ from compiler_opt.policy.network import Policy
 from compiler_opt.system import interrupts, process, storage
 
 NOTE = 'bundle.json'
-FORMAT_VERSION = 2  # It added the policy's own files.
+FORMAT_VERSION = 3  # Format 2 added the policy's own files, and 3 deleted some moves.
 _HASHED = re.compile(r'policy-[0-9a-f]{16}\.(so|plugin|policy)')
 _RELOCATE, _GITIGNORE = 'relocate.sh', '.gitignore'
 _MAX_NOTE_BYTES = 64 * storage.MEGABYTE
@@ -126,7 +126,7 @@ def note_of(folder: Path) -> dict[str, Any] | None:
 
 def require_packed(folder: Path, policy: Policy) -> None:
     """A build reads the packed policy, so edits to a bundle's text count only once it is packed."""
-    if (note := note_of(folder)) is None or note.get('format_version') == 1:
+    if (note := note_of(folder)) is None or note.get('format_version') in (1, 2):
         return
     if note.get('text_digest') != _text_digest(policy):
         where = shlex.quote(str(folder))

@@ -83,15 +83,24 @@ def compiler_at(words: Sequence[str]) -> int:
     return 0
 
 
-def hidden_level(command: Sequence[str]) -> str:
-    """Asks the driver, as a config file or a script may set the level."""
+def _driver_jobs(command: Sequence[str]) -> str:
+    """What the driver would run. A config file or a script may add flags to the command's own."""
     try:
         answer = subprocess.run(
             [*command, '-###'], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
         )
     except (OSError, subprocess.TimeoutExpired):
-        return '-O0'
-    return cc1.optimisation_level(re.findall(r'"(-O\w*)"', os.fsdecode(answer.stderr)))
+        return ''
+    return os.fsdecode(answer.stderr)
+
+
+def hidden_level(command: Sequence[str]) -> str:
+    return cc1.optimisation_level(re.findall(r'"(-O\w*)"', _driver_jobs(command)))
+
+
+def is_bare_metal(command: Sequence[str]) -> bool:
+    found = re.search(r'^Target: (\S+)', _driver_jobs(command), re.MULTILINE)
+    return bool(found and cc1.is_elf(found[1]) and not cc1.is_hosted(found[1]))
 
 
 def _cache(grouped: Sequence[tuple[str, ...]]) -> str | None:

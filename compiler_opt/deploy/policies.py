@@ -45,6 +45,10 @@ class Policies:
         self.advisors: dict[str, Advisor] = {}  # By problem, for the latest command.
 
     @property
+    def are_fitted(self) -> bool:
+        return all(policy.is_fitted for policy in self._policies)
+
+    @property
     def size_levels(self) -> Sequence[str]:
         """The optimisation levels that they are meant for, if all of them are for size."""
         problems = [policy.problem for policy in self._policies]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from compiler_opt.deploy.command import Work
+from compiler_opt.deploy.command import Work, is_bare_metal
 from compiler_opt.deploy.policies import Policies
 from compiler_opt.errors import CompileError, Error, InputError
 from compiler_opt.execution.flags import PolicyFlags, through_driver
@@ -66,6 +66,11 @@ class SteeredCompile(NamedTuple):
 
     def _attempt(self, policies: Policies) -> None:
         """Holds the compiler's output back until it is known to have succeeded."""
+        if not policies.are_fitted and is_bare_metal(self.command):
+            raise InputError(
+                'on bare metal, a policy applies only once it is fitted to the link, as a run of '
+                '`compiler-opt train` or `tune` on that link is'
+            )
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(process.scratch())
             stdout = stack.enter_context(tempfile.TemporaryFile(dir=folder))

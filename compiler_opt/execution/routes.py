@@ -7,6 +7,7 @@ print(connection.advisor.actions)
 
 import abc
 import contextlib
+import dataclasses
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -71,6 +72,9 @@ class ChannelRoute(Route):
         self, clang: str, decider: Decider, stem: Path, with_default: bool = False, alias: str = ''
     ) -> Iterator[Connection]:
         advisor = Advisor(self.problem, decider)
+        if isinstance(decider, Policy) and decider.defers:
+            yield Connection(advisor)
+            return
         with self.listen(advisor, stem, with_default, alias) as connection:
             yield connection._replace(advisor=advisor)
 
@@ -144,7 +148,15 @@ def _packed(decider: Decider) -> bytes:
     if isinstance(decider, packed.Packed):
         return decider.content
     if isinstance(decider, Stochastic):
-        return packed.pack(decider.policy, record, int(decider.random.integers(1, 1 << 63)))
+        seed = int(decider.random.integers(1, 1 << 63))
+        return packed.pack(_for_any_module(decider.policy), record, seed)
     if isinstance(decider, Policy | Heuristic):
-        return packed.pack(decider if isinstance(decider, Policy) else None, record)
+        return packed.pack(
+            _for_any_module(decider) if isinstance(decider, Policy) else None, record
+        )
     raise TypeError(f"the plugin runs a Policy or LLVM's choices, and not {decider!r}")
+
+
+def _for_any_module(policy: Policy) -> Policy:
+    """A corpus's module is in scope, even an LTO back end that was captured without the plugin."""
+    return policy.constrained(dataclasses.replace(policy.constraints, sources=frozenset()))

@@ -90,8 +90,16 @@ def optimisation_level(arguments: Sequence[str]) -> str:
     return levels[-1] if levels else '-O0'
 
 
+def _value(arguments: Sequence[str], option: str) -> str:
+    return arguments[arguments.index(option) + 1] if option in arguments[:-1] else ''
+
+
 def triple(arguments: Sequence[str]) -> str:
-    return arguments[arguments.index('-triple') + 1] if '-triple' in arguments[:-1] else ''
+    return _value(arguments, '-triple')
+
+
+def abi(arguments: Sequence[str]) -> str:
+    return _value(arguments, '-target-abi')
 
 
 def is_hosted(target: str) -> bool:
@@ -99,8 +107,12 @@ def is_hosted(target: str) -> bool:
     return bool(re.search('linux|bsd|dragonfly|fuchsia|solaris|haiku|hurd', target))
 
 
+def is_elf(target: str) -> bool:
+    return not _NOT_ELF.search(target) or target.endswith('-elf')
+
+
 def require_elf(target: str) -> None:
-    if _NOT_ELF.search(target) and not target.endswith('-elf'):
+    if not is_elf(target):
         raise InputError(
             f'the target {target} cannot be measured, as its objects are not ELF; '
             'capture a build for Linux or for a bare-metal ELF target'

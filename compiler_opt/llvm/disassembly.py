@@ -1,11 +1,14 @@
 """Disassembles a linked program with llvm-objdump, and follows each function's stack pointer."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence, Set
 from pathlib import Path
+from typing import NamedTuple
 
 from compiler_opt.errors import Error
+from compiler_opt.llvm import cc1
 from compiler_opt.llvm.instruction_sets import Context, Flow, Instruction, InstructionSet
 from compiler_opt.system import process
 
@@ -18,16 +21,40 @@ _LINE = re.compile(
 )
 
 
-def instructions(objdump: str, program: bytes) -> list[Instruction]:
-    """All of the program's instructions, by address."""
+def processor_flags(compile_arguments: Sequence[str]) -> tuple[str, ...]:
+    """Tells llvm-objdump the processor, since a linker script may discard the file's own record.
+
+    For x86 and AArch64 it decodes every instruction without being told.
+    """
+    triple = cc1.triple(compile_arguments)
+    if not re.match('arm(?!64)|thumb|riscv', triple):
+        return ()
+    pairs = list(itertools.pairwise(compile_arguments))
+    cpus = [f'--mcpu={value}' for flag, value in pairs if flag == '-target-cpu']
+    features = [value for flag, value in pairs if flag == '-target-feature' and value[:1] == '+']
+    return (f'--triple={triple}', *cpus[-1:], *(f'--mattr={each}' for each in features))
+
+
+def instructions(objdump: Sequence[str], program: bytes) -> list[Instruction]:
+    """All of the program's instructions, by address. `objdump` is the tool and its flags."""
     with process.scratch() as folder, Path(folder, 'text').open('w+b') as text:
         Path(folder, 'program').write_bytes(program)
-        command = [objdump, '--disassemble', '--no-show-raw-insn', 'program']
+        command = [*objdump, '--disassemble', '--no-show-raw-insn', 'program']
         if (outcome := process.run(command, _SECONDS, cwd=folder, stdout=text)).status:
-            raise Error(f"{objdump} cannot read the program ({outcome.problem()}); use clang's own")
+            raise Error(
+                f"{objdump[0]} cannot read the program ({outcome.problem()}); use clang's own"
+            )
         text.seek(0)
         found = _LINE.findall(text.read().decode(errors='replace'))
     return sorted((int(address, 16), mnemonic, operands) for address, mnemonic, operands in found)
+
+
+class Transfer(NamedTuple):
+    """A call or a tail call, or any other place at which the stack goes on to an unknown depth."""
+
+    target: int | None  # None if it is not known before run time.
+    depth: int
+    is_tail: bool = False
 
 
 @dataclasses.dataclass
@@ -35,13 +62,10 @@ class Usage:
     """How one function uses the stack. Each depth is in bytes below its caller's frame."""
 
     frame: int = 0
-    # By target: the deepest point at which it is called. None stands for any target that is not
-    # known before run time, and for an allocation whose size is not.
-    calls: dict[int | None, int] = dataclasses.field(default_factory=dict)
+    calls: list[Transfer] = dataclasses.field(default_factory=list)
     targets: dict[int, int] = dataclasses.field(default_factory=dict)  # By each direct branch.
-
-    def note_call(self, target: int | None, depth: int) -> None:
-        self.calls[target] = max(depth, self.calls.get(target, depth))
+    is_exact: bool = True  # Each change of the stack pointer has a known size.
+    is_decoded: bool = True  # The disassembler knows each instruction.
 
 
 def follow(
@@ -66,6 +90,9 @@ def follow(
             guess = at_call or at_branch if at_switch is None else at_switch
             depth = at_target.get(address, guess)
             is_reached = not mnemonic.startswith(('.', 'nop'))
+        if mnemonic == '<unknown>':
+            usage.is_decoded = False
+            usage.calls.append(Transfer(None, usage.frame + return_address))
         if not instruction_set.matters.search(f'{mnemonic} {operands}'):
             continue
         context = Context(code, index, word_bytes)
@@ -75,7 +102,8 @@ def follow(
         usage.frame = max(usage.frame, depth)
         is_reached = flow in (Flow.NEXT, Flow.CALL, Flow.BRANCH)
         if growth is None:
-            usage.note_call(None, usage.frame + return_address)
+            usage.is_exact = False
+            usage.calls.append(Transfer(None, usage.frame + return_address))
         if target is not None:
             usage.targets[address] = target
         # An indirect jump is a tail call only once the frame is gone.
@@ -84,9 +112,9 @@ def follow(
         elif target is not None and start + (flow is Flow.CALL) <= target <= end:
             at_target.setdefault(target, at_branch := depth)  # Thumb-1's long jump is a call.
         elif flow is Flow.CALL:
-            usage.note_call(target, depth + return_address)
+            usage.calls.append(Transfer(target, depth + return_address))
             at_call = min(at_call or depth, depth or at_call)
         elif flow in (Flow.JUMP, Flow.BRANCH):
-            usage.note_call(target, depth)
+            usage.calls.append(Transfer(target, depth, depth <= 0))
     usage.frame += return_address
     return usage

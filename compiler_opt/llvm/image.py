@@ -8,9 +8,11 @@ between two builds of the same instructions.
 import bisect
 import collections
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
 
 from compiler_opt.llvm import disassembly, elf, instruction_sets, sizes
 from compiler_opt.llvm.instruction_sets import Instruction
@@ -18,6 +20,7 @@ from compiler_opt.llvm.symbols import rust_name
 
 MAIN_REGION = ''
 _THUNK = re.compile(r'__\w*?Thunk_(.+)')
+_SAVE_ROUTINE = re.compile(r'__riscv_(save|restore)_\d+')
 _UNWIND_TABLES = ('.eh_frame', '.ARM.exidx', '.ARM.extab', '.gcc_except_table')
 _LARGEST_GAP = 4096  # Between two sections of one region. Alignment leaves less.
 _COMMENT = re.compile(r'\s*(?:<.*|@ .*|# .*|//.*)')
@@ -44,11 +47,16 @@ class Function:
     region: str
     is_global: bool = False
     is_exported: bool = False  # To other programs, by the dynamic linker.
+    symbols: list[str] = dataclasses.field(default_factory=list)  # Its names, whole.
     code: Sequence[Instruction] = ()
     usage: disassembly.Usage = dataclasses.field(default_factory=disassembly.Usage)
-    # With the depth of the deepest such call. None is a callee that is not known statically.
-    callees: dict['Function | None', int] = dataclasses.field(default_factory=dict)
+    calls: list['CallSite'] = dataclasses.field(default_factory=list)
     pointers: set['Function'] = dataclasses.field(default_factory=set)  # Whose address it takes.
+
+    @functools.cached_property
+    def callees(self) -> dict['Function | None', int]:
+        """With the depth of the deepest call to each."""
+        return {each.callee: each.depth for each in sorted(self.calls, key=lambda each: each.depth)}
 
     @property
     def names(self) -> list[str]:
@@ -60,9 +68,23 @@ class Function:
         return self.keys[0].startswith(sizes.OUTLINED)
 
     @property
+    def is_save_routine(self) -> bool:
+        """RISC-V's prologues and epilogues may use one. Its stack is counted in their frames."""
+        return bool(_SAVE_ROUTINE.fullmatch(self.names[0]))
+
+    @property
     def is_thunk(self) -> bool:
         """The linker puts a thunk between a call and a callee that is out of its range."""
         return bool(_THUNK.fullmatch(self.names[0]))
+
+
+class CallSite(NamedTuple):
+    """One call, or another place at which the stack goes on to an unknown depth."""
+
+    callee: Function | None  # None if it is not known statically.
+    depth: int
+    is_tail: bool
+    is_indirect: bool  # Otherwise an unknown callee is an undefined or a shared symbol.
 
 
 _Relocation = tuple[int, Function | None, bool]
@@ -71,7 +93,7 @@ _Relocation = tuple[int, Function | None, bool]
 class Image:
     """One linked program."""
 
-    def __init__(self, objdump: str, program: bytes, like: 'Image | None' = None) -> None:
+    def __init__(self, objdump: Sequence[str], program: bytes, like: 'Image | None' = None) -> None:
         """Give another build of the program as `like`, so that both have the same keys."""
         self.file = elf.Elf(program)
         self.instruction_set = instruction_sets.BY_MACHINE.get(self.file.machine)
@@ -96,6 +118,12 @@ class Image:
         )
         self._read_relocations(relocations)
         self.entry = self.at(self.file.address(self.file.entry))
+
+    @property
+    def return_address_bytes(self) -> int:
+        """What a call instruction itself pushes."""
+        pushes = self.instruction_set and self.instruction_set.call_pushes_address
+        return self.file.address_bytes if pushes else 0
 
     def at(self, address: int) -> Function | None:
         index = bisect.bisect_right(self._starts, address) - 1
@@ -133,6 +161,7 @@ class Image:
             each = found.setdefault(address, Function([], address, end, regions[symbol.section]))
             each.is_global |= not symbol.is_local
             bisect.insort(each.keys, key)
+            each.symbols.append(symbol.name)
             each.end = min(each.end, end)
             each.is_exported |= symbol.name in exported
         functions = [found[address] for address in sorted(found)]
@@ -154,9 +183,10 @@ class Image:
                 each.usage = disassembly.follow(
                     each.code, self.instruction_set, self.file.address_bytes, external
                 )
-            for target, depth in each.usage.calls.items():
+            for target, depth, is_tail in each.usage.calls:
                 callee = None if target is None else self._behind_thunk(self.at(target))
-                each.callees[callee] = max(depth, each.callees.get(callee, depth))
+                if not (callee and callee.is_save_routine):
+                    each.calls.append(CallSite(callee, depth, is_tail, target is None))
 
     def _behind_thunk(self, function: Function | None) -> Function | None:
         if function and (found := _THUNK.fullmatch(function.names[0])):

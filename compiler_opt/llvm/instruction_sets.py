@@ -1,7 +1,7 @@
 """What an instruction does to control flow and to the stack pointer, from llvm-objdump's text.
 
-Frames are read from machine code, and not from the compiler's own figures, since those leave out
-precompiled libraries, assembly, and the registers that the machine outliner saves.
+Frames are read from machine code, since the compiler's own figures leave out precompiled libraries,
+assembly, and the registers that the machine outliner saves.
 """
 
 import enum
@@ -150,10 +150,17 @@ def _riscv_constant(register: str, context: Context) -> int | None:
 
 
 def _riscv_transfer(flow: Flow, operands: str, context: Context) -> Effect:
+    effect = _riscv_target(flow, operands, context)
     # Under -msave-restore, library routines push and pop a function's registers.
     if found := re.search(r'<__riscv_(?:save_(\d+)|restore)', operands):
         saved = (int(found[1] or 0) + 1) * context.word_bytes
-        return Effect(growth=saved + -saved % 16) if found[1] else Effect(Flow.RETURN)
+        if found[1]:
+            return Effect(Flow.NEXT, effect.target, saved + -saved % 16)
+        return Effect(Flow.RETURN, effect.target)
+    return effect
+
+
+def _riscv_target(flow: Flow, operands: str, context: Context) -> Effect:
     for address, mnemonic, upper in context.earlier(1):
         register, _, number = upper.partition(', ')
         low = re.search(rf'(?:{_NUMBER}\()?\b{register}\b(?!,)', operands)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from compiler_opt.errors import CompileError
@@ -35,6 +35,14 @@ class Command(NamedTuple):
     is_lld: bool  # Otherwise its scripts are in GNU ld's dialect.
     is_gcc: bool  # GCC's driver runs it.
     compiles: bool  # The driver compiles sources in the same command.
+
+
+class Redefinitions(NamedTuple):
+    """The functions whose calls a link may send somewhere else."""
+
+    symbols: frozenset[str] = frozenset()
+    any_symbol: bool = False  # The first of several definitions wins.
+    is_shared: bool = False  # The dynamic linker may prefer another definition of what it exports.
 
 
 def of(words: Sequence[str], directory: str) -> Command:
@@ -101,6 +109,29 @@ def binary_inputs(words: Sequence[str]) -> Iterator[int]:
             is_binary = word.endswith('binary')
         elif is_binary and not word.startswith('-'):
             yield index
+
+
+def _values(words: Sequence[str], option: str) -> list[str]:
+    pairs = zip(words, [*words[1:], ''], strict=True)
+    given = ((re.fullmatch(f'--?{option}(?:=(.*))?', word), after) for word, after in pairs)
+    return [found[1] or after for found, after in given if found]
+
+
+def redefinitions(words: Sequence[str], assigned: Iterable[str]) -> Redefinitions:
+    """`assigned` are the symbols that the link's scripts define."""
+    wrapped = (f'{prefix}{name}' for name in _values(words, 'wrap') for prefix in ('', '__real_'))
+    defined = (each.partition('=')[0].strip() for each in _values(words, 'defsym'))
+    return Redefinitions(
+        frozenset({*wrapped, *defined, *assigned}),
+        any(re.fullmatch('--?allow-multiple-definition|(-z)?muldefs', word) for word in words),
+        any(re.fullmatch('--?shared|-Bshareable', word) for word in words),
+    )
+
+
+def merges_strings(words: Sequence[str]) -> bool:
+    """Whether it has `-O2`, with which lld lets a string share the tail of a longer one."""
+    levels = re.findall(r'(?:^| )-O ?(\d+)(?= |$)', ' '.join(words))
+    return bool(levels) and int(levels[-1]) >= 2
 
 
 def collects(words: Sequence[str]) -> bool:

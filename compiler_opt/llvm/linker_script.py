@@ -65,6 +65,12 @@ def region_names(text: str) -> list[str]:
     return [name for block in blocks for name in _REGION.findall(block)]
 
 
+def assigned_symbols(text: str) -> list[str]:
+    """Without those of a PROVIDE, which gives way to an object's own definition."""
+    code = re.sub(r'\bPROVIDE(_HIDDEN)?\s*\([^=]*=', '', _code(text))
+    return re.findall(r'([\w.$]+)"?\s*=(?!=)', code)
+
+
 def has_layout(text: str) -> bool:
     return bool(re.search(r'\bSECTIONS\s*\{', _code(text)))
 

@@ -1,9 +1,10 @@
-"""The program-wide options that `tune` may choose, each with the reason why it is safe.
+"""The options that `tune` may apply to every function that it steers, and why each is safe.
 
-None changes what a program may assume. LLVM has reports of wrong code for IPRA, NewGVN,
-MergeFunctions and the IR outliner, and with -machine-outliner-reruns LLVM 22 makes Thumb code that
-loses its return address, so those are not here. Nor are lld's own flags, which could not be kept
-from the other programs of a build.
+Each leaves an optimisation out, or changes a cost, an order or a tie-break. None changes what a
+program may assume. LLVM has reports of wrong code for IPRA, NewGVN, MergeFunctions and the IR
+outliner, and with -machine-outliner-reruns LLVM 22 makes Thumb code that loses its return address,
+so those are not here. Nor are lld's own flags, which could not be kept from the other programs of a
+build.
 """
 
 import re
@@ -18,6 +19,14 @@ class Option(NamedTuple):
     text: str  # `-NAME=VALUE` is one of LLVM's options, and `NAME=VALUE` one of the plugin's.
     why_safe: str
     targets: str = ''  # A pattern for the target triples on which it can pay.
+    skips: str = (
+        ''  # If it only turns a pass of passes.def off, the plugin skips that pass instead.
+    )
+
+    @property
+    def is_global(self) -> bool:
+        """Whether it is state of the whole process, which ThinLTO's threads would share."""
+        return self.text.startswith('-') and not self.skips
 
 
 class Choice(NamedTuple):
@@ -35,42 +44,65 @@ class Choice(NamedTuple):
         return self.phase, self.text.partition('=')[0]
 
     @property
-    def is_repairable(self) -> bool:
-        """Whether a function that is left to LLVM is free of the option. For most, it is not."""
-        return self.text.startswith(('inline_odds', 'save_restore'))
+    def option(self) -> Option:
+        return next(each for each in OPTIONS if each.text == self.text)
+
+    @property
+    def for_plugin(self) -> str:
+        """As plugin/options.h reads it."""
+        skips = self.option.skips
+        return f'{self.phase.value} pass_{skips}=1' if skips else str(self)
 
 
 _RISC_V = '^riscv'
 _TIE = 'it only breaks a tie in the register allocator'
 _ODDS = 'it only shifts the log-odds with which the network inlines'
+_SAVE_RESTORE = 'save_restore=1'
 
 # The list comes from trials on the programs that docs/benchmarks.md names under Tuning.
 OPTIONS = (
     Option('inline_odds=-1.5', _ODDS),
     Option('inline_odds=1', _ODDS),
-    Option('save_restore=1', 'prologues call the routines that -msave-restore uses', _RISC_V),
-    Option('share_strings=1', 'a literal only shares the tail of another, which C and C++ allow'),
-    Option('-replexitval=never', "a loop's result is only not replaced by a formula"),
-    Option('-tail-merge-size=1', 'blocks only share shorter identical tails'),
-    Option('-enable-misched=false', 'instructions only keep the order that they have', _RISC_V),
+    Option(_SAVE_RESTORE, 'prologues call the routines that -msave-restore uses', _RISC_V),
+    Option('-replexitval=never', "it only stops a loop's result from being replaced by a formula"),
+    Option('-tail-merge-size=1', 'it only lets blocks share shorter identical tails'),
+    Option(
+        '-enable-misched=false', 'it only keeps instructions in order', _RISC_V, 'machine_scheduler'
+    ),
     Option('-pre-RA-sched=list-burr', 'this scheduler is the default of other targets'),
-    Option('-disable-lsr=true', 'it only skips loop strength reduction'),
-    Option('-disable-licm-promotion=true', 'memory is only not moved into registers in loops'),
-    Option('-disable-machine-licm=true', 'instructions are only not hoisted out of loops'),
-    Option('-disable-block-placement=true', 'blocks only keep the order that they have'),
-    Option('-enable-load-pre=false', 'GVN only leaves partly redundant loads in place'),
+    Option('-disable-lsr=true', 'it only skips loop strength reduction', skips='loop_reduce'),
+    Option('-disable-licm-promotion=true', 'it only keeps memory out of registers in loops'),
+    Option(
+        '-disable-machine-licm=true',
+        'it only leaves invariant instructions in their loops',
+        skips='early_machinelicm',
+    ),
+    Option(
+        '-disable-block-placement=true',
+        'it only keeps basic blocks in source order',
+        skips='block_placement',
+    ),
+    Option('-enable-load-pre=false', 'it only leaves partly redundant loads in place'),
     Option('-greedy-reverse-local-assignment=true', _TIE),
     Option('-split-spill-mode=size', 'it only chooses where the copies of a split range go'),
 )
 
 
-def offered(triple: str, is_lto: bool) -> list[Choice]:
-    """The choices that can pay for one program."""
-    found = []
-    for option in (each for each in OPTIONS if re.search(each.targets, triple)):
-        if option.text.startswith('inline_odds'):
-            phases = [Phase.COMPILE, Phase.LINK][: 1 + is_lto]
-        else:
-            phases = [Phase.LINK if is_lto else Phase.COMPILE]
-        found += [Choice(phase, option.text) for phase in phases]
-    return found
+def offered(
+    triple: str, phases: tuple[Phase, ...], has_threads: bool = False, abi: str = ''
+) -> list[Choice]:
+    """The choices that can pay for one program, and are safe for it.
+
+    Args:
+      phases: where the plugin runs, in order. The last one generates the code.
+      has_threads: whether the link is ThinLTO's.
+      abi: RISC-V's. Under `ilp32e` and `lp64e`, libgcc's save routines do not match LLVM's.
+    """
+    return [
+        Choice(phase, each.text)
+        for each in OPTIONS
+        if re.search(each.targets, triple)
+        and not (has_threads and each.is_global)
+        and not (abi.endswith('e') and each.text == _SAVE_RESTORE)
+        for phase in (phases if each.why_safe == _ODDS else phases[-1:])
+    ]

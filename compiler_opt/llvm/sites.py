@@ -30,11 +30,15 @@ class Verb(str, enum.Enum):
     ADD = 'add'  # One of plugin/extras.def.
 
 
+# Earlier releases could add these passes to a function. A stored pin of one is dropped.
+DELETED_EXTRAS = frozenset(
+    'early_cse gvn ranges instcombine jump_threading offsets sink reassociate comparisons'.split()
+)
 _LISTINGS = {Verb.SKIP: 'passes.def', Verb.ADD: 'extras.def'}
 
 
 class Site(NamedTuple):
-    """A call that may be inlined, a run of a pass that may be skipped, or an extra pass."""
+    """A call that may be inlined, a run of a pass that may be skipped, or a hint to add."""
 
     function: str
     file: str
@@ -64,7 +68,7 @@ class Site(NamedTuple):
 
     @property
     def run(self) -> str:
-        """A pass and its number, such as `gvn 1`. An extra pass is like `add_gvn 1`."""
+        """A pass and its number, such as `gvn 1`. A hint is like `add_minsize 1`."""
         return f'{"add_" * (self.verb is Verb.ADD)}{self.subject} {self.number}'
 
     @property

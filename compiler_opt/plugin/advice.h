@@ -54,22 +54,38 @@ inline bool isFirst(const std::string &Key) {
   return IsNew;
 }
 
-// No compile knows the others. So one that is built for speed speaks, unless an earlier one of the
-// same build has spoken or was built for size. Without a build tool, a terminal's session serves.
-inline void checkLevel(const Module &M, const std::string &Stem) {
+// Autoconf reads what its checks print.
+inline bool mayAdvise(const Module &M) {
   const auto IsOptimised = [](const Function &F) { return !F.isDeclaration() && !F.hasOptNone(); };
+  return any_of(M, IsOptimised) &&
+         !sys::path::filename(M.getSourceFileName()).starts_with("conftest.");
+}
+
+// Without a build tool, the terminal's session stands for the build.
+inline bool isFirstOfBuild(const std::string &Stem, const std::string &Tool) {
+  return isFirst(Stem + (Tool.empty() ? itostr(getsid(0)) : Tool));
+}
+
+// Warns once for each build if its first optimised file is not built with -Os or -Oz.
+inline void checkLevel(const Module &M, const std::string &Stem) {
   const auto IsForSize = [](const Function &F) {
     return F.hasOptSize() && !F.hasFnAttribute(Attribute::Cold) && !F.isDeclaration();
   };
-  const StringRef File = sys::path::filename(M.getSourceFileName());
-  if (none_of(M, IsOptimised) || File.starts_with("conftest.")) // Autoconf reads stderr.
+  if (!mayAdvise(M))
     return;
   const std::string Tool = buildTool();
   const bool Applies = any_of(M, IsForSize);
-  if ((!Applies || !Tool.empty()) && isFirst(Stem + (Tool.empty() ? itostr(getsid(0)) : Tool)) &&
-      !Applies)
+  if ((!Applies || !Tool.empty()) && isFirstOfBuild(Stem, Tool) && !Applies)
     errs() << "compiler-opt: warning: the policy has no effect on code that is built for speed, as "
-           << File << " is; build with -Oz or -Os\n";
+           << sys::path::filename(M.getSourceFileName()) << " is; build with -Oz or -Os\n";
+}
+
+// Warns once for each build that a policy needs a link to be fitted to.
+inline void askForFitting(const Module &M, const std::string &Stem, StringRef Where) {
+  if (mayAdvise(M) && isFirstOfBuild(Stem + " unfitted", buildTool()))
+    errs() << "compiler-opt: warning: the policy changes nothing " << Where
+           << " until it is fitted to the link; capture that with `compiler-opt extract`, and "
+              "give the corpus to `compiler-opt bundle --data_path`\n";
 }
 
 // A link that lacks the flag runs none of our code. So each LTO object gets an unused function, for

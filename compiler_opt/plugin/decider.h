@@ -5,6 +5,7 @@
 #include "advice.h"
 #include "lasting_names.h"
 #include "options.h"
+#include "ordering.h"
 #include "pins.h"
 #include "policy_file.h"
 #include "protection.h"
@@ -24,11 +25,11 @@ namespace compiler_opt {
 
 // One decision. Its site is "FUNCTION FILE PHASE VERB OBJECT N", as llvm/sites.py reads it.
 struct Question {
-  StringRef Verb, Object; // The object is a callee or a pass.
-  unsigned Nth = 0;       // With 0, the sites of this name are counted.
-  bool IsKnown = true;    // Whether the network has an input for it.
-  bool NeedsPin = false;  // Without a pin, it is left to LLVM and is not recorded.
-  uint32_t Actions = 2;   // A pin can give any of them. The network chooses between 0 and 1.
+  StringRef Verb, Object;           // The object is a callee or a pass.
+  unsigned Nth = 0;                 // With 0, the sites of this name are counted.
+  std::optional<Feature> Flag = {}; // Of a pass or an extra. The network needs an input for it.
+  bool NeedsPin = false;            // Without a pin, it is left to LLVM and is not recorded.
+  uint32_t Actions = 2; // A pin can give any of them. The network chooses between 0 and 1.
 };
 
 class Decider {
@@ -37,13 +38,13 @@ public:
   // A pass is yet to load or to instrument for a profile. Until then nobody knows which functions
   // are hot, and a changed control flow graph would no longer match the profile.
   bool AwaitsProfile = false;
-  bool AddsPasses = false; // The passes that run meanwhile are our own, and are no decisions.
-  int64_t ModuleSize = 0;  // Instructions, before any pass.
+  int64_t ModuleSize = 0; // Instructions, before any pass.
   Record Log;
   Twins Alike; // Under LTO alone.
 
   explicit Decider(const std::string &Stem)
-      : Stem(Stem), Policy(Stem + ".policy"), Protect(Policy.Given, Log) {}
+      : Stem(Stem), Policy(Stem + ".policy"), Protect(Policy.Given, Log), Order(Policy.Given, Log) {
+  }
 
   void begin(Module &M) {
     if (!Policy.Fault.empty())
@@ -52,6 +53,7 @@ public:
     else if (Policy.Records && !Log.open(Stem, Policy.TakesNotes))
       M.getContext().emitError("cannot write a record beside " + Stem + "; free some disk space");
     advice::removeReminder(M);
+    Target = Triple(M.getTargetTriple());
     findScope(M);
     for (const Function &F : M) {
       int32_t Size = 0;
@@ -61,10 +63,10 @@ public:
         First[F.getName()] = {Size, static_cast<int32_t>(count_if(F.uses(), directCall))};
       ModuleSize += Size;
     }
-    Target = Triple(M.getTargetTriple());
     // Clang marks a module that is for LTO before its first pass, and the link keeps the marks.
     // Rustc leaves no mark, but full LTO's merged module always has the same name.
-    FullLTO = M.getModuleFlag("ThinLTO") || M.getModuleIdentifier() == "ld-temp.o";
+    const bool IsMerged = M.getModuleIdentifier() == "ld-temp.o";
+    FullLTO = M.getModuleFlag("ThinLTO") || IsMerged;
     ThinLTO = !FullLTO && M.getModuleFlag("EnableSplitLTOUnit") != nullptr;
     if ((FullLTO || ThinLTO) && (Policy.Records || knows(callee_twins)))
       Alike.find(M);
@@ -72,12 +74,17 @@ public:
     if (FullLTO && AtLink)
       nameNamesakes(M, Policy.Pins, Lasting);
     for (const auto &Each : Lasting)
-      Log.noteSymbol(Each.second, Each.first());
+      Log.noteAlways("symbol", Each.second + " " + Each.first());
     AwaitsProfile &= !AtLink;
     findProtected(M);
     if (!Policy.Fault.empty() || !IsInScope)
       return;
-    Chosen.apply(Policy.GivenOptions, AtLink);
+    Order.find(M, AtLink);
+    markMeasured(M);
+    Chosen.read(Policy.GivenOptions, AtLink, !AtLink || IsMerged);
+    for (Function &F : M)
+      if (!Chosen.empty() && !F.isDeclaration() && isFree(F))
+        noteChange(F);
     if (Policy.FollowsRules && isRustForSize(M))
       markPrebuiltRust(M);
     IsForSize = any_of(M, [](const Function &F) { return F.hasOptSize(); });
@@ -102,17 +109,40 @@ public:
   // Code that is not compiled for size is left to LLVM.
   bool steers(const Function &F) const {
     return Policy.Fault.empty() && IsInScope && F.hasOptSize() && !F.hasOptNone() &&
-           !AwaitsProfile && !isBlind() && !Protection::coversBody(F);
+           !AwaitsProfile && !Protection::coversBody(F) && isMeasured(F);
   }
+
+  bool steersCall(const Function &Caller, const Function &Callee) const {
+    return !Protection::coversCallsTo(Callee) && !Order.covers(Caller, Callee);
+  }
+
+  // Whether the network and the options apply to it. A pin applies in any steered function.
+  bool isFree(const Function &F) const {
+    return steers(F) &&
+           (Policy.Given.Unsteered.empty() || !Policy.Given.Unsteered.contains(baseName(F)));
+  }
+
+  // It is called before each pass, with the function that the pass runs on, if there is just one.
+  void enter(const Function *F) {
+    if (Chosen.hasLLVMOptions())
+      Chosen.setLLVMOptions(F && isFree(*F));
+  }
+
+  bool skipsEverywhere(const Function &F, Feature Pass) const {
+    return Chosen.skips(Pass) && isFree(F);
+  }
+
+  bool recordsFrames() const { return Policy.TakesNotes || Policy.OmitsSkips; }
 
   bool mayGrowStack() const { return Policy.Given.MayGrowStack; }
 
-  bool isBareMetal() const { return Target.getOS() == Triple::UnknownOS; }
+  bool isBareMetal() const { return compiler_opt::isBareMetal(Target); }
 
   // It is told of every call that is inlined, whoever decided it.
   void noteInlining(Function &Caller, const Function &Callee) {
     Log.note("inlined", baseName(Callee) + " " + baseName(Caller));
     Protect.noteInlining(Caller, Callee);
+    Order.noteInlining(Caller, Callee);
     if (Changed.contains(Callee.getName()))
       noteChange(Caller);
   }
@@ -120,7 +150,9 @@ public:
   double setting(StringRef Name) const { return Chosen.get(Name); }
 
   // Whether any answer of extras.def could be yes, or is recorded. Else the questions are spared.
-  bool mayAdd() const { return Policy.Records || !Policy.Pins.empty() || knows(pass_add_gvn); }
+  bool mayAdd() const {
+    return Policy.Records || !Policy.Pins.empty() || knows(pass_add_branch_odds);
+  }
 
   bool isBeforeLink() const { return (ThinLTO || FullLTO) && !AtLink; }
 
@@ -153,27 +185,52 @@ public:
     const auto Theirs = static_cast<uint32_t>(Row[llvm_choice]);
     if (Asked.NeedsPin && !Pinned)
       return Theirs;
-    const bool ByRule = Policy.FollowsRules && Row[names_own_symbol] && !Row[is_wrapper];
-    uint32_t Action = Pinned ? Found->Action : std::max<uint32_t>(Theirs, ByRule);
-    if (!Pinned && Policy.Net && Asked.IsKnown &&
-        (Policy.Given.Unsteered.empty() || !Policy.Given.Unsteered.contains(baseName(F))))
-      Action =
-          Policy.Net->logOdds(Row) + (Row[is_pass] ? 0 : setting("inline_odds")) > threshold(Site);
+    // A record says whether each pin is needed, so it takes the policy's own choice even there.
+    const uint32_t Unpinned =
+        Asked.NeedsPin || (Pinned && !Policy.Records) ? Theirs : withoutPin(F, Asked, Row, Site);
+    const uint32_t Action = Pinned ? Found->Action : Unpinned;
     if (Action != Theirs)
       noteChange(F);
     if (Pinned || !(Policy.OmitsSkips && Row[is_pass]))
-      Log.add(Site, Row, Action, Pinned);
+      Log.add(Site, Row, Action, Pinned, Action != Unpinned);
     return Action;
   }
 
 private:
-  // Before an LTO link, a compile cannot see that a function in RAM or a handler in another file
-  // inlines one of its functions. Only a policy that was checked against the link has their names.
-  bool isBlind() const {
-    return (FullLTO || ThinLTO) && !AtLink && isBareMetal() && !Policy.Given.IsChecked;
+  // A compile puts it on each function of a source that was measured, for the LTO link to see.
+  static constexpr StringLiteral MeasuredMark = "compiler-opt-measured";
+
+  void markMeasured(Module &M) const {
+    const bool MarksAll = isBeforeLink() && Policy.Given.IsChecked;
+    for (Function &F : M)
+      if (!F.isDeclaration() &&
+          (MarksAll || (!isMeasured(F) && Policy.Given.Hosts.contains(baseName(F)))))
+        F.addFnAttr(MeasuredMark);
+  }
+
+  bool isMeasured(const Function &F) const { return !NeedsMark || F.hasFnAttribute(MeasuredMark); }
+
+  uint32_t withoutPin(const Function &F, const Question &Asked, const Features &Row,
+                      StringRef Site) {
+    const bool IsFree = isFree(F);
+    if (IsFree && Asked.Flag && Chosen.skips(*Asked.Flag))
+      return 1;
+    if (IsFree && Policy.Net && (!Asked.Flag || knows(*Asked.Flag)))
+      return Policy.Net->logOdds(Row) + (Row[is_pass] ? 0 : setting("inline_odds")) >
+             threshold(Site);
+    return Row[llvm_choice] || (Policy.FollowsRules && Row[names_own_symbol] && !Row[is_wrapper]);
   }
 
   void findScope(const Module &M) {
+    if (Policy.Given.NeedsFitting && isBareMetal()) {
+      IsInScope = false;
+      if (Policy.Advises)
+        advice::askForFitting(M, Stem, "on bare metal");
+      return;
+    }
+    NeedsMark = AtLink && Policy.Given.IsChecked &&
+                any_of(Policy.Given.Sources.keys(),
+                       [](StringRef Each) { return Each.starts_with("compile"); });
     if (!Policy.TakesNotes && Policy.Given.Sources.empty())
       return;
     const Signature Own(M, AtLink);
@@ -192,7 +249,7 @@ private:
 
   void markPrebuiltRust(Module &M) const {
     for (Function &F : M)
-      if (isPrebuiltRust(F) && !Protection::coversBody(F) &&
+      if (isPrebuiltRust(F) && !Protection::coversBody(F) && isMeasured(F) &&
           !Policy.Given.Unsteered.contains(baseName(F))) {
         F.addFnAttr(Attribute::OptimizeForSize);
         F.addFnAttr(Attribute::MinSize);
@@ -203,9 +260,18 @@ private:
     if (!IsInScope)
       return;
     Protect.find(M);
+    // The outliner's choices in a function depend on all the module's others. So only a plain
+    // module is sure to give plain instructions to a protected function that no fitting has seen.
+    if (Protect.hasNewFunction() && !FullLTO && !Target.isX86()) {
+      IsInScope = false;
+      Log.note("outside", Signature(M, AtLink).text());
+      if (Policy.Advises)
+        advice::askForFitting(M, Stem, "in a file with a newly protected function");
+      return;
+    }
     // Under full LTO it would cost too much to keep the outliner from every changed function, as
     // `noteChange` does. So it is kept from the protected ones, which then gain no call either.
-    const bool Shields = FullLTO && AtLink && !Policy.Given.IsChecked && Policy.Net;
+    const bool Shields = FullLTO && AtLink && Protect.isExposedToOutliner() && Policy.Net;
     for (Function &F : M)
       if ((Shields && Protection::coversBody(F)) || Policy.Given.NotOutlined.contains(baseName(F)))
         F.addFnAttr("nooutline");
@@ -215,7 +281,7 @@ private:
   // too, and replace them there with a call. A check of the link would show that; without one,
   // the outliner is kept from the changed function.
   void noteChange(Function &F) {
-    if (!Policy.Given.IsChecked && !FullLTO && Protect.isExposedToOutliner()) {
+    if (!FullLTO && Protect.isExposedToOutliner()) {
       Changed.insert(F.getName());
       F.addFnAttr("nooutline");
     }
@@ -259,10 +325,11 @@ private:
   LastingNames Lasting;
   PolicyFile Policy;
   Protection Protect;
+  Ordering Order;
   Options Chosen;
   StringSet<> Changed;
   Triple Target;
-  bool IsInScope = true, IsForSize = false, ThinLTO = false, FullLTO = false;
+  bool IsInScope = true, NeedsMark = false, IsForSize = false, ThinLTO = false, FullLTO = false;
   StringMap<FirstCounts> First;
   StringMap<unsigned> Meetings;
 };

@@ -3,26 +3,13 @@
 
 #include "decider.h"
 #include "patterns.h"
-#include "string_tails.h"
 
 #include "llvm/IR/MDBuilder.h"
 #include "llvm/IR/PassManager.h"
-#include "llvm/Passes/PassBuilder.h"
 
 #include <vector>
 
 namespace compiler_opt {
-
-struct Extra {
-  StringRef Name, Passes;
-  Feature Flag;
-};
-
-#define EXTRA(name, passes, why) {#name, passes, pass_add_##name},
-inline constexpr Extra Extras[] = {
-#include "extras.def"
-};
-#undef EXTRA
 
 // In a smaller function a pass has too little to change to be worth a question.
 inline constexpr int32_t FewestInstructions = 16;
@@ -37,17 +24,14 @@ public:
       PatternFinder(F, Body).describe(Shared);
   }
 
-  bool isWorthAsking(Feature Flag) const {
-    if (Flag == pass_add_comparisons)
-      return Body.switch_cases != 0;
-    return Body.instructions >= FewestInstructions &&
-           (Flag != pass_add_branch_odds || (Body.blocks > 1 && !F.hasProfileData()));
+  bool hasBranchesToWeigh() const {
+    return Body.instructions >= FewestInstructions && Body.blocks > 1 && !F.hasProfileData();
   }
 
   uint32_t ask(Feature Flag, StringRef Name, uint32_t Actions = 2) {
     Features Row = Shared;
     Row[Flag] = 1;
-    return Decide.decide(F, {"add", Name, 1, Decide.knows(Flag), false, Actions}, Row);
+    return Decide.decide(F, {"add", Name, 1, Flag, false, Actions}, Row);
   }
 
 private:
@@ -66,9 +50,9 @@ inline void chooseMinSize(Decider &Decide, Module &M) {
 }
 
 // The last pass before the code generator.
-class ExtraPasses : public PassInfoMixin<ExtraPasses> {
+class LastHints : public PassInfoMixin<LastHints> {
 public:
-  explicit ExtraPasses(Decider &Decide) : Decide(&Decide) {}
+  explicit LastHints(Decider &Decide) : Decide(&Decide) {}
 
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &MAM) {
     if (Decide->isBeforeLink()) {
@@ -76,43 +60,25 @@ public:
       return PreservedAnalyses::all();
     }
     auto &FAM = MAM.getResult<FunctionAnalysisManagerModuleProxy>(M).getManager();
-    Decide->AddsPasses = true;
-    for (Function &F : M)
-      if (!F.isDeclarationForLinker() && Decide->steers(F) && Decide->mayAdd())
-        extend(F, FAM);
-    Decide->AddsPasses = false;
-    for (Function &F : M)
-      if (Decide->setting("save_restore") > 0 && !F.isDeclaration() && Decide->steers(F))
-        addTargetFeature(F, "+save-restore");
-    if (Decide->setting("share_strings") <= 0)
-      return PreservedAnalyses::all(); // `extend` has invalidated what it changed.
-    shareStringTails(M);
-    return PreservedAnalyses::none();
+    for (Function &F : M) {
+      if (F.isDeclarationForLinker() || !Decide->steers(F))
+        continue;
+      if (Decide->mayAdd())
+        chooseOdds(F, FAM);
+      if (Decide->setting("save_restore") > 0 && Decide->isFree(F))
+        useSaveRoutines(F);
+    }
+    return PreservedAnalyses::all(); // `chooseOdds` has invalidated what it changed.
   }
 
 private:
   static constexpr uint32_t KindsOfOdds = 5; // llvm/sites.py has the same number.
 
-  void extend(Function &F, FunctionAnalysisManager &FAM) {
+  void chooseOdds(Function &F, FunctionAnalysisManager &FAM) {
     ExtraQuestions Questions(*Decide, F);
-    std::string Pipeline;
-    uint32_t Odds = 0;
-    for (const Extra &Each : Extras) {
-      if (!Questions.isWorthAsking(Each.Flag))
-        continue;
-      if (Each.Flag == pass_add_branch_odds)
-        Odds = Questions.ask(Each.Flag, Each.Name, KindsOfOdds);
-      else if (!Each.Passes.empty() && Questions.ask(Each.Flag, Each.Name))
-        Pipeline += (Pipeline.empty() ? "" : ",") + Each.Passes.str();
-    }
-    if (!Pipeline.empty()) {
-      FunctionPassManager Passes;
-      if (Error Fault = PassBuilder().parsePassPipeline(Passes, Pipeline))
-        F.getContext().emitError("this LLVM lacks a pass of the policy: " +
-                                 toString(std::move(Fault)));
-      FAM.invalidate(F, Passes.run(F, FAM));
-    }
-    if (Odds) {
+    if (!Questions.hasBranchesToWeigh())
+      return;
+    if (const uint32_t Odds = Questions.ask(pass_add_branch_odds, "branch_odds", KindsOfOdds)) {
       setOdds(F, Odds);
       FAM.invalidate(F, PreservedAnalyses::none());
     }
@@ -135,10 +101,14 @@ private:
     }
   }
 
-  static void addTargetFeature(Function &F, StringRef Name) {
+  // As -msave-restore does. Under the ABIs of RV32E and RV64E, libgcc's routines take more stack
+  // than LLVM expects, so a function would read the wrong words for its arguments.
+  static void useSaveRoutines(Function &F) {
+    const auto *ABI = dyn_cast_or_null<MDString>(F.getParent()->getModuleFlag("target-abi"));
     const StringRef Before = F.getFnAttribute("target-features").getValueAsString();
-    if (!Before.empty()) // An empty list stands for the target's defaults, which would be lost.
-      F.addFnAttr("target-features", (Before + "," + Name).str());
+    // An empty list stands for the target's defaults, which would be lost.
+    if (ABI && !ABI->getString().ends_with("e") && !Before.empty())
+      F.addFnAttr("target-features", (Before + ",+save-restore").str());
   }
 
   Decider *Decide;

@@ -28,7 +28,7 @@ public:
     if (!Decide->isBeforeThinLink())
       return PreservedAnalyses::all();
     for (Function &F : M)
-      if (isFree(F) && skips(F))
+      if (isImportable(F) && skips(F))
         IRBuilder<>(&F.getEntryBlock(), F.getEntryBlock().begin()).CreateFreeze(anchor(M));
     return M.getNamedGlobal(AnchorName) ? PreservedAnalyses::none() : PreservedAnalyses::all();
   }
@@ -53,8 +53,8 @@ private:
     return Anchor;
   }
 
-  bool isFree(const Function &F) const {
-    return !F.isDeclarationForLinker() && Decide->steers(F) &&
+  bool isImportable(const Function &F) const {
+    return !F.isDeclarationForLinker() && Decide->steers(F) && !Ordering::coversCallsTo(F) &&
            !F.hasFnAttribute(Attribute::NoInline) && !F.hasFnAttribute(Attribute::AlwaysInline);
   }
 
@@ -73,7 +73,7 @@ private:
       return any_of(Each.operand_values(), isOwn);
     });
     describeCaller(Row, Body, Traits(F));
-    return Decide->decide(F, {"skip", "import", 1, Decide->knows(pass_import)}, Row);
+    return Decide->decide(F, {"skip", "import", 1, pass_import}, Row);
   }
 
   Decider *Decide;

@@ -32,10 +32,10 @@ private:
     if (&Caller != &Callee && Decide.steers(Caller)) {
       Summary &Outer = FAM.getResult<SummaryAnalysis>(Caller);
       Summary &Inner = FAM.getResult<SummaryAnalysis>(Callee);
-      // A call with a large frame is never inlined against LLVM's choice, but a pin may keep it.
-      const bool IsLarge = hasLargeFrame(Caller, Inner);
-      if (!Protection::coversCallsTo(Callee) && (Theirs || !IsLarge))
-        Ours = choose(Call, Outer, Inner, Theirs, IsLarge);
+      // Such a call is never inlined against LLVM's choice, but a pin may keep it.
+      const bool IsRisky = hasLargeFrame(Caller, Inner) || usesFirmwareFPU(Callee, Inner);
+      if (Decide.steersCall(Caller, Callee) && (Theirs || !IsRisky))
+        Ours = choose(Call, Outer, Inner, Theirs, IsRisky);
       if (Ours)
         Outer.inlineCall(Inner);
       else
@@ -52,6 +52,15 @@ private:
   bool hasLargeFrame(Function &Caller, const Summary &Inner) {
     return !Decide.mayGrowStack() &&
            Stack.isTooLarge(Inner.frame_bytes, Caller, Decide.isBareMetal());
+  }
+
+  // On bare metal, any function may be the one that turns the FPU on, or may be inlined into that
+  // one. Its prologue would then save the callee's FPU registers too early.
+  bool usesFirmwareFPU(Function &Callee, const Summary &Inner) {
+    const auto IsFloat = [](const Argument &Each) { return Each.getType()->isFloatingPointTy(); };
+    return Decide.isBareMetal() && (Inner.float_operations || any_of(Callee.args(), IsFloat)) &&
+           FAM.getResult<TargetIRAnalysis>(Callee).getFPOpCost(
+               Type::getFloatTy(Callee.getContext())) == TargetTransformInfo::TCC_Basic;
   }
 
   bool choose(CallBase &Call, const Summary &Outer, Summary &Inner, bool Theirs, bool NeedsPin) {
@@ -76,7 +85,7 @@ private:
     describeCall(Row, Call);
     describeCaller(Row, Outer, Traits(Caller));
     describeCallee(Row, Inner, Head);
-    const bool Ours = Decide.decide(Caller, {"inline", Callee.getName(), 0, true, NeedsPin}, Row);
+    const bool Ours = Decide.decide(Caller, {"inline", Callee.getName(), 0, {}, NeedsPin}, Row);
     Growth += Ours && !Theirs ? Added : 0;
     return Ours;
   }

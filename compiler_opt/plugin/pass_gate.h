@@ -3,6 +3,7 @@
 
 #include "decider.h"
 #include "extras.h"
+#include "frame_sizes.h"
 #include "imports.h"
 #include "modes.h"
 #include "patterns.h"
@@ -49,6 +50,7 @@ public:
           begin(const_cast<Module &>(**M));
         Decide.lookForProfile(*Watched);
       }
+      Decide.enter(functionOf(Unit));
     });
     Callbacks.registerShouldRunOptionalPassCallback([this](StringRef Pass, const Any &Unit) {
       if (const auto *const *L = any_cast<const Loop *>(&Unit))
@@ -62,6 +64,7 @@ public:
     });
     Callbacks.registerAfterPassCallback(
         [this](StringRef, const Any &, const PreservedAnalyses &PA) {
+          Decide.enter(nullptr);
           Counted = PA.areAllPreserved() ? Counted : nullptr;
           if (std::exchange(JustAsked, false) && PA.areAllPreserved())
             Decide.Log.markIdle();
@@ -103,27 +106,54 @@ private:
     uint8_t Runs[std::size(SkippablePasses)] = {};
   };
 
+  static const Function *functionOf(const Any &Unit) {
+    if (const auto *const *L = any_cast<const Loop *>(&Unit))
+      return (*L)->getHeader()->getParent();
+    const auto *const *F = any_cast<const Function *>(&Unit);
+    return F ? *F : nullptr;
+  }
+
   void begin(Module &M) {
     Watched = &M;
     ImportGate::removeMarks(M);
     Decide.begin(M);
     chooseMinSize(Decide, M);
     codeGenerator().Latest = this;
+    if (Decide.recordsFrames())
+      FrameSizes::listen(M.getContext(), Decide.Log);
     if (!M.getContext().getOptPassGate().isEnabled()) // -opt-bisect-limit keeps its place.
       M.getContext().setOptPassGate(codeGenerator());
   }
 
   bool runsInCodeGenerator(StringRef Pass, StringRef Unit) {
     const SkippablePass *Listed = ByName.lookup(Pass);
-    if (!Listed || !Unit.consume_front("function (") || !Unit.consume_back(")"))
+    if (Unit == "loop") {
+      Function *F = Listed ? ownerOfLoop() : nullptr;
+      return !F || runsOnLoop(Listed->LLVMName, *F);
+    }
+    const bool IsFunction = Unit.consume_front("function (") && Unit.consume_back(")");
+    Function *F = IsFunction ? Watched->getFunction(Unit) : nullptr;
+    Decide.enter(F);
+    if (!F || !Listed)
       return true;
-    Function *F = Watched->getFunction(Unit);
-    const bool Runs = !F || runs(Pass, *F);
-    if (F && Listed->Flag == pass_codegenprepare && Decide.steers(*F))
+    PastLoops = F;
+    const bool Runs = runs(Pass, *F);
+    if (Listed->Flag == pass_codegenprepare && Decide.steers(*F))
       chooseModes(*F);
+    if (Decide.recordsFrames())
+      FrameSizes::request(*F);
     if (Decide.AtLink) // lld exits without running destructors.
       Decide.Log.flush();
     return Runs;
+  }
+
+  // The gate is not told which function a loop is in. But the code generator takes the functions in
+  // the module's order, and runs a function's loop passes before any other pass that is listed.
+  Function *ownerOfLoop() const {
+    const auto Next = PastLoops ? std::next(PastLoops->getIterator()) : Watched->begin();
+    const auto Found =
+        std::find_if(Next, Watched->end(), [](Function &F) { return !F.isDeclaration(); });
+    return Found == Watched->end() ? nullptr : &*Found;
   }
 
   // By now the function's IR is all but final, and no later link can inline it.
@@ -134,7 +164,7 @@ private:
       Row[is_pass] = Row[is_mode] = Row[Flag] = 1;
       describeCaller(Row, Counted == &F ? Body : Summary(F), Traits(F));
       Choices.describe(Row);
-      return Decide.decide(F, {"skip", Name, 1, Decide.knows(Flag)}, Row) != 0;
+      return Decide.decide(F, {"skip", Name, 1, Flag}, Row) != 0;
     });
   }
 
@@ -148,7 +178,7 @@ private:
 
   bool runs(StringRef Name, Function &F) {
     const SkippablePass *Pass = ByName.lookup(Name);
-    if (!Pass || !Watched || Decide.AddsPasses || !Decide.steers(F))
+    if (!Pass || !Watched || !Decide.steers(F))
       return true;
     auto &Counts = Runs[F.getName()].Runs;
     while (Counts[Pass - SkippablePasses] == Pass->Runs) {
@@ -165,14 +195,14 @@ private:
         Found = PatternFinder(F, Body);
     }
     Counted = &F;
-    if (Body.instructions < FewestInstructions ||
-        (Pass->Flag == pass_indvars && Body.back_edges > MostLoopsWithoutIndVars))
+    if (Body.instructions < FewestInstructions)
+      return !Decide.skipsEverywhere(F, Pass->Flag);
+    if (Pass->Flag == pass_indvars && Body.back_edges > MostLoopsWithoutIndVars)
       return true;
     Row[is_pass] = Row[Pass->Flag] = 1;
     describeCaller(Row, Body, Traits(F));
     Found.describe(Row);
-    return !Decide.decide(
-        F, {"skip", Pass->Name, static_cast<unsigned>(Earlier), Decide.knows(Pass->Flag)}, Row);
+    return !Decide.decide(F, {"skip", Pass->Name, static_cast<unsigned>(Earlier), Pass->Flag}, Row);
   }
 
   Decider &Decide;
@@ -181,6 +211,7 @@ private:
   StringMap<const SkippablePass *> ByName;
   StringMap<Asked> Runs;
   SmallDenseMap<std::pair<const Function *, StringRef>, bool, 8> LoopAnswers;
+  Function *PastLoops = nullptr; // The last function whose loops the code generator has finished.
   const Function *Counted = nullptr;
   bool JustAsked = false; // About the IR pass that is running.
   Summary Body;

@@ -67,11 +67,11 @@ void registerCallbacks(PassBuilder &Builder) {
   Builder.registerOptimizerLastEPCallback( // LLVM 20 added a parameter.
       [](ModulePassManager &Passes, auto...) {
         Passes.addPass(ImportGate(Current->Decide));
-        Passes.addPass(ExtraPasses(Current->Decide));
+        Passes.addPass(LastHints(Current->Decide));
       });
   Builder.registerFullLinkTimeOptimizationLastEPCallback(
       [](ModulePassManager &Passes, OptimizationLevel) {
-        Passes.addPass(ExtraPasses(Current->Decide));
+        Passes.addPass(LastHints(Current->Decide));
       });
   if (PassInstrumentationCallbacks *Callbacks = Builder.getPassInstrumentationCallbacks())
     Current->Gate.watch(*Callbacks);

@@ -41,7 +41,7 @@ public:
     }
     Buffer = std::move(*File);
     StringRef Content = Buffer->getBuffer();
-    if (!Content.consume_front("compiler-opt policy 3\n")) {
+    if (!Content.consume_front("compiler-opt policy 4\n")) {
       Fault = "is not a policy of this release";
       return;
     }
@@ -89,8 +89,9 @@ private:
   void readConstraints() {
     Given.IsChecked = Data.getU8(At);
     Given.MayGrowStack = Data.getU8(At);
-    for (auto *Names :
-         {&Given.Globs, &Given.Protected, &Given.Unsteered, &Given.NotOutlined, &Given.Sources})
+    Given.NeedsFitting = Data.getU8(At);
+    for (auto *Names : {&Given.Globs, &Given.Protected, &Given.CallsIn, &Given.CallsTo,
+                        &Given.Unsteered, &Given.NotOutlined, &Given.Sources, &Given.Hosts})
       for (size_t Left = count(); Left; --Left)
         Names->insert(Data.getBytes(At, Data.getU32(At)));
   }

@@ -2,11 +2,11 @@
 //
 // A function's instructions depend on those of the helpers that LLVM inlines into it, and LLVM's
 // choice to inline a helper depends on the helper's size and on its other calls. So the helpers,
-// and every call to them, are left to LLVM too. The mark is an attribute, which survives into an
-// LTO link and into the copies that passes make of a function.
+// and every call to them, are left to LLVM too.
 #pragma once
 
 #include "constraints.h"
+#include "marks.h"
 #include "record.h"
 #include "summary.h"
 
@@ -28,16 +28,19 @@ class Protection {
 public:
   Protection(const Constraints &Given, Record &Log) : Given(Given), Log(Log) {}
 
-  static bool coversBody(const Function &F) { return marks(F) & Body; }
-  static bool coversCallsTo(const Function &F) { return marks(F) & Calls; }
+  static bool coversBody(const Function &F) { return Mark.of(F) & Body; }
+  static bool coversCallsTo(const Function &F) { return Mark.of(F) & Calls; }
 
   // Clang itself puts static initialisers in .text.startup, which says nothing of their place.
   static bool isPlaced(const Function &F) {
     return F.hasSection() && F.getSection() != ".text.startup";
   }
 
-  // Whether the machine outliner can move a protected function's code. It leaves placed code alone.
-  bool isExposedToOutliner() const { return Exposed; }
+  // Whether the machine outliner can move the code of a protected function that no check of the
+  // link has seen. The outliner leaves placed code alone.
+  bool isExposedToOutliner() const { return Exposed && (!Given.IsChecked || HasNewRoot); }
+
+  bool hasNewFunction() const { return Given.IsChecked && HasNewRoot; }
 
   void find(Module &M) {
     for (Function &F : M) // These were marked before the link, where some callees were not visible.
@@ -68,7 +71,7 @@ public:
 
   // A protected function's code stays protected where LLVM inlines it.
   void noteInlining(Function &Caller, const Function &Callee) {
-    if (marks(Callee) & Spreads)
+    if (Mark.of(Callee) & Spreads)
       protect(Caller, "holder", Spreads);
   }
 
@@ -79,17 +82,17 @@ private:
     Deep = 4,    // Even its large callees are helpers: a new call out of RAM breaks the program.
     Spreads = 8, // A function into which it is inlined is protected too.
   };
-  static constexpr StringLiteral MarkName = "compiler-opt-protected";
+  static constexpr Marks Mark{"compiler-opt-protected"};
   // At -Os and -Oz, LLVM inlines a few dozen instructions at most, unless the call is the callee's
   // last or its constant arguments fold code away. This leaves a margin for unoptimised code.
   static constexpr int32_t LargestHelper = 200;
-
-  static unsigned marks(const Function &F) { return F.getFnAttributeAsParsedInteger(MarkName); }
 
   void protect(Function &F, StringRef Reason, unsigned More = 0) {
     if (F.isDeclaration())
       return;
     Log.note(Reason, baseName(F));
+    HasNewRoot |=
+        !Given.Sources.empty() && Reason != "holder" && !Given.Protected.contains(baseName(F));
     if (!mark(F, Calls | Body | More) || !(More & Spreads))
       return;
     // Where LLVM is sure to inline it, its caller is protected from the first pass on.
@@ -99,26 +102,19 @@ private:
           noteInlining(*cast<CallBase>(Each.getUser())->getFunction(), F);
   }
 
-  bool mark(Function &F, unsigned Marks) {
-    const bool IsNew = !F.isDeclaration() && addMarks(F, Marks);
+  bool mark(Function &F, unsigned Bits) {
+    const bool IsNew = !F.isDeclaration() && Mark.add(F, Bits);
     if (IsNew)
       markHelpers(F);
     return IsNew;
   }
 
-  static bool addMarks(Function &F, unsigned Marks) {
-    const unsigned Old = marks(F);
-    if (Marks & ~Old)
-      F.addFnAttr(MarkName, utostr(Old | Marks));
-    return Marks & ~Old;
-  }
-
   void markHelpers(Function &Root) {
     SmallVector<Function *, 16> Pending{&Root};
-    SmallPtrSet<const Constant *, 32> Seen;
+    SeenConstants Seen;
     while (!Pending.empty()) {
       Function &F = *Pending.pop_back_val();
-      const unsigned Inherited = marks(F) & Deep;
+      const unsigned Inherited = Mark.of(F) & Deep;
       Exposed |= !F.hasSection() && !Inherited;
       Log.note("helper", baseName(F));
       for (Instruction &Each : instructions(F))
@@ -126,33 +122,12 @@ private:
           if (!isInlinable(Used))
             return;
           if (!Inherited && staysOutOfLine(Used, Each))
-            addMarks(Used, Calls);
-          else if (addMarks(Used, Calls | Body | Inherited))
+            Mark.add(Used, Calls);
+          else if (Mark.add(Used, Calls | Body | Inherited))
             Pending.push_back(&Used);
         });
     }
   }
-
-  // Constant tables count, since LLVM turns a call through one into a direct call.
-  static void forEachFunction(User &Start, SmallPtrSetImpl<const Constant *> &Seen,
-                              function_ref<void(Function &)> Visit) {
-    SmallVector<Value *, 8> Pending(reverse(Start.operand_values()));
-    while (!Pending.empty()) {
-      auto *Next = dyn_cast<Constant>(Pending.pop_back_val());
-      const auto *Variable = dyn_cast_or_null<GlobalVariable>(Next);
-      if (auto *F = dyn_cast_or_null<Function>(Next))
-        Visit(*F);
-      else if (Next && Next->getNumOperands() && (!Variable || Variable->isConstant()) &&
-               Seen.insert(Next).second)
-        append_range(Pending, reverse(Next->operand_values()));
-    }
-  }
-
-  static bool isInlinable(const Function &F) {
-    return !F.isDeclaration() && !F.isInterposable() && !F.hasFnAttribute(Attribute::NoInline);
-  }
-
-  static bool hasOneLocalUse(const Function &F) { return F.hasLocalLinkage() && F.hasOneUse(); }
 
   static bool staysOutOfLine(const Function &Callee, const Instruction &User) {
     const auto *Call = dyn_cast<CallBase>(&User);
@@ -193,7 +168,7 @@ private:
       Head = Head->getAggregateElement(0U);
     const bool HasStackPointer = !Head->isNullValue() && !isa<Function, GlobalAlias>(Head);
     bool IsFirst = true;
-    SmallPtrSet<const Constant *, 32> Seen;
+    SeenConstants Seen;
     forEachFunction(Table, Seen, [&](Function &F) {
       const bool IsReset = HasStackPointer || F.getName().contains_insensitive("reset");
       if (!F.isDeclaration() && !(IsFirst && IsReset))
@@ -242,6 +217,7 @@ private:
   const Constraints &Given;
   Record &Log;
   bool Exposed = false;
+  bool HasNewRoot = false; // A function has become protected since the policy was fitted.
 };
 
 } // namespace compiler_opt

@@ -6,7 +6,10 @@
 // line "inlined CALLEE CALLER" for each call that is inlined, whoever decided it. It also has
 // "source SIGNATURE" (scope.h), "outside SIGNATURE" if the policy was not tuned on the module,
 // "defines FUNCTION" for each function of the module, and
-// "symbol FUNCTION SYMBOL" where a site does not call a function by its symbol.
+// "symbol FUNCTION SYMBOL" where a site does not call a function by its symbol. ordering.h adds
+// "ordered FUNCTION", "global FUNCTION", "constructor FUNCTION" and "calls CALLER CALLEE", and
+// frame_sizes.h adds "frame SYMBOL BYTES CALLS FUNCTION...", where CALLS is "indirect" if it has
+// such a call and otherwise "direct", and the functions are those whose address it takes.
 #pragma once
 
 #include "feature_list.h"
@@ -43,25 +46,29 @@ public:
     return !Failure;
   }
 
+  bool takesNotes() const { return TakesNotes; }
+
   void note(StringRef Kind, const Twine &Names) {
-    if (Notes && TakesNotes)
-      *Notes << Kind << ' ' << Names << '\n';
+    if (TakesNotes)
+      noteAlways(Kind, Names);
   }
 
-  // Every record has these notes, since its sites cannot be matched to symbols without them.
-  void noteSymbol(StringRef Name, StringRef Symbol) {
+  // For the few notes that a record needs even if none were asked for.
+  void noteAlways(StringRef Kind, const Twine &Names) {
     if (std::error_code Failure; Sites && !Notes)
       Notes.emplace(NotesPath, Failure);
     if (Notes)
-      *Notes << "symbol " << Name << ' ' << Symbol << '\n';
+      *Notes << Kind << ' ' << Names << '\n';
   }
 
-  void add(StringRef Site, const Features &Row, uint32_t Action, bool Pinned) {
+  // `Overrules` says that the action would be another without its pin.
+  void add(StringRef Site, const Features &Row, uint32_t Action, bool Pinned, bool Overrules) {
     if (!Sites || !Rows)
       return;
     *Sites << Site << '\n';
     writeLast();
-    Last = {Row, static_cast<int32_t>(Action), Pinned ? PinnedMark : 0};
+    Last = {Row, static_cast<int32_t>(Action),
+            (Pinned ? PinnedMark : 0) | (Overrules ? OverrulesMark : 0)};
     ++Count;
   }
 
@@ -84,7 +91,7 @@ public:
   }
 
 private:
-  static constexpr int32_t PinnedMark = 1, IdleMark = 2;
+  static constexpr int32_t PinnedMark = 1, IdleMark = 2, OverrulesMark = 4;
 
   struct Decision {
     Features Row;

@@ -67,6 +67,7 @@ class Advisor:
         self.actions: list[int] = []
         self.pinned: list[int] = []  # From the plugin: 1 where a pin gave the action.
         self.idle: list[int] = []  # And 1 where a pass ran and is known to have changed nothing.
+        self.overruled: list[int] = []  # And 1 where the action would be another without its pin.
         self.notes: list[Note] = []
 
     def begin(self, header: Header) -> None:
@@ -102,7 +103,8 @@ class Advisor:
             self.contexts += sites
             self.actions += table[:, -2].tolist()
             self.pinned += (table[:, -1] & 1).tolist()
-            self.idle += (table[:, -1] >> 1).tolist()
+            self.idle += (table[:, -1] >> 1 & 1).tolist()
+            self.overruled += (table[:, -1] >> 2).tolist()
         self.notes = plugin.notes(stem)
 
     def llvm_actions(self) -> Array:

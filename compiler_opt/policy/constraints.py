@@ -12,19 +12,30 @@ class Constraints:
     globs: frozenset[str] = frozenset()  # From `--protect`.
     # Functions that LLVM alone decides, for a reason that only the whole program shows.
     protected: frozenset[str] = frozenset()
-    # Functions in which the network broke a constraint. LLVM decides what no pin does.
+    # LLVM decides every call in the first functions, and every call to the second. See
+    # reward/inlining_rules.py.
+    calls_in: frozenset[str] = frozenset()
+    calls_to: frozenset[str] = frozenset()
+    # Functions in which the network or an option broke a constraint. Only pins apply to these.
     unsteered: frozenset[str] = frozenset()
     not_outlined: frozenset[str] = frozenset()  # The machine outliner takes no code from these.
-    # The signatures of the modules that were tuned (plugin/scope.h). With none, all are steered.
+    # The signatures of the measured modules (plugin/scope.h). With none, all are steered.
     sources: frozenset[str] = frozenset()
-    # The policy is for one program, and was checked against its link. The plugin then leaves out
-    # the precautions that it takes for lack of one.
+    # In an LTO link, only the functions of those modules are steered, and these others, into which
+    # LLVM inlines some of them.
+    hosts: frozenset[str] = frozenset()
+    # The names above come from the link of one program. The plugin then leaves out the precautions
+    # that it takes for lack of one.
     is_checked: bool = False
     may_grow_stack: bool = False
 
     def adding(self, **names: Iterable[str]) -> 'Constraints':
         more: dict[str, Any] = {key: getattr(self, key).union(each) for key, each in names.items()}
         return dataclasses.replace(self, **more)
+
+    def for_any_program(self) -> 'Constraints':
+        """Without what was learned from one program."""
+        return Constraints(self.globs, may_grow_stack=self.may_grow_stack)
 
     def to_json(self) -> dict[str, Any]:
         return {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(self).items() if v}

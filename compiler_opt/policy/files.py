@@ -13,7 +13,7 @@ import numpy as np
 
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.channel import Header
-from compiler_opt.policy import first_bundles, option_file, pins
+from compiler_opt.policy import first_bundles, option_file, pins, upgrades
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.folders import (
@@ -27,9 +27,11 @@ from compiler_opt.policy.folders import (
 from compiler_opt.policy.network import ACTIVATIONS, Policy
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Array, Input, Problem
-from compiler_opt.system import storage
+from compiler_opt.system import process, storage
 
-FORMAT_VERSION = 2  # A policy of the channel is written as 1, so that earlier releases read it.
+# Format 2 added the plugin's constraints, and 3 the rules on inlining and `defers`. A policy that
+# needs neither is written as 1, so that earlier releases read it.
+FORMAT_VERSION = 3
 TEXT_FILES = (pins.FILE, option_file.FILE)
 MAX_POLICY_BYTES = 64 * storage.MEGABYTE
 
@@ -86,6 +88,8 @@ def serialise(policy: Policy) -> bytes:
         constraints = policy.constraints.to_json()
         description |= {'format_version': FORMAT_VERSION, 'constraints': constraints}
         description['limits_imports'] = policy.limits_imports
+    description |= {'is_fitted': True} if policy.is_fitted else {}
+    description |= {'format_version': FORMAT_VERSION, 'defers': True} if policy.defers else {}
     arrays = {f'weight_{index}': weight for index, weight in enumerate(policy.weights)}
     arrays |= {'mean': encoder.mean, 'scale': encoder.scale}
     if encoder.quantiles is not None:
@@ -116,6 +120,17 @@ def save(policy: Policy, folder: Path) -> None:
         storage.write(folder / FILE, content)
 
 
+def reloaded(policy: Policy) -> Policy:
+    """The policy as a later command would read it."""
+    with process.scratch() as folder:
+        save(policy, Path(folder))
+        return load(Path(folder))
+
+
+def are_same(one: Policy, other: Policy) -> bool:
+    return (serialise(one), texts(one)) == (serialise(other), texts(other))
+
+
 def remove_exports(folder: Path) -> None:
     for name in EXPORTED:
         storage.remove(folder / name)
@@ -123,7 +138,7 @@ def remove_exports(folder: Path) -> None:
 
 def load(folder: Path) -> Policy:
     if (path := network_file(folder)).name != FILE:
-        return first_bundles.load(path, load(locate(PRETRAINED_SIZE)))
+        return upgrades.upgraded(first_bundles.load(path, load(locate(PRETRAINED_SIZE))), 0)
     arrays = read_arrays(path, MAX_POLICY_BYTES)
     try:
         description = storage.parse_json(arrays.pop('description').tobytes(), path)
@@ -142,10 +157,10 @@ def load(folder: Path) -> Policy:
             Constraints.from_json(description.get('constraints', {})),
             bool(description.get('limits_imports')),
             option_file.read(folder) if PROBLEMS[name].names_sites else (),
+            bool(description.get('is_fitted')),
+            bool(description.get('defers')),
         )
-        if description['format_version'] == 1 and policy.pins:
-            # `tune` made it for one program, and its pins need the decisions that it made then.
-            policy = policy.constrained(Constraints(is_checked=True))
+        policy = upgrades.upgraded(policy, description['format_version'])
         _check(policy, arrays)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise InputError(f'{path} is not a whole policy ({error!r}); copy it again') from None

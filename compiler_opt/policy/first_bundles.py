@@ -15,7 +15,6 @@ import xxhash
 
 from compiler_opt.errors import InputError
 from compiler_opt.llvm.sites import Site
-from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.encoder import Encoder
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import MAX_BYTES, Pin
@@ -70,6 +69,4 @@ def load(path: Path, shipped: Policy) -> Policy:
         tuple(inputs), mean, scale, np.array(quantiles) if len(quantiles[0]) else None
     )
     activation = 'tanh' if is_tanh else 'relu'
-    policy = Policy(shipped.problem, shipped.header, encoder, tuple(weights), activation, pins)
-    # `tune` made it for one program, and its pins need the decisions that it made then.
-    return policy.constrained(Constraints(is_checked=bool(pins)))
+    return Policy(shipped.problem, shipped.header, encoder, tuple(weights), activation, pins)

@@ -55,6 +55,10 @@ class Policy:
     # It follows two rules that are not learned: see plugin/imports.h and plugin/rust.h.
     limits_imports: bool = False
     options: tuple[Choice, ...] = ()  # Program-wide, for the plugin.
+    # It was built with a program's own link, and obeys every constraint there. On bare metal, a
+    # user's build applies no other policy.
+    is_fitted: bool = False
+    defers: bool = False  # On the channel: the network is not asked, and LLVM decides everything.
 
     def pinned(self, more: Mapping[Site, Pin]) -> 'Policy':
         return dataclasses.replace(self, pins={**self.pins, **more})
@@ -73,6 +77,12 @@ class Policy:
             return self
         return dataclasses.replace(self, constraints=constraints)
 
+    def reopened(self) -> 'Policy':
+        """A saved policy as a starting point, which is about to change."""
+        if not (self.is_fitted or self.defers):
+            return self
+        return dataclasses.replace(self, is_fitted=False, defers=False)
+
     def _llvm_choice_input(self) -> tuple[int, float, float]:
         """Its index, and its values where LLVM says no and yes."""
         encoder, name = self.encoder, str(self.problem.default_feature)
@@ -87,10 +97,13 @@ class Policy:
         return (inputs[:, column] > (no + yes) / 2).astype(np.int64)
 
     def echo(self) -> 'Policy':
-        """A network that repeats LLVM's choices, through the last unit of each layer.
+        """A policy that repeats LLVM's choices, through the last unit of each layer.
 
-        The other hidden units are kept, so that a warmstart from it can still learn.
+        The other hidden units are kept, so that a warmstart from it can still learn. The channel's
+        networks do not see LLVM's choice, so one of those is switched off instead.
         """
+        if not self.problem.names_sites:
+            return dataclasses.replace(self, defers=True)
         given = self.constraints
         # It changes nothing, so the plugin need take no precaution.
         constraints = Constraints(given.globs, is_checked=True, may_grow_stack=given.may_grow_stack)

@@ -9,12 +9,13 @@ from compiler_opt.llvm.sites import Phase
 from compiler_opt.system import storage
 
 FILE = 'options.txt'
-_KNOWN = {str(each): each for o in OPTIONS for phase in Phase for each in [Choice(phase, o.text)]}
+DELETED_OPTIONS = ('share_strings=1',)  # They are read, and then `upgrades` drops them.
+_TEXTS = (*(each.text for each in OPTIONS), *DELETED_OPTIONS)
+_KNOWN = {str(each): each for text in _TEXTS for phase in Phase for each in [Choice(phase, text)]}
 
 
 def text(choices: Sequence[Choice]) -> str:
-    reasons = {each.text: each.why_safe for each in OPTIONS}
-    return ''.join(f'{each}  # It is safe, as {reasons[each.text]}.\n' for each in choices)
+    return ''.join(f'{each}  # It is safe, as {each.option.why_safe}.\n' for each in choices)
 
 
 def read(folder: Path) -> tuple[Choice, ...]:

@@ -21,7 +21,7 @@ from compiler_opt.policy.network import Choose, Policy
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Array
 
-_FIRST_LINE = b'compiler-opt policy 3\n'
+_FIRST_LINE = b'compiler-opt policy 4\n'
 
 
 class Record(enum.IntEnum):
@@ -31,7 +31,9 @@ class Record(enum.IntEnum):
     ALL = 1  # Every decision.
     CALLS_AND_PINS = 2  # Skips are most of a record, and a trial needs only the pinned ones.
     ALL_AND_NOTES = 3  # Also which functions are protected, and which calls were inlined.
-    ADVICE = 4  # No record, but the user is told if the policy can have no effect.
+    # For a user's build: no record, but the user is told if the policy can have no effect. On bare
+    # metal, the plugin then applies only a fitted policy.
+    ADVICE = 4
 
 
 def _floats(array: Array) -> bytes:
@@ -57,20 +59,21 @@ def _strings(texts: Iterable[str]) -> bytes:
     )
 
 
-def _constraints(given: Constraints) -> bytes:
-    sets = (given.globs, given.protected, given.unsteered, given.not_outlined, given.sources)
-    return struct.pack('<??', given.is_checked, given.may_grow_stack) + b''.join(
-        map(_strings, sets)
-    )
+def _constraints(given: Constraints, needs_fitting: bool) -> bytes:
+    sets = [given.globs, given.protected, given.calls_in, given.calls_to]
+    sets += [given.unsteered, given.not_outlined, given.sources, given.hosts]
+    flags = struct.pack('<???', given.is_checked, given.may_grow_stack, needs_fitting)
+    return flags + b''.join(map(_strings, sets))
 
 
 def head(policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0) -> bytes:
     """All but the pins, which `with_pins` adds. Many compiles can share it."""
     body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
     body += b''.join(_network(policy)) if policy else bytes(8)
-    body += _constraints(policy.constraints if policy else Constraints())
+    needs_fitting = record is Record.ADVICE and not (policy and policy.is_fitted)
+    body += _constraints(policy.constraints if policy else Constraints(), needs_fitting)
     body += struct.pack('?', bool(policy and policy.limits_imports))
-    return body + _strings(map(str, policy.options if policy else ()))
+    return body + _strings(each.for_plugin for each in (policy.options if policy else ()))
 
 
 def with_pins(start: bytes, pins: Mapping[Site, Pin]) -> bytes:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.errors import InputError
-from compiler_opt.llvm.sites import Site, passes
+from compiler_opt.llvm.sites import DELETED_EXTRAS, Site, Verb, passes
 from compiler_opt.system import storage
 
 FILE = 'pins.txt'
@@ -106,6 +106,8 @@ def _fault(site: Site) -> str | None:
         return f'has the number {site.number}, and calls and runs count from 1'
     if site.is_call or site.subject in (known := passes(site.verb)):
         return None
+    if site.verb is Verb.ADD and site.subject in DELETED_EXTRAS:
+        return None  # `upgrades` drops it.
     close = difflib.get_close_matches(site.subject, known, 1)
     return f'names no pass of `{site.verb.value}`' + f' (is {"".join(close)} meant?)' * bool(close)
 

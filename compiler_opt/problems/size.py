@@ -23,8 +23,8 @@ _GROWS_STACK = 'frame_pointer_omission'
 # callee's first kept call, and so too few samples would teach what `callee_is_held` means.
 _REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
 
-# For each pass, or one run of it: the bytes that flipping it gained, as a share of what the best
-# pass gained. `python -m benchmarks pass_priors` measures the table and writes the file.
+# For each pass, or one run of it: how much flipping it is expected to gain, as a share of what the
+# best pass gains. The table is set by hand, and only orders the trials.
 PASS_PRIORS = Path(__file__).with_name('pass_priors.json')
 LEAST_PRIOR = 0.02  # For a pass that the table lacks, so that it is still tried now and then.
 _PRIORS: dict[str, float] = json.loads(PASS_PRIORS.read_text())

@@ -7,7 +7,7 @@ saved = builds.baselines[name].program.stored - builds.under(name, policy).progr
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +15,10 @@ from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution.jobs import Job
 from compiler_opt.execution.runner import Runner
+from compiler_opt.llvm import sizes
 from compiler_opt.llvm.sites import Phase, Site
 from compiler_opt.llvm.toolchain import Toolchain
-from compiler_opt.policy import packed
+from compiler_opt.policy import files, packed
 from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.policy.pins import Pin
@@ -26,7 +27,7 @@ from compiler_opt.reward import evaluation, parts, programs
 from compiler_opt.reward.constraints import CheckerRecipe
 from compiler_opt.reward.object_cache import ObjectCache, PinIndex
 from compiler_opt.reward.parts import Build, Detail, Part, Request
-from compiler_opt.system import storage
+from compiler_opt.system import interrupts, storage
 
 MODULES_IN_MEMORY = 256  # Objects are written to disk in batches of this many.
 _CACHED_BUILDS = 3  # For each program. Validation and the search go back no further.
@@ -58,7 +59,8 @@ class Builds:
         self.corpora: dict[str, Corpus] = {}
         self.baselines: dict[str, Build] = {}
         self._recent: dict[str, list[tuple[Policy, Build]]] = {}
-        self._linkers: dict[str, programs.Linker] = {}
+        self._linkers: dict[tuple[str, str], programs.Linker] = {}  # By corpus and archive.
+        self._plain_others: dict[str, list[sizes.Program | CompileError]] = {}
         self._objects, self._index = ObjectCache[Part](), PinIndex()
         self.critics: Critics | None = None  # With them, a full build prices each decision.
 
@@ -74,14 +76,26 @@ class Builds:
                     f'{corpus.name} does not build ({error}); extract the corpus with this clang'
                 ) from None
 
-    def under(self, name: str, policy: Policy, counted: bool = True, trial: bool = False) -> Build:
-        """Raises CompileError if a module or the link fails. The last few are not built again."""
+    def under(
+        self,
+        name: str,
+        policy: Policy,
+        counted: bool = True,
+        trial: bool = False,
+        afresh: bool = False,
+    ) -> Build:
+        """Raises CompileError if a module or the link fails. The last few are not built again.
+
+        With `afresh`, it is built as a bundle would build it: the policy is saved and loaded, each
+        compile gets the whole of it, and no cached object is used. Every reported figure comes from
+        such a build.
+        """
         for known, build in self._recent.get(name, ()):
-            if known is policy:
-                return self.remember(name, policy, build)
+            if known is policy and build.is_afresh >= afresh:
+                return self._remember(name, policy, build)
         detail = Detail.TRIAL if trial else Detail.FULL
-        build = self.build(self.corpora[name], policy, detail, counted)
-        return build if trial else self.remember(name, policy, build)
+        build = self.build(self.corpora[name], policy, detail, counted, afresh)
+        return build if trial else self._remember(name, policy, build)
 
     def of(
         self, corpus: Corpus, policy: Policy, counted: bool = True, trial: bool = False
@@ -98,7 +112,7 @@ class Builds:
         except CompileError:
             return None
 
-    def remember(self, name: str, policy: Policy, build: Build) -> Build:
+    def _remember(self, name: str, policy: Policy, build: Build) -> Build:
         others = [each for each in self._recent.get(name, ()) if each[0] is not policy]
         self._recent[name] = [(policy, build), *others][:_CACHED_BUILDS]
         return build
@@ -109,9 +123,10 @@ class Builds:
         decider: Decider | None,
         detail: Detail = Detail.COUNTS,
         counted: bool = True,
+        afresh: bool = False,
     ) -> Build:
         """Raises CompileError. A build that is not `counted` uses none of the run's budget."""
-        (found,) = self.build_all(corpus, [decider], detail, counted)
+        (found,) = self.build_all(corpus, [decider], detail, counted, afresh=afresh)
         if isinstance(found, CompileError):
             raise found
         return found
@@ -123,6 +138,7 @@ class Builds:
         detail: Detail,
         counted: bool = True,
         recipe: CheckerRecipe | None = None,
+        afresh: bool = False,
     ) -> list[Build | CompileError]:
         """Builds side by side. With a recipe, each link's worker also checks the constraints."""
         if not deciders:
@@ -130,7 +146,7 @@ class Builds:
         modules = corpus.link_inputs
         if any(deciders) and self.corpora.get(corpus.name) is corpus:
             modules = list(self.baselines[corpus.name].parts)
-        plans = [self._plan(corpus, modules, each, detail) for each in deciders]
+        plans = [self._plan(modules, each, detail, afresh) for each in deciders]
         errors = self._compile(corpus, plans, counted)
         found: dict[int, Build | CompileError] = {}
         orders, measured = {}, {}
@@ -142,24 +158,76 @@ class Builds:
                 )
                 continue
             objects = {module.name: path for module, (path, _) in made.items()}
-            orders[number] = parts.LinkOrder(objects, plan.in_link, plan.request, recipe)
             measured[number] = {module: part for module, (_, part) in made.items()}
+            notes = (note for part in measured[number].values() if recipe for note in part.notes)
+            frames = [note for note in notes if note.kind == 'frame']
+            orders[number] = parts.LinkOrder(objects, plan.in_link, plan.request, recipe, frames)
         for number, each in zip(orders, self._link(corpus, list(orders.values())), strict=True):
             found[number] = (
-                dataclasses.replace(each, parts=measured[number])
+                dataclasses.replace(
+                    each, parts=measured[number], decider=deciders[number], is_afresh=afresh
+                )
                 if isinstance(each, Build)
                 else each
             )
         self._objects.trim(modules)
         return [found[number] for number in range(len(plans))]
 
-    def shipped(self, corpus: Corpus) -> bytes:
-        """The program that `build` has just made, as the user's own link would write it."""
-        return self._linkers[corpus.root].again()
+    def other_programs(
+        self, name: str, build: Build
+    ) -> Iterator[tuple[str, sizes.Program, sizes.Program | CompileError]]:
+        """Each program that shares this one's objects: its name, plainly, and as in this build."""
+        link = self.corpora[name].link
+        if not (link and link.others):
+            return
+        if name not in self._plain_others:
+            self._plain_others[name] = self._others_under(name, None)
+        sides = self._plain_others[name], self._others_under(name, build.decider)
+        for other, old, new in zip(link.others, *sides, strict=True):
+            if not isinstance(old, CompileError):
+                yield other.program, old, new
+
+    def _others_under(
+        self, name: str, decider: Decider | None
+    ) -> list[sizes.Program | CompileError]:
+        corpus, modules = self.corpora[name], list(self.baselines[name].parts)
+        assert corpus.link is not None
+        plan = self._plan(
+            modules, decider, Detail.FULL if isinstance(decider, Policy) else Detail.COUNTS
+        )
+        self._compile(corpus, [plan], counted=False)
+        objects = {
+            m.name: hit[0] for m, key in plan.keys.items() if (hit := self._objects.get(m, key))
+        }
+        found: list[sizes.Program | CompileError] = []
+        shared = {key: vars(corpus.link)[key] for key in ('objects', 'back_ends', 'merged')}
+        for other in corpus.link.others:
+            interrupts.check()
+            linker = self.linker(
+                dataclasses.replace(corpus, link=dataclasses.replace(other, **shared))
+            )
+            try:
+                linked, _ = linker.link(objects, plan.in_link)
+                found.append(sizes.Program.read(linked.program, linked.regions))
+            except CompileError as error:
+                found.append(error)
+        return found
+
+    def linker(self, corpus: Corpus) -> programs.Linker:
+        if (key := (corpus.root, corpus.link.file if corpus.link else '')) not in self._linkers:
+            made = programs.Linker.of(self.tools, corpus, self._problem, self._sends_default)
+            self._linkers[key] = made
+        return self._linkers[key]
 
     def _plan(
-        self, corpus: Corpus, modules: Sequence[Module], decider: Decider | None, detail: Detail
+        self,
+        modules: Sequence[Module],
+        decider: Decider | None,
+        detail: Detail,
+        afresh: bool = False,
     ) -> _Plan:
+        if afresh and isinstance(decider, Policy):
+            decider = files.reloaded(decider)
         request = Request(
             detail, self._sends_default, kept_rows=evaluation.KEPT_ROWS // max(len(modules), 1)
         )
@@ -173,6 +241,9 @@ class Builds:
         record = (
             packed.Record.CALLS_AND_PINS if detail is Detail.TRIAL else packed.Record.ALL_AND_NOTES
         )
+        if afresh:
+            whole = packed.Packed(packed.pack(decider, record))
+            return _Plan(request, dict.fromkeys(modules, object()), {}, {}, whole)
         early = tuple(each for each in decider.options if each.phase is Phase.COMPILE)
         early_policy, given = dataclasses.replace(decider, options=early), decider.constraints
 
@@ -223,10 +294,7 @@ class Builds:
         self, corpus: Corpus, orders: Sequence[parts.LinkOrder]
     ) -> list[Build | CompileError]:
         """One link runs here, where ThinLTO can use every core. Several go to the workers."""
-        if corpus.root not in self._linkers:
-            made = programs.Linker.of(self.tools, corpus, self._problem, self._sends_default)
-            self._linkers[corpus.root] = made
-        linker = self._linkers[corpus.root]
+        linker = self.linker(corpus)
         if len(orders) == 1:
             try:
                 return [parts.link(linker, self._problem, orders[0])]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compiler_opt.llvm.image import base_name
 from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.critics import Critics
@@ -15,13 +14,10 @@ from compiler_opt.problems.base import Array
 from compiler_opt.problems.size import FOR_PINS
 
 _MOST_MET = 6000  # Encoded decisions that one compile or link sends back. It bounds the memory.
-# Where LLVM decides in the network's place, its choice needs no pin. An uncertainty under a half
-# says so to `search.pinning`.
-_UNSTEERED_UNCERTAINTY = 0.45
 
 
 class Choices(NamedTuple):
-    """The first seven fields are columns, with one item for each decision."""
+    """The first eight fields are columns, with one item for each decision."""
 
     sites: list[Site]
     actions: list[int]
@@ -30,6 +26,7 @@ class Choices(NamedTuple):
     uncertainties: list[float]  # The network's probability of the other action. Empty in a trial.
     callees: Sequence[tuple[int, int]] = ()  # Each callee's size and calls. Empty in a trial.
     values: Sequence[float] = ()  # With critics: an upper bound on the bytes that a flip gains.
+    overruled: Sequence[int] = ()  # 1 where the action would be another without its pin.
     features: Mapping[Site, Array] = {}  # In a trial: the network's features at each pinned site.
     met: Array | None = None  # Outside a trial: a sample of the encoded decisions.
 
@@ -57,12 +54,6 @@ class Choices(NamedTuple):
             if critics:
                 overrules = advisor.llvm_actions() != advisor.actions
                 values = (critics.flip_values(inputs[:, 0], overrules) * is_asked).round(2).tolist()
-            if unsteered := policy.constraints.unsteered:
-                theirs = advisor.llvm_actions()
-                for at, site in enumerate(sites):
-                    if base_name(site.function) in unsteered:
-                        capped = min(uncertainties[at], _UNSTEERED_UNCERTAINTY)
-                        uncertainties[at] = 1.0 if advisor.actions[at] != theirs[at] else capped
             callees = list(zip(*(decisions[name][:, 0].tolist() for name in FOR_PINS), strict=True))
         first_sizes = decisions['caller_first_size'][:, 0].tolist()
         columns = (
@@ -73,6 +64,7 @@ class Choices(NamedTuple):
             uncertainties,
             callees,
             values,
+            advisor.overruled,
         )
         # A trial needs only the calls. Otherwise, a pass that changed nothing is left out.
         unwanted = decisions['is_pass'][:, 0] if trial else np.array(advisor.idle) > advisor.pinned

@@ -1,7 +1,7 @@
 """Checks a linked program against its plain build: placement, protected functions and stack.
 
 checker = CheckerRecipe.of(corpus, plain_program, notes, globs).checker(tools)
-for violation in checker.violations(checker.read(program)):
+for violation in checker.violations(checker.read(program, its_notes)):
     print(violation.message)
 """
 
@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from compiler_opt.corpus.corpus import Corpus
-from compiler_opt.llvm import symbols
+from compiler_opt.llvm import disassembly, symbols
 from compiler_opt.llvm.image import MAIN_REGION, Function, Image
 from compiler_opt.llvm.plugin import Note
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.reward import stack, vector_table
+from compiler_opt.reward.call_graph import CallGraph
 
 # The plugin's reasons to protect a function, and the words for them.
 REASONS = {
@@ -35,19 +36,24 @@ class Violation(NamedTuple):
     message: str
     suspects: frozenset[str]  # The names of the functions whose changes may have caused it.
 
+    @classmethod
+    def readable(cls, message: str, suspects: Iterable[str]) -> 'Violation':
+        """With the C++ names in its message demangled."""
+        return cls(_readable(message), frozenset(suspects))
+
 
 class Inspected(NamedTuple):
     """What the checks need of one build."""
 
     image: Image
-    graph: stack.CallGraph
+    graph: CallGraph
 
 
 class Checked(NamedTuple):
     """What a worker sends back of a trial. The search judges the stack itself."""
 
     code_violations: list[Violation]
-    graph: stack.CallGraph
+    graph: CallGraph
 
 
 def _name(key: str) -> str:
@@ -70,12 +76,14 @@ class Checker:
         is_library: bool,
         is_hosted: bool,
         plain: bytes,
-        notes: Iterable[Note] = (),
+        notes: Collection[Note] = (),
         globs: Collection[str] = (),
+        processor: Sequence[str] = (),
     ) -> None:
-        self._objdump, self._is_library, self.is_hosted = tools.objdump(), is_library, is_hosted
+        self._objdump = (tools.objdump(), *processor)
+        self._is_library, self.is_hosted = is_library, is_hosted
         image = Image(self._objdump, plain)
-        self.plain = Inspected(image, stack.CallGraph.of(image, self._is_library))
+        self.plain = Inspected(image, CallGraph.of(image, is_library, notes, is_hosted))
         self.reasons: dict[Function, str] = {}
         self._placed: set[Function] = set()
         handlers = set() if self.is_hosted else vector_table.handlers(image)
@@ -113,12 +121,13 @@ class Checker:
         """Whether the program's architecture is one whose instructions are understood."""
         return self.plain.image.instruction_set is not None
 
-    def read(self, program: bytes) -> Inspected:
+    def read(self, program: bytes, notes: Iterable[Note]) -> Inspected:
+        """The notes of the program's build hold LLVM's own frame sizes."""
         image = Image(self._objdump, program, self.plain.image)
-        return Inspected(image, stack.CallGraph.of(image, self._is_library))
+        return Inspected(image, CallGraph.of(image, self._is_library, notes, self.is_hosted))
 
-    def check(self, program: bytes) -> Checked:
-        inspected = self.read(program)
+    def check(self, program: bytes, notes: Iterable[Note]) -> Checked:
+        inspected = self.read(program, notes)
         return Checked(self.code_violations(inspected.image), inspected.graph)
 
     def violations(self, build: Inspected, may_grow_stack: bool = False) -> list[Violation]:
@@ -127,14 +136,18 @@ class Checker:
 
     def code_violations(self, image: Image) -> list[Violation]:
         found = [*self._misplaced(image), *self._changed(image)]
-        return [Violation(_readable(message), suspects) for message, suspects in found]
+        return [Violation.readable(*each) for each in found]
 
-    def stack_violations(self, graph: stack.CallGraph) -> list[Violation]:
+    def stack_violations(self, graph: CallGraph) -> list[Violation]:
         allowance = stack.HOSTED if self.is_hosted else stack.BARE_METAL
-        return [
-            Violation(_readable(message), frozenset(map(_name, suspects)))
-            for message, suspects in graph.growths(self.plain.graph, allowance)
-        ]
+        sides = graph, self.plain.graph
+
+        def names(keys: Iterable[str]) -> Iterator[str]:
+            aliases = (side.aliases(key) for key in keys for side in sides if key in side.nodes)
+            return (_name(each) for some in aliases for each in some)
+
+        found = stack.growths(self.plain.graph, graph, allowance)
+        return [Violation.readable(message, names(suspects)) for message, suspects in found]
 
     def _misplaced(self, image: Image) -> Iterator[Violation]:
         plain = self.plain.image
@@ -187,13 +200,16 @@ class Checker:
             suspects = _names([old, *(sharers or _callers(plain, [old]))])
             yield Violation(f'the protected function {old.names[0]} changes', suspects)
 
-    def stack_figures(self, graph: stack.CallGraph) -> dict[str, Any]:
+    def stack_figures(self, graph: CallGraph) -> dict[str, Any]:
         """The keys of `evaluate --json` that describe the stack."""
         figures: dict[str, Any] = {}
         for side, each in (('baseline', self.plain.graph), ('policy', graph)):
             path = each.deepest_path() if self.reads_stack else None
             names = [_readable(_name(key)) for key, *_ in path.steps()] if path else []
             figures |= {f'{side}_stack_bytes': path and path.bytes, f'{side}_stack_path': names}
+        figures['unknown_depths'] = sum(
+            len(n.unknown) for k, n in graph.nodes.items() if k == n.owner
+        )
         figures['frames'] = [
             {'name': _readable(_name(key)), 'baseline_bytes': old, 'policy_bytes': new}
             for key, old, new in stack.frames_grown(self.plain.graph, graph)[:_LISTED_FRAMES]
@@ -209,6 +225,7 @@ class CheckerRecipe(NamedTuple):
     plain: bytes
     notes: tuple[Note, ...] = ()
     globs: frozenset[str] = frozenset()
+    processor: tuple[str, ...] = ()  # The disassembler's flags.
 
     @classmethod
     def of(
@@ -218,8 +235,9 @@ class CheckerRecipe(NamedTuple):
         notes: Iterable[Note] = (),
         globs: frozenset[str] = frozenset(),
     ) -> 'CheckerRecipe':
-        reasons = tuple(each for each in notes if each.kind in REASONS)
-        return cls(corpus.link is None, corpus.is_hosted, plain, reasons, globs)
+        wanted = tuple(each for each in notes if each.kind in (*REASONS, 'frame'))
+        processor = disassembly.processor_flags(corpus.arguments)
+        return cls(corpus.link is None, corpus.is_hosted, plain, wanted, globs, processor)
 
     def checker(self, tools: Toolchain) -> Checker:
         return _checker(tools, self)

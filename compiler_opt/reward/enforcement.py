@@ -7,7 +7,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.llvm.image import base_name
@@ -18,6 +18,7 @@ from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Policy
 from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.constraints import REASONS, Checker, CheckerRecipe, Inspected, Violation
+from compiler_opt.reward.inlining_rules import InliningRules, inlined_into
 from compiler_opt.reward.parts import Build
 from compiler_opt.system import interrupts
 
@@ -34,8 +35,9 @@ class _Program:
 
     checker: Checker
     recipe: CheckerRecipe
-    notes: list[Note]
-    deciding: frozenset[str]  # The functions in which the plugin makes a decision.
+    rules: InliningRules = InliningRules()
+    notes: Sequence[Note] = ()
+    deciding: frozenset[str] = frozenset()  # The functions in which the plugin makes a decision.
 
 
 class Enforcer:
@@ -43,11 +45,13 @@ class Enforcer:
 
     def __init__(self, builds: Builds) -> None:
         self._builds = builds
-        self.confines = False  # Whether a policy may steer only the modules of these programs.
+        self.confines = False  # Whether a policy is for its one program even if that has no link.
         self._programs: dict[str, _Program] = {}
         self._last: tuple[Build, Inspected] | None = None
+        self._last_others: tuple[Build, list[Violation]] | None = None
 
-    def checker(self, name: str, policy: Policy) -> Checker:
+    def checker(self, name: str, policy: Policy | None) -> Checker:
+        """`policy` is None for a SavedModel."""
         return self._program(name, policy).checker
 
     def recipe(self, name: str, policy: Policy) -> CheckerRecipe | None:
@@ -58,37 +62,64 @@ class Enforcer:
     def deciding_functions(self, name: str, policy: Policy) -> frozenset[str]:
         return self._program(name, policy).deciding
 
-    def _program(self, name: str, policy: Policy) -> _Program:
+    def _program(self, name: str, policy: Policy | None) -> _Program:
         if name not in self._programs:
-            builds, globs = self._builds, policy.constraints.globs
+            builds, globs = self._builds, policy.constraints.globs if policy else frozenset()
             plain = builds.baselines[name].linked.program
-            checker = CheckerRecipe.of(builds.corpora[name], plain, (), globs).checker(builds.tools)
-            notes, sites = [], []
-            if policy.problem.names_sites:
-                names = frozenset(n for each in checker.reasons for n in each.names)
-                echo = policy.echo().constrained(Constraints(globs, names, is_checked=True))
-                try:
-                    build = builds.under(name, echo, counted=False)
-                except CompileError as error:
-                    raise InputError(
-                        f'{name} does not build with the plugin, as {error}; run `compiler-opt '
-                        'doctor --problem size`'
-                    ) from None
-                notes = build.notes
-                sites = [site for _, each in build.choices() for site in each.sites]
-            deciding = frozenset(base_name(site.function) for site in sites)
-            recipe = CheckerRecipe.of(builds.corpora[name], plain, notes, globs)
-            self._programs[name] = _Program(recipe.checker(builds.tools), recipe, notes, deciding)
+            recipe = CheckerRecipe.of(builds.corpora[name], plain, (), globs)
+            program = _Program(recipe.checker(builds.tools), recipe)
+            if policy and policy.problem.names_sites:
+                program = self._with_notes(name, policy, program.checker)
+            self._programs[name] = program
         return self._programs[name]
 
-    def inspect(self, name: str, policy: Policy, build: Build) -> Inspected:
+    def _with_notes(self, name: str, policy: Policy, checker: Checker) -> _Program:
+        """Builds the program with LLVM's own choices, to learn what the plugin sees in it."""
+        builds, globs = self._builds, policy.constraints.globs
+        names = frozenset(n for each in checker.reasons for n in each.names)
+        echo = policy.echo().constrained(Constraints(globs, names, is_checked=True))
+        try:
+            build = builds.under(name, echo, counted=False)
+        except CompileError as error:
+            raise InputError(
+                f'{name} does not build with the plugin, as {error}; run `compiler-opt '
+                'doctor --problem size`'
+            ) from None
+        corpus, plain = builds.corpora[name], builds.baselines[name].linked.program
+        recipe = CheckerRecipe.of(corpus, plain, build.notes, globs)
+        link = builds.linker(corpus).redefinitions
+        rules = InliningRules.of(build, checker.plain.image, link, corpus.is_hosted)
+        sites = (site for _, each in build.choices() for site in each.sites)
+        deciding = frozenset(base_name(site.function) for site in sites)
+        return _Program(recipe.checker(builds.tools), recipe, rules, build.notes, deciding)
+
+    def inspect(self, name: str, policy: Policy | None, build: Build) -> Inspected:
         if not (self._last and self._last[0] is build):
-            self._last = build, self.checker(name, policy).read(build.linked.program)
+            self._last = build, self.checker(name, policy).read(build.linked.program, build.notes)
         return self._last[1]
 
-    def violations(self, name: str, policy: Policy, build: Build) -> list[Violation]:
-        inspected = self.inspect(name, policy, build)
-        return self.checker(name, policy).violations(inspected, policy.constraints.may_grow_stack)
+    def violations(self, name: str, policy: Policy | None, build: Build) -> list[Violation]:
+        """Each constraint that the policy's build breaks. A trial has too few notes to be given."""
+        program, inspected = self._program(name, policy), self.inspect(name, policy, build)
+        may_grow_stack = bool(policy and policy.constraints.may_grow_stack)
+        found = program.checker.violations(inspected, may_grow_stack)
+        found += program.rules.violations(build)
+        if found:  # The other programs' links are spared until this one is right.
+            return found
+        if not (self._last_others and self._last_others[0] is build):
+            self._last_others = build, list(self._growing_others(name, build))
+        return self._last_others[1]
+
+    def _growing_others(self, name: str, build: Build) -> Iterator[Violation]:
+        for program, old, new in self._builds.other_programs(name, build):
+            if isinstance(new, CompileError):
+                yield Violation(
+                    f'{program}, which shares its objects, does not build: {new}', frozenset()
+                )
+            elif new.stored > old.stored:
+                change = f'grows from {old.stored:,} to {new.stored:,} bytes'
+                grown = {base_name(each) for each, was, now in old.changes(new) if now > was}
+                yield Violation.readable(f'{program}, which shares its objects, {change}', grown)
 
     def describe(self, policy: Policy) -> Iterable[str]:
         """For each program, a line that says how many functions are protected."""
@@ -98,11 +129,12 @@ class Enforcer:
             total = f'{counts.total()} function{" is" if counts.total() == 1 else "s are"}'
             yield f'In {name}, {total} protected{f" ({parts})" if parts else ""}.'
 
-    def informed(self, policy: Policy) -> Policy:
-        """Adds its scope, and the protected functions that only the link shows."""
+    def informed(self, policy: Policy, names: Sequence[str] = ()) -> Policy:
+        """Adds what only the link shows. `names` are the programs, if they are not all of them."""
         if not policy.problem.names_sites:
             return policy
-        programs = [self._program(name, policy) for name in self._builds.corpora]
+        names = names or list(self._builds.corpora)
+        programs = [self._program(name, policy) for name in names]
         protected, not_outlined = set[str](), set[str]()
         for program in programs:
             protected |= {n.function for n in program.notes if n.kind in ('helper', *REASONS)}
@@ -110,47 +142,43 @@ class Enforcer:
                 protected.update(function.names)
                 if not any(each and each.is_outlined for each in function.callees):
                     not_outlined.update(function.names)
-        needs_link = bool(protected) or not all(each.checker.is_hosted for each in programs)
-        has_one_link = [bool(each.link) for each in self._builds.corpora.values()] == [True]
-        was_checked = policy.constraints.is_checked
+        has_one_link = [bool(self._builds.corpora[name].link) for name in names] == [True]
+        is_confined = has_one_link or self.confines
         constraints = dataclasses.replace(
             policy.constraints,
             protected=frozenset(protected),
-            sources=self._sources(programs),
-            is_checked=has_one_link and (needs_link or was_checked),
+            calls_in=frozenset(name for each in programs for name in each.rules.ordered),
+            calls_to=frozenset(name for each in programs for name in each.rules.calls_to),
+            sources=self._sources(names[0], policy) if is_confined else frozenset(),
+            hosts=_hosts(programs[0].notes) if has_one_link else frozenset(),
+            is_checked=has_one_link,
         )
         return policy.constrained(constraints.adding(not_outlined=not_outlined))
 
-    def _sources(self, programs: Iterable[_Program]) -> frozenset[str]:
-        if self.confines:
-            notes = (n for program in programs for n in program.notes if n.kind == 'source')
-            return frozenset(f'{note.function} {note.other}' for note in notes)
-        has_sources = any(each.modules for each in self._builds.corpora.values())
-        return frozenset([] if has_sources else [Phase.LINK.value])
+    def _sources(self, name: str, policy: Policy) -> frozenset[str]:
+        """The signatures of the program's modules. It is never empty, which would stand for all."""
+        notes = (each for each in self._program(name, policy).notes if each.kind == 'source')
+        found = frozenset(f'{note.function} {note.other}' for note in notes)
+        return found or frozenset([f'{Phase.COMPILE.value} -'])
 
-    def enforce(self, policy: Policy) -> Policy:
-        """Returns a policy that obeys, maybe this one. Raises Unrepairable or CompileError."""
-        policy = self.informed(policy)
+    def enforce(self, policy: Policy, names: Sequence[str] = (), afresh: bool = False) -> Policy:
+        """Returns a policy that obeys, maybe this one. Raises Unrepairable or CompileError.
+
+        With `afresh`, each policy is built as it would be stored: see `Builds.under`.
+        """
+        policy = self.informed(policy, names)
         for _ in range(_MOST_ROUNDS):
             interrupts.check()
-            for name in self._builds.corpora:
-                build = self._builds.under(name, policy)
+            for name in names or self._builds.corpora:
+                build = self._builds.under(name, policy, afresh=afresh)
                 if found := self.violations(name, policy, build):
                     break
             else:
                 return policy
-            repaired = self._repaired(name, policy, build, found)
-            if repaired is policy and policy.options:  # They reach functions that are left to LLVM.
-                repaired = dataclasses.replace(policy, options=())
-            if repaired is policy:
+            if (repaired := self._repaired(name, policy, build, found)) is policy:
                 break
             policy = repaired
         raise Unrepairable(found[0].message)
-
-    def allows(self, policy: Policy) -> bool:
-        """Whether it builds and obeys as it is."""
-        builds = ((name, self._builds.attempt(name, policy)) for name in self._builds.corpora)
-        return all(each and not self.violations(name, policy, each) for name, each in builds)
 
     def _repaired(self, name: str, policy: Policy, build: Build, found: list[Violation]) -> Policy:
         """Leaves the suspects to LLVM, or else stops outlining them, or else adds neighbours."""
@@ -160,7 +188,7 @@ class Enforcer:
         suspects = {each for violation in found for each in violation.suspects}
         if not policy.constraints.may_grow_stack:
             suspects = _with_hidden_suspects(suspects, program.checker, inspected)
-        inlined = _inlined_into([*program.notes, *build.notes])
+        inlined = inlined_into([*program.notes, *build.notes])
         if (repaired := leaving(policy, reachable(suspects, inlined.get))) is not policy:
             return repaired
         plain = program.checker.plain.image
@@ -185,6 +213,16 @@ class Enforcer:
         return repaired
 
 
+def _hosts(notes: Sequence[Note]) -> frozenset[str]:
+    """The functions of no captured source into which LLVM inlines those of one."""
+    captured = {base_name(note.function) for note in notes if note.kind == 'defines'}
+    callers = collections.defaultdict(set)
+    for note in notes:
+        if note.kind == 'inlined':
+            callers[note.function].add(note.other)
+    return frozenset(reachable(captured, callers.get) - captured)
+
+
 def leaving(policy: Policy, functions: Set[str]) -> Policy:
     """The policy with these functions left to LLVM. Pins that were edited by hand stay."""
 
@@ -205,11 +243,3 @@ def _with_hidden_suspects(suspects: set[str], checker: Checker, build: Inspected
         if not (more := {name for each in remaining for name in each.suspects} - suspects):
             return suspects
         suspects = suspects | more
-
-
-def _inlined_into(notes: Iterable[Note]) -> dict[str, set[str]]:
-    found = collections.defaultdict(set)
-    for note in notes:
-        if note.kind == 'inlined':
-            found[note.other].add(note.function)
-    return dict(found)

@@ -58,7 +58,7 @@ class PinIndex:
 
     def scope(self, module: Module, sources: frozenset[str]) -> frozenset[str]:
         """What a module's job needs of `Constraints.sources`, which grows with the program."""
-        return frozenset() if self._known.get(module) in sources else sources
+        return frozenset([Phase.COMPILE.value]) if self._known.get(module) in sources else sources
 
     def split(
         self, pins: Mapping[Site, Pin], modules: Iterable[Module]

@@ -65,6 +65,8 @@ class Build:
     at_link: Part = NO_PART  # The decisions of an LTO link.
     lto_parts: Sequence[Part] = ()  # The costs and references of the objects that LTO made.
     checked: Checked | None = None  # For a trial whose constraints were checked.
+    decider: Decider | None = None  # What it was built under.
+    is_afresh: bool = False  # See `Builds.under`.
 
     @property
     def notes(self) -> list[Note]:
@@ -116,7 +118,8 @@ class LinkOrder(NamedTuple):
     objects: Mapping[str, Path | bytes]  # By module.
     decider: Decider | None
     request: Request
-    recipe: CheckerRecipe | None
+    recipe: CheckerRecipe | None = None
+    frames: Sequence[Note] = ()  # For the recipe's checker: LLVM's figures from the compiles.
 
 
 def link(linker: programs.Linker, problem: Problem, order: LinkOrder) -> Build:
@@ -127,13 +130,14 @@ def link(linker: programs.Linker, problem: Problem, order: LinkOrder) -> Build:
         _measured(each, problem.costs(each, b'') if request.network else sizes.Costs({}), request)
         for each in linked.lto_objects
     ]
+    notes = [*order.frames, *(advisor.notes if advisor else ())]
     return Build(
         dataclasses.replace(linked, lto_objects=[]),
         sizes.Program.read(linked.program, linked.regions),
         {},
         _with_decisions(NO_PART, advisor, request) if advisor else NO_PART,
         lto_parts,
-        recipe.checker(linker.tools).check(linked.program) if recipe else None,
+        recipe.checker(linker.tools).check(linked.program, notes) if recipe else None,
     )
 
 

@@ -9,7 +9,7 @@ from compiler_opt.corpus import link_archive
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
 from compiler_opt.execution import routes
-from compiler_opt.llvm import memory, sizes
+from compiler_opt.llvm import linker_command, memory, sizes
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider
@@ -55,12 +55,27 @@ class Linker:
         cls, tools: Toolchain, corpus: Corpus, problem: Problem, with_default: bool = False
     ) -> 'Linker':
         outline = LinkOutline(f'{corpus.root} {corpus.link_digest}', corpus.link, corpus.is_hosted)
-        return cls(tools, Path(corpus.root, link_archive.FILE), outline, problem, with_default)
+        archive = Path(corpus.root, corpus.link.file if corpus.link else link_archive.FILE)
+        return cls(tools, archive, outline, problem, with_default)
 
     @functools.cached_property
     def replay(self) -> link_archive.Replay:
         assert self.outline.link is not None
         return link_archive.Replay(self._archive, self.outline.link)
+
+    @property
+    def redefinitions(self) -> linker_command.Redefinitions:
+        return self.replay.redefinitions if self.outline.link else linker_command.Redefinitions()
+
+    @property
+    def advice(self) -> list[str]:
+        """A line for the user, if one more flag would make the link smaller."""
+        if not self.outline.link or self.replay.merges_strings:
+            return []
+        return [
+            f"The link of {self.outline.link.program} lacks lld's -O2, with which strings would "
+            "share their tails; add -Wl,-O2 to the link's flags, and extract again."
+        ]
 
     @property
     def is_firmware(self) -> bool:

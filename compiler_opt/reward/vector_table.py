@@ -1,4 +1,4 @@
-"""Finds the interrupt handlers that a linked image's vector table names."""
+"""Finds the reset routine and the interrupt handlers that a linked image's vector table names."""
 
 import re
 from collections.abc import Iterator
@@ -23,12 +23,28 @@ def handlers(image: Image) -> set[Function]:
             start = image.file.address(symbol.value)
             if not symbol.is_function or 'table' in symbol.name.lower():
                 found |= _named_in(image, range(start, start + symbol.size))
-    resets = {image.entry}
-    if image.file.machine == elf.EM_ARM:
-        for section, start in _cortex_m_tables(image):
-            resets.add(image.pointers[start + 4])
-            found |= _named_in(image, range(start, _end_of_table(image, section, start)))
-    return found - resets
+    for section, start in _cortex_m_tables(image):
+        found |= _named_in(image, range(start, _end_of_table(image, section, start)))
+    return found - _resets(image)
+
+
+def entry_routines(image: Image) -> set[Function]:
+    """Where the program starts. If that is assembly with no function's symbol, what that calls."""
+    if resets := _resets(image):
+        return resets
+    code = [range(s.address, s.address + s.size) for s in image.file.sections if s.is_code]
+    start = image.file.address(image.file.entry)
+    end = min((each.address for each in image.functions if each.address > start), default=1 << 64)
+    return {
+        function
+        for at, function in image.pointers.items()
+        if start <= at < end and any(at in each and start in each for each in code)
+    }
+
+
+def _resets(image: Image) -> set[Function]:
+    in_tables = (image.pointers[start + 4] for _, start in _cortex_m_tables(image))
+    return set(filter(None, (image.entry, *in_tables)))
 
 
 def _named_in(image: Image, addresses: range) -> set[Function]:
@@ -47,7 +63,7 @@ def _cortex_m_tables(image: Image) -> Iterator[tuple[elf.Section, int]]:
     """One holds the initial stack pointer and then the reset routine, and starts its section."""
     loaded = [each for each in image.file.sections if each.stored_bytes]
     lowest = min(each.address for each in loaded)
-    for section in loaded:
+    for section in loaded if image.file.machine == elf.EM_ARM else ():
         for at, function in image.pointers.items():
             start = at - 4
             if not 0 <= start - section.address < section.size or start in image.pointers:

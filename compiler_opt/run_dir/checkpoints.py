@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.errors import InputError
-from compiler_opt.policy import files, folders
+from compiler_opt.policy import files, folders, upgrades
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Samples
 from compiler_opt.problems.base import Array
@@ -171,9 +171,12 @@ def _load(folder: Path) -> State:
     try:
         evidence, history = None, run_files.read_history(folder)
         _require_whole(folder, history)
+        best = files.load(folder / 'best')
         if 'evidence' in summary:
             modules, functions = summary['evidence']
-            evidence = Evidence(modules, functions, group('evidence.'), summary.get('stacks', {}))
+            if 'features' in (seen := group('evidence.')):
+                seen['features'] = upgrades.feature_table(best, seen['features'])
+            evidence = Evidence(modules, functions, seen, summary.get('stacks', {}))
         memory, search = dict(summary['credit_memory']), SearchState(**summary.get('search', {}))
         if 'search' not in summary and history.values('pins'):  # `tune` of release a5d5e30.
             memory, search = {}, SearchState.from_flat(memory)
@@ -181,7 +184,7 @@ def _load(folder: Path) -> State:
             dict(summary['identity']),
             files.load(folder),
             files.load(folder / 'collect'),
-            files.load(folder / 'best'),
+            best,
             history,
             evidence,
             group('learner.'),

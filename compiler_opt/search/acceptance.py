@@ -71,7 +71,7 @@ class Acceptance:
             middle = (right + wrong) // 2
             policy = under(items[:middle])
             try:
-                build = self.environment.builds.under(self.name, policy, trial=True)
+                build = self.environment.builds.under(self.name, policy)
                 fails = bool(fault.test and fault.test(policy, build))
             except CompileError:
                 fails = True

@@ -16,9 +16,6 @@ from compiler_opt.problems.size import pass_prior
 from compiler_opt.reward.choices import Choices
 from compiler_opt.reward.parts import Build
 
-# Keep a pin if the network gives the other action a probability above this. It is under a half,
-# since the plugin may round differently.
-_NEEDS_PIN = 0.49
 # Other skips are pinned in functions of over this many instructions, for passes with at least this
 # prior. In the `pins` benchmark, pinning all of them kept little more, in several times the lines.
 _LARGE_FUNCTION, _LEAST_PRIOR = 200, 0.12
@@ -35,17 +32,16 @@ def by_site(policy: Policy, build: Build) -> Policy:
 
 
 def lasting(policy: Policy, chosen: Container[Site], build: Build) -> Policy:
-    """A policy that gives the same build, with pins that should outlast an edit.
+    """A policy that should give the same build, with pins that should outlast an edit.
 
-    Pins that the build did not use are dropped, and so are stabilising pins that the network
-    agrees with.
+    Pins that the build did not use are dropped, and so are stabilising pins that change nothing.
     """
     choices = _choices(build)
     needed = {
         site: policy.pins[site]
         for each in choices
-        for site, pinned, other in zip(each.sites, each.pinned, each.uncertainties, strict=True)
-        if pinned and (site in chosen or other > _NEEDS_PIN)
+        for site, pinned, overruled in zip(each.sites, each.pinned, each.overruled, strict=True)
+        if pinned and (site in chosen or overruled)
     }
     return dataclasses.replace(policy, pins=by_callee(with_other_skips(needed, choices), choices))
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 from compiler_opt.algorithms.base import Iteration
 from compiler_opt.errors import CompileError
-from compiler_opt.llvm import options
 from compiler_opt.llvm.options import Choice
-from compiler_opt.llvm.sites import Phase
 from compiler_opt.policy.network import Policy
 from compiler_opt.reward.enforcement import Unrepairable
 from compiler_opt.reward.parts import Build, Detail
@@ -30,45 +28,31 @@ def improve(
     environment, name = iteration.environment, acceptance.name
     builds, enforcer = environment.builds, environment.enforcer
     corpus = builds.corpora[name]
-    offered = options.offered(corpus.triple, corpus.is_lto)
-    offered = [each for each in offered if corpus.modules or each.phase is Phase.LINK]
     untried = [
         each
-        for each in offered
+        for each in corpus.offered_options
         if str(each) not in state.option_gains and each not in policy.options
     ]
     if not untried:
         return policy
     before = builds.under(name, policy, counted=False).program
     plain = builds.baselines[name].program
-    checker, recipe = enforcer.checker(name, policy), enforcer.recipe(name, policy)
 
     def gains(sets: Sequence[Sequence[Choice]]) -> list[float]:
-        """A set gains nothing if its build fails, or breaks a constraint beyond repair."""
+        """A set gains nothing if its build fails. The best sets are repaired afterwards."""
         sets, found = sets[: iteration.steps_left], []
-        built = builds.build_all(
-            corpus, [_with(policy, each) for each in sets], Detail.TRIAL, recipe=recipe
-        )
-        for choices, build in zip(sets, built, strict=True):
+        for build in builds.build_all(corpus, [_with(policy, each) for each in sets], Detail.TRIAL):
             gain = before.content - build.program.content if isinstance(build, Build) else 0
-            if (
-                isinstance(build, Build)
-                and build.checked
-                and not all(each.is_repairable for each in choices)
-            ):
-                grown = not policy.constraints.may_grow_stack and checker.stack_violations(
-                    build.checked.graph
-                )
-                gain *= not (build.checked.code_violations or grown)
             found.append(float(gain))
             iteration.count_step(loss=100 * (before.stored - max([0, *found])) / plain.stored)
         return found
 
     alone = dict(zip(untried, gains([[each] for each in untried]), strict=False))
     state.option_gains |= {str(each): gain for each, gain in alone.items()}
-    ranked = sorted((each for each in alone if alone[each] > 0), key=lambda each: -alone[each])
-    ranked = list({each.key: each for each in reversed(ranked)}.values())
-    ranked = sorted(ranked, key=lambda each: -alone[each])[:MOST_COMBINED]
+    best_of_key: dict[object, Choice] = {}
+    for each in sorted((each for each in alone if alone[each] > 0), key=lambda each: -alone[each]):
+        best_of_key.setdefault(each.key, each)
+    ranked = list(best_of_key.values())[:MOST_COMBINED]
     prefixes = [ranked[:count] for count in range(2, len(ranked) + 1)]
     tried = [
         *((alone[each], [each]) for each in ranked),

@@ -9,14 +9,16 @@
 """
 
 import collections
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from compiler_opt.algorithms.base import Iteration, Method
 from compiler_opt.algorithms.environment import Environment
-from compiler_opt.errors import InputError
+from compiler_opt.errors import CompileError, InputError
+from compiler_opt.llvm.sites import Site
 from compiler_opt.policy import pins
 from compiler_opt.policy.network import Policy
 from compiler_opt.probes import program_moves
@@ -131,7 +133,11 @@ class Tuning(Settings, Method):
         environment, bandit = iteration.environment, Bandit(state.copy())
         acceptance = self._acceptance(environment)
         builds, name = environment.builds, acceptance.name
-        is_first, first = not state.tried_weight, builds.under(name, policy, counted=False)
+        is_first, first = (
+            not state.tried_weight,
+            builds.under(name, policy, counted=False, afresh=True),
+        )
+        started = policy
         if self.tries_options:
             policy = program_wide.improve(policy, bandit.state, acceptance, iteration)
         before = builds.under(name, policy, counted=False)
@@ -156,12 +162,10 @@ class Tuning(Settings, Method):
             count = min(self.trials_at_once, self.trials - done)
             run(bandit.choose(program, count) if iteration.may_step() else [], count)
         verified, kept, dropped = _verify(acceptance, stable, before, trials.kept, bandit)
-        after = before
         if kept:
-            after = builds.under(name, verified)
             chosen = program_moves.with_moves(policy, [each.move for each in kept])
-            policy = pinning.lasting(verified, chosen.pins, after).edited(policy.edits)
-        builds.remember(name, policy, after)
+            policy = _to_save(acceptance, verified, chosen.pins)
+        after = builds.under(name, policy, counted=policy is not started, afresh=True)
         saved_by: dict[str, float] = collections.defaultdict(float)
         if first is not before:
             saved_by['program-wide options'] = first.program.content - before.program.content
@@ -178,6 +182,17 @@ class Tuning(Settings, Method):
         }
         decisions = sum(part.judged.decisions for part in after.decided)
         return Round(policy, bandit.state, decisions, row)
+
+
+def _to_save(acceptance: Acceptance, verified: Policy, chosen: Container[Site]) -> Policy:
+    """The policy with fewer and more lasting pins, if that is seen to give the same program."""
+    builds, name = acceptance.environment.builds, acceptance.name
+    build = builds.under(name, verified)
+    lasting = pinning.lasting(verified, chosen, build).edited(verified.edits)
+    with contextlib.suppress(CompileError):
+        if builds.under(name, lasting, afresh=True).linked.program == build.linked.program:
+            return lasting
+    return verified
 
 
 def _paying(

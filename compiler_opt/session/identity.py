@@ -19,6 +19,7 @@ CONTENT = 'corpus content'
 COMPILER_FILES, BASELINES = 'compiler files', 'baselines'
 COST_VERSION = 'cost version'
 REQUIREMENTS = 'requirements'  # If they differ, the saved best is tested again.
+_CONSTRAINTS = 2  # Raise it when the constraints or the moves change.
 
 
 def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[str, str]:
@@ -43,7 +44,7 @@ def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[
 
 def requirements(trainer: Trainer) -> str:
     tests = trainer.search.requirements if trainer.search else None
-    return f'{tests} may_grow_stack={trainer.tuning.may_grow_stack}'
+    return f'{tests} may_grow_stack={trainer.tuning.may_grow_stack} constraints={_CONSTRAINTS}'
 
 
 def _refusal(change: str, root: Path) -> InputError:

@@ -122,10 +122,8 @@ class Session:
         if trainer.limit_imports:
             policy = dataclasses.replace(policy, limits_imports=True)
         if len(dataset.corpora) == len(dataset.programs) == 1:
-            return environment.enforcer.informed(policy.constrained(constraints))
-        return policy.constrained(
-            dataclasses.replace(constraints, is_checked=False, sources=frozenset())
-        )
+            return environment.enforcer.informed(policy.reopened().constrained(constraints))
+        return policy.reopened().constrained(constraints.for_any_program())
 
     def _announce_resume(self, state: State) -> None:
         terminal.say(f'Resuming {self.root} after iteration {state.history.progress.iteration}.')
@@ -221,6 +219,9 @@ class Session:
         state.collect_policy = self._as_configured(state.collect_policy, environment)
         for line in environment.enforcer.describe(state.policy):
             terminal.say(line)
+        for program in dataset.programs if problem.measures_size else ():
+            for line in environment.builds.linker(program).advice:
+                terminal.say(line)
         totals = saved.get(identity.BASELINES, {}) | environment.baselines.totals()
         state.identity = {
             **current,
@@ -281,6 +282,7 @@ class Session:
         summary.save(self.root)
         for name in (folders.BEST, folders.LATEST):
             folder, can_export = self.root / name, routes.of(state.policy.problem).can_export
+            can_export &= not (name == folders.BEST and state.best_policy.defers)
             if can_export and folder.exists() and not (folder / folders.SAVED_MODEL).exists():
                 self.setup.agents.export(folder, name == folders.LATEST)
         lines = verdict.describe(state.history, summary, self.root)

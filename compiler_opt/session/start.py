@@ -63,7 +63,7 @@ def choose(
             teacher = agents.saved_model(folder)
             teacher.require_features(header, clang)
             return teacher, f'a clone of the SavedModel {folder}'
-        policy = files.load(folder)
+        policy = files.load(folder).reopened()
         policy.require_features(header, clang)
         if policy.shape != agents.shape:
             raise InputError(

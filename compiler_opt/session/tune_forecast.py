@@ -5,7 +5,6 @@ import time
 
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import options
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy.network import Policy
 from compiler_opt.progress import Progress
@@ -40,7 +39,7 @@ def forecast(
     whole, link = clock[1] - clock[0], clock[2] - clock[1]
     side_by_side = link / min(workers, tuning.trials_at_once)
     trial, modules = max(whole - link, 0) + side_by_side, len(corpus.modules) or 1
-    offered = len(options.offered(corpus.triple, corpus.is_lto)) + program_wide.MOST_COMBINED
+    offered = len(corpus.offered_options) + program_wide.MOST_COMBINED
     wide = offered * tuning.tries_options
     first = Progress(
         steps=wide + tuning.sweeps,

@@ -170,8 +170,8 @@ def _whole_note(corpus: Corpus) -> str:
 
 
 def _fits(own: Sequence[Corpus], settings: validation.Validation) -> bool:
-    """Whether all are built whole. No sample predicts LTO, or checks firmware's constraints."""
-    if all(each.is_lto for each in own) or (not own[1:] and own[0].link and not own[0].is_hosted):
+    """Whether all are built whole. No sample predicts LTO, or checks a link's constraints."""
+    if all(each.is_lto for each in own) or (not own[1:] and own[0].link):
         return True
     return sum(len(each.modules) for each in own) <= settings.max_modules
 

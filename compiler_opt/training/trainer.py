@@ -10,6 +10,7 @@ from typing import Annotated
 from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Iteration, Method
 from compiler_opt.algorithms.policy_iteration import PolicyIteration
 from compiler_opt.algorithms.updates import LearningRate
+from compiler_opt.policy import files
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.progress import Progress
 from compiler_opt.run_dir.checkpoints import Checkpoints
@@ -142,42 +143,38 @@ class Trainer(Settings):
             run.learner.restore(run.state.learner)
 
     def _review(self, run: Run) -> None:
-        """Tests the saved best against today's requirements, and replaces it if it fails them."""
+        """Validates the saved best under today's requirements, and repairs it if it fails them.
+
+        If the policy or its reward changes, earlier rewards no longer count.
+        """
         state, environment = run.state, run.environment
-        counted, saved = environment.runner.compiles, state.best_policy
+        counted, saved, history = environment.runner.compiles, state.best_policy, state.history
         may_grow = state.policy.constraints.may_grow_stack  # As it is configured today.
-        constraints = dataclasses.replace(saved.constraints, may_grow_stack=may_grow)
+        policy = saved.constrained(dataclasses.replace(saved.constraints, may_grow_stack=may_grow))
+        latest = state.policy
         if self.search:
-            edited = saved if run.edits is None else saved.edited(run.edits)
-            policy = self.search.review(edited.constrained(constraints), environment)
-            # Release a5d5e30 scored `tune --measure` by speed, so its best is not the smallest.
-            holds = policy is saved and 'validation_unit' not in run.history.rows[-1]
-            state.policy = state.collect_policy = policy
-        else:
-            holds = environment.enforcer.allows(saved.constrained(constraints))
+            policy = policy if run.edits is None else policy.edited(run.edits)
+            latest = policy = self.search.review(policy.reopened(), environment)
+            state.collect_policy = policy
+        *earlier, last = history.rows
+        kept = as_row({k: v for k, v in last.items() if not k.startswith(_OF_A_VALIDATION)})
+        last = kept | {'validation_reward': None, 'supersedes': True}
+        state.policy, state.history = policy, History([*earlier, last])
+        last |= self._validate(run, last, ending=True)
         environment.runner.compiles = counted
-        # Release a5d5e30 measured firmware without its padding, so those rewards do not compare.
-        programs = [each.program for each in environment.builds.baselines.values()]
-        is_rescaled = any(each.stored != each.content for each in programs) and not any(
-            'program_bytes' in row for row in run.history.rows
-        )
-        latest, (*earlier, last) = state.policy, run.history.rows
-        if holds and is_rescaled:
-            state.policy = saved.constrained(constraints)
-        if is_rescaled or not holds:
-            kept = as_row({k: v for k, v in last.items() if not k.startswith(_OF_A_VALIDATION)})
-            last = kept | {'validation_reward': None, 'supersedes': True}
-            state.history = History([*earlier, last])
-            last |= self._validate(run, last, ending=True)
-            state.history = History([*earlier, last | self._counters(run, last)])
-        state.policy = latest
+        state.policy, state.history = latest, History([*earlier, last])
+        if (
+            files.are_same(state.best_policy, saved)
+            and state.history.best_reward == history.best_reward
+        ):
+            state.history = history
         run.recorder.iteration(state, (), Row())
 
     def _improve(self, run: Run, iteration: Iteration, sampler: Sampler) -> tuple[Row, list[float]]:
         """One iteration. Returns its row, and the reward in each of its modules."""
         state, row = run.state, Row(modules=len(iteration.modules), failed_modules=0)
         if self.annealing.restores_now(state.history) and not state.history.best_is_llvm:
-            state.policy = state.collect_policy = state.best_policy
+            state.policy = state.collect_policy = state.best_policy.reopened()
             if run.learner:
                 run.learner.set_policy(state.best_policy)
         if self.search:
@@ -287,18 +284,20 @@ class Trainer(Settings):
                 f'a validation that loses a module does not count, as {failure}; '
                 'if it goes on, leave that module out, or raise --compilation_timeout'
             )
-        if best and coverage(added) != coverage(best):
-            score, best = score if coverage(added) > coverage(best) else None, None
+        if best and coverage(added) < coverage(best):
+            return added
+        best = best if best and coverage(added) == coverage(best) else None
         eligible = score is not None and (settings.best_after.reached(now) or (ending and not best))
         held_out = any(each != run.dataset.training.get(name) for name, each in sets.items())
         held_out &= settings.reward == 'held_out' or bool(settings.corpora)
         first = next(iter(state.history.scored), None)
-        # The plugin can repeat LLVM's choices, so a policy has to beat those.
-        has_floor = state.policy.problem.names_sites and not self.search
+        # LLVM's own choices can be saved as a policy, so a policy for size has to beat those.
+        has_floor = state.policy.problem.measures_size and not self.search
         if has_floor and not added.get('judged_by_training') and (score is None or score < 0):
             if not best and (ending or settings.best_after.reached(now)):
                 added['best_is_llvm'] = True
-                state.best_policy, state.evidence = state.policy.echo(), None
+                state.best_policy = dataclasses.replace(state.policy.echo(), is_fitted=True)
+                state.evidence = None
             return added
         if eligible and settings.is_new_best(score or 0.0, now, best, held_out, first):
             health.require_same_compiler(run.environment.baselines)

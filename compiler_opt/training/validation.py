@@ -165,7 +165,7 @@ class _Findings:
     def add_program(self, environment: Environment, name: str, policy: Policy) -> None:
         """Its link is run. It is no sample of modules, so it is one row."""
         before = environment.builds.baselines[name]
-        after, enforcer = environment.builds.under(name, policy), environment.enforcer
+        after, enforcer = environment.builds.under(name, policy, afresh=True), environment.enforcer
         graph = enforcer.inspect(name, policy, after).graph
         self.stacks[name] = enforcer.checker(name, policy).stack_figures(graph)
         old, new = before.program, after.program
@@ -187,12 +187,13 @@ def validate(
 ) -> tuple[Row, Evidence | None, Policy]:
     """Compiles each set and program greedily. If a module fails, no reward would compare.
 
-    What is judged, and returned, is the policy as it obeys the constraints on those programs.
+    What is judged, and returned, is the policy as it obeys the constraints on those programs. Each
+    program is built from the policy as it would be saved.
     """
     found, programs = _Findings(), environment.builds.baselines
     linked = sum(len(each.parts) for each in programs.values())
     try:
-        policy = environment.enforcer.enforce(policy) if programs else policy
+        policy = environment.enforcer.enforce(policy, afresh=True) if programs else policy
     except Unrepairable as why:
         return _disqualified(linked, str(why)), None, policy
     except CompileError as error:
@@ -237,7 +238,8 @@ def validate(
         {key: np.concatenate([s[key] for s in samples]) for key in (samples[0] if samples else ())},
         found.stacks,
     )
-    return row, evidence, policy
+    is_fitted = [bool(each.link) for each in environment.builds.corpora.values()] == [True]
+    return row, evidence, dataclasses.replace(policy, is_fitted=is_fitted)
 
 
 def generalisation(

@@ -72,10 +72,13 @@ def program(clang, seed, tmp_path):
 
 
 def test_the_plugin_alone_enforces_what_the_ir_shows(program, seed, tmp_path):
-    plain = binutils.Reading(program.build('plain'))
-    built = binutils.Reading(
-        bundled(random_policy(seed, tmp_path / 'random'), program, 'random.elf')
+    """The policy only claims to be fitted, as one would whose program has changed since."""
+    plain, policy = (
+        binutils.Reading(program.build('plain')),
+        random_policy(seed, tmp_path / 'random'),
     )
+    files.save(dataclasses.replace(files.load(policy), is_fitted=True), policy)
+    built = binutils.Reading(bundled(policy, program, 'random.elf'))
     assert built.addresses != plain.addresses
     assert_placed(plain, built, firmware.IN_SECTION)
     for name in plain.addresses.keys() & {*firmware.MARKED, *firmware.NAMED}:

@@ -2,11 +2,9 @@
 
 import pytest
 
-from compiler_opt.llvm import plugin, toolchain
-from compiler_opt.policy import packed
+from compiler_opt.llvm import toolchain
 from compiler_opt.policy.constraints import Constraints
 from tests import driving
-from tests.plugin import policies
 
 M4 = ['--target=thumbv7em-none-eabi', '-mcpu=cortex-m4']
 HELPERS = """
@@ -18,22 +16,6 @@ static int own(int x) { while (port[5] & x) port[6] = x; return x * port[7]; }
 int ordinary(int x) { return own(x) + own(x + 2); }
 """
 BODY = '(void) { for (int i = port[0]; i; i = port[1]) { erase(i); kick(i); port[2] += i * i; } }'
-
-
-@pytest.fixture
-def asked(clang, tmp_path):
-    """The sites at which a policy that says yes to everything is asked."""
-
-    def run(source, *flags, constraints=Constraints(), name='a.c'):  # noqa: B008
-        (tmp_path / name).write_text(source)
-        for old in tmp_path.glob('p.*'):
-            old.unlink()
-        content = packed.pack(policies.linear(1).constrained(constraints), record=packed.Record.ALL)
-        flag = f'-fpass-plugin={plugin.place(clang, tmp_path / "p", content)}'
-        driving.execute(clang, '-Oz', '-w', flag, *flags, '-c', name, cwd=tmp_path).succeeded()
-        return [site for _, sites, _ in plugin.records(tmp_path / 'p') for site in sites]
-
-    return run
 
 
 def names(sites):
@@ -115,11 +97,6 @@ def test_a_large_frame_is_left_to_llvm(asked, words, target, is_recursive, is_as
     assert ('report' in names(s for s in asked(source, *target) if 'inline' in s)) == is_asked
     lifted = asked(source, *target, constraints=Constraints(may_grow_stack=True))
     assert 'walk - compile inline report 1' in lifted
-
-
-def test_firmware_is_not_steered_before_an_lto_link_unless_that_link_was_checked(asked):
-    assert not asked(HELPERS, *M4, '-flto') and asked(HELPERS, '-flto')
-    assert asked(HELPERS, *M4, '-flto', constraints=Constraints(is_checked=True))
 
 
 @pytest.mark.parametrize(('loops', 'is_asked'), [(10, True), (100, False)])

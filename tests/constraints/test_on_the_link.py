@@ -1,5 +1,6 @@
 """What only the linked file shows: `evaluate` reports a violation, and no run keeps one."""
 
+import dataclasses
 import json
 
 import pytest
@@ -65,15 +66,18 @@ def start(root, project, *bindings, config='size.gin'):
     )
 
 
-def test_evaluate_names_each_violation_and_gives_the_stack(project):
-    answer = evaluate(project, project / 'eager', '--json')
-    figures = answer.json
+def test_evaluate_fails_on_a_violation_names_each_and_gives_the_stack(project, tmp_path):
+    stale = dataclasses.replace(policies.inlining_all(), is_fitted=True)
+    stale = policies.saved(stale, tmp_path / 'stale')
+    answer = evaluate(project, stale, '--json', f'--output_file={tmp_path}/made')
+    answer.refuses('breaks a constraint', 'bundle --data_path', status=1)
+    figures = json.loads(answer.out)
+    assert not (tmp_path / 'made').exists()
     assert figures['violations'][:2] == [
         'erase leaves .data',
         'the protected function tick changes',
     ]
     assert 'the deepest path from reset grows' in figures['violations'][2]
-    assert 'breaks a constraint' in answer.err
     assert figures['baseline_stack_path'] == ['reset', 'work', 'deep']
     (frame,) = [each for each in figures['frames'] if each['name'] == 'work']
     growth = figures['policy_stack_bytes'] - figures['baseline_stack_bytes']
@@ -81,7 +85,8 @@ def test_evaluate_names_each_violation_and_gives_the_stack(project):
         figures['baseline_stack_bytes'] > 240
         and frame['policy_bytes'] - frame['baseline_bytes'] >= growth > 40
     )
-    assert 'before: reset > work > deep' in evaluate(project, project / 'eager').out
+    assert 'before: reset > work > deep' in evaluate(project, stale).out
+    assert evaluate(project, project / 'eager', '--json').json['violations'] == []
 
 
 def test_training_keeps_only_a_policy_that_obeys(project, tmp_path):
@@ -118,7 +123,7 @@ def test_a_policy_of_the_channel_that_breaks_one_is_not_saved(project, tmp_path,
     eager = f'Trainer.warmstart_policy_dir={driving.constant_policy(tmp_path / "eager", 1)}'
     answer = start(tmp_path / 'run', project, eager, config='inlining.gin')
     assert 'disqualified: erase leaves' in answer.err
-    assert not (tmp_path / 'run' / 'saved_policy').exists()
+    assert evaluate(project, tmp_path / 'run', '--json').json['decisions'] == 0
 
 
 def test_the_corpus_its_run_and_the_bundle_carry_the_protect_list(clang, tmp_path):
@@ -158,3 +163,18 @@ def test_a_glob_that_fits_nothing_is_named(project, tmp_path):
     ]
     said = driving.call('extract', *flags).succeeded().err
     assert '--protect eraze matches no function' in said and '--protect erase' not in said
+
+
+def test_a_run_over_the_channel_saves_no_policy_that_is_larger(small_corpus, clang, tmp_path):
+    eager, root = driving.constant_policy(tmp_path / 'eager', 1), tmp_path / 'run'
+    given = ('evaluate', f'--data_path={small_corpus}', '--json')
+    assert driving.call(*given, f'--policy={eager}').json['linked_saving_percent'] < 0
+    first = (*driving.LIGHT, f'Trainer.warmstart_policy_dir={eager}', 'Trainer.num_iterations=0')
+    driving.train(root, small_corpus, flags=['--gin_files=inlining.gin'], quick=first).succeeded()
+    assert driving.call(*given, f'--policy={root}').json['linked_saving_percent'] == 0
+    driving.assert_launch_matches_replay(
+        clang, small_corpus, [root], ['-Oz', '-ffunction-sections'], tmp_path
+    )
+    driving.call('export', f'--policy={root}', f'--output_dir={tmp_path}/e').refuses(
+        'every decision'
+    )

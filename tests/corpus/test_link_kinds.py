@@ -96,8 +96,7 @@ def test_the_corpus_alone_gives_the_builds_image_and_takes_the_policy(board, kin
         assert figures['baseline_linked_bytes'] == figures['built_bytes'] == len(built)
         images.append(boards.image(output))
         assert figures['policy_linked_bytes'] == len(images[-1])
-    # Before an LTO link, and so in a fat object, an unchecked policy leaves firmware alone.
-    assert images[0] == built and (images[1] != built) == ('fat' not in kind)
+    assert images[0] == built != images[1]
 
 
 def test_an_import_library_is_kept_and_none_is_written(board):

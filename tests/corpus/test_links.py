@@ -1,5 +1,6 @@
 """A corpus that holds its program's link measures what real builds make."""
 
+import dataclasses
 import json
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.llvm import elf, memory, toolchain
+from compiler_opt.policy import files
 from tests import driving, programs
 
 PRUNED = '-Wl,--gc-sections -Wl,--icf=all'
@@ -119,6 +121,7 @@ def evaluate(folder, policy='pretrained', *flags):
 )
 def test_both_figures_are_those_of_real_builds(clang, source, tmp_path, tool, link_flags):
     policy = driving.constant_policy(tmp_path / 'always', 1)
+    files.save(dataclasses.replace(files.load(policy), is_fitted=True), policy)  # For firmware.
     launcher = [*driving.COMMAND, 'launch', f'--policy={policy}']
     plain, flags = build(tool, source, tmp_path / 'plain', [clang], link_flags)
     steered, _ = build(tool, source, tmp_path / 'steered', [*launcher, clang], link_flags)
@@ -131,7 +134,8 @@ def test_both_figures_are_those_of_real_builds(clang, source, tmp_path, tool, li
     for folder in (source, plain.parent):
         shutil.rmtree(folder)
     answer = evaluate(tmp_path, policy, '--json')
-    figures = answer.json
+    figures = json.loads(answer.out)
+    assert answer.status == bool(figures['violations'])
     assert [figures['baseline_linked_bytes'], figures['policy_linked_bytes']] == expected
     assert expected[0] != expected[1] and figures['link'] == 'real' and figures['functions']
     assert 'does not ask the channel' in answer.err if link_flags == '-flto' else not answer.err

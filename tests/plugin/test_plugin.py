@@ -148,7 +148,7 @@ def test_under_lto_it_sees_which_callees_are_alike(build, tmp_path):
     int other(struct a *p) { return to_h(p->y + 1); }
     int f(void *p) { return one(p) + two(p) + more(p) + other(p); }
     """
-    rows = recorded(build, tmp_path, source, '-c', '-flto')
+    rows = recorded(build, tmp_path, source, '-c', '-flto', policy=policies.echo().echo())
     names = ('one', 'two', 'more', 'other')
     assert [rows[f'f - compile inline {n} 1']['callee_twins'] for n in names] == [1, 1, 0, 0]
     assert rows['one - compile inline to_g 1']['caller_twins'] == 1
@@ -378,8 +378,9 @@ def test_extras_and_options_change_code_and_keep_its_meaning(build, tmp_path, lt
     output = driving.execute(tmp_path / 'out').succeeded().out
     met = [Site.parse(site) for _, some, _ in plugin.records(tmp_path / 'p') for site in some]
     extras = [site for site in met if site.verb is Verb.ADD]
-    assert {site.subject for site in extras} >= set(passes(Verb.ADD)) - {'comparisons'}
-    offered = [each for each in options.offered('x86_64', lto == '-flto') if not each.is_repairable]
+    assert {site.subject for site in extras} >= set(passes(Verb.ADD))
+    phase = Phase.LINK if lto == '-flto' else Phase.COMPILE
+    offered = [each for each in options.offered('x86_64', (phase,)) if each.text[0] == '-']
     echo, programs_made = policies.echo(), {plain}
     for policy in (
         echo.pinned({site: Pin(1) for site in extras if site.subject == 'minsize'}),
@@ -391,15 +392,3 @@ def test_extras_and_options_change_code_and_keep_its_meaning(build, tmp_path, lt
         assert program not in programs_made
         assert driving.execute(tmp_path / 'out').succeeded().out == output
         programs_made.add(program)
-
-
-def test_literals_share_their_tails(build, tmp_path):
-    (tmp_path / 'a.c').write_text(
-        'int printf(const char *, ...); static char own[] = "world";'
-        'int main(int n, char **v) { *own += n; printf("%s %s %s", "hello world", "world", own); }'
-    )
-    option = options.Choice(Phase.COMPILE, 'share_strings=1')
-    for chosen, copies in (((), 3), ((option,), 2)):
-        policy = packed.pack(dataclasses.replace(policies.echo(), options=chosen))
-        assert made(build(policy, '-fuse-ld=lld', 'a.c'), tmp_path).count(b'world') == copies
-        assert driving.execute(tmp_path / 'out').out == 'hello world world xorld'

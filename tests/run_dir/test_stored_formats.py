@@ -1,4 +1,4 @@
-"""What releases 197a07a (format 1) and a5d5e30 (format 2) stored must open in every later one.
+"""What 197a07a (format 1), a5d5e30 (2) and 693e786 (3 and 4) stored opens in every later release.
 
 Never regenerate these folders: add one for each new format. The corpora hold modules of
 `programs.py`, captured with clang 19 so that every supported clang reads it.
@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from compiler_opt.llvm import toolchain
-from compiler_opt.policy import files
+from compiler_opt.policy import files, upgrades
 from compiler_opt.run_dir import checkpoints
 from tests import driving
 
@@ -63,12 +63,26 @@ def test_a_corpus_with_a_link_and_a_policy_with_pins():
     assert figures['applied_pins'] == figures['pins'] == 6
 
 
-@pytest.mark.parametrize(('name', 'iterations'), [('run', 4), ('tuned', 2)])
-def test_a_half_done_run_and_a_tuned_run_resume(name, iterations, tmp_path, monkeypatch, clang):
-    """Each goes on with the command that it stored. `run` was interrupted after iteration 2."""
+@pytest.mark.parametrize('name', ['tuned', 'bundle'])
+def test_a_policy_with_deleted_moves_opens_with_one_warning(name):
+    folder = driving.REPOSITORY / 'tests' / 'format-4'
+    upgrades.warn_of_deleted_moves.cache_clear()
+    answer = driving.call(
+        'evaluate', f'--data_path={folder}/corpus', f'--policy={folder / name}', '--json'
+    )
+    assert answer.json['linked_saving_percent'] > 3 and answer.err.count('are dropped') == 1
+
+
+@pytest.mark.parametrize(
+    ('version', 'name', 'iterations'),
+    [(2, 'run', 4), (2, 'tuned', 2), (4, 'run', 2), (4, 'tuned', 2)],
+)
+def test_a_run_resumes(version, name, iterations, tmp_path, monkeypatch, clang):
+    """Each goes on with the command that it stored. Format 2's `run` was interrupted."""
     if toolchain.find().major != 22:
         pytest.skip('a run resumes only with the clang that began it')
-    monkeypatch.chdir(shutil.copytree(driving.REPOSITORY / 'tests' / 'format-2', tmp_path / 's'))
+    folder = driving.REPOSITORY / 'tests' / f'format-{version}'
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / 's'))
     root, state = Path(name), checkpoints.load_latest(Path(name))
     assert bool(state.search.penalties) == (name == 'tuned') and not state.credit_memory
     before = driving.rows(root)

@@ -176,9 +176,10 @@ def test_a_change_that_does_not_compile_costs_only_itself(clang, project, tmp_pa
     for name in ('main.cc', 'unit0.cc', 'shared.h'):
         shutil.copy(project / name, tmp_path)
     with (tmp_path / 'unit0.cc').open('a') as file:  # It compiles only when it is inlined.
-        file.write('static inline void trap(int n) { asm volatile("# %0" : : "i"(n)); }\n')
+        file.write('void refused() __attribute__((error("n is not known")));\n')
+        file.write('static inline void trap(int n) { if (n == 3) refused(); }\n')
         file.writelines(
-            f'__attribute__((used, retain)) void u{n}() {{ trap({n}); }}\n' for n in range(4)
+            f'__attribute__((used, retain)) void u{n}() {{ trap({2 * n}); }}\n' for n in range(4)
         )
     corpus = driving.linked_corpus(tmp_path, clang, ['main.cc', 'unit0.cc'])
     policies.saved(policies.echo(), tmp_path / 'echo')

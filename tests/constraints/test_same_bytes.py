@@ -1,0 +1,79 @@
+"""For random pins and options, a run, `evaluate` and a bundle's build give the same bytes."""
+
+import dataclasses
+import os
+import random
+
+import pytest
+
+from benchmarks.workspace import Workspace
+from compiler_opt.llvm import elf
+from compiler_opt.policy import files, folders
+from compiler_opt.policy.constraints import Constraints
+from compiler_opt.policy.pins import Edits, Pin, text
+from compiler_opt.search import pinning
+from tests import driving, programs
+
+KINDS = ('-flto=thin', '-fno-lto', '-flto=full')
+SOURCES = ['main.cc', 'unit0.cc', 'unit1.cc']
+
+
+def random_policy(corpus_path, lot):
+    """The shipped network with half of the options, and a pin at one decision in five."""
+    policy = files.load(folders.locate('pretrained-size')).constrained(Constraints(is_checked=True))
+    with Workspace(corpus_path).builds(corpus_path, policy.problem) as (builds, corpus):
+        chosen = {each.key: each for each in corpus.offered_options if lot.random() < 0.5}
+        policy = dataclasses.replace(policy, options=tuple(sorted(chosen.values())))
+        sites = [s for _, each in builds.under(corpus.name, policy).choices() for s in each.sites]
+        pins = {site: Pin(lot.randrange(site.actions)) for site in sites if lot.random() < 0.2}
+        policy = policy.pinned(pins)
+        build = builds.under(corpus.name, policy)
+        # With no pin chosen, only those stay that overrule the network, its odds or an option.
+        needed = pinning.lasting(policy, (), build)
+        assert len(needed.pins) < len(pins)
+        assert builds.under(corpus.name, needed, afresh=True).program == build.program
+    # The search never drops the user's own edits, whatever they cost.
+    return policy.edited(Edits(tuple(text(pins, Edits()).splitlines()[2:])))
+
+
+@pytest.mark.parametrize('seed', range(int(os.environ.get('POLICIES', len(KINDS)))))
+def test_all_three_agree(clang, tmp_path, seed):
+    lto, root = KINDS[seed % len(KINDS)], tmp_path / 'run'
+    programs.write_project(tmp_path, 2)
+    programs.write_main(tmp_path)
+    corpus = driving.linked_corpus(tmp_path, clang, SOURCES, lto)
+    files.save(random_policy(corpus, random.Random(seed)), tmp_path / 'start')
+    assert_bundle_gives_evaluates_bytes(clang, tmp_path, tmp_path / 'start', lto)
+    short = (f'Trainer.warmstart_policy_dir={tmp_path}/start', 'Trainer.num_iterations=1')
+    flags = driving.train_flags(root, corpus, 'Tuning.trials=2', 'Tuning.sweeps=0', quick=short)
+    driving.call('tune', *flags).succeeded()
+    assert len(files.load(root / 'saved_policy').pins) > 20
+    figures = assert_bundle_gives_evaluates_bytes(clang, tmp_path, root, lto)
+    assert figures['policy_linked_bytes'] == driving.rows(root)[-1]['program_bytes']
+    assert figures['linked_saving_percent'] == pytest.approx(driving.status(root)['best_reward'])
+
+
+def assert_bundle_gives_evaluates_bytes(clang, tmp_path, root, lto):
+    given = [f'--data_path={tmp_path}/c', f'--policy={root}', f'--output_file={tmp_path}/measured']
+    figures = driving.call('evaluate', *given, '--json').json
+    driving.call('bundle', f'--policy={root}', f'--output_dir={tmp_path}/b').succeeded()
+    words = [clang, '-Oz', '-fwrapv', '-ffunction-sections', '-fdata-sections', lto]
+    driving.execute(*words, '@b/compile.rsp', '-c', *SOURCES, cwd=tmp_path).succeeded()
+    words += ['@b/link.rsp', '-Wl,--gc-sections,--icf=all', *(f'{s[:-3]}.o' for s in SOURCES)]
+    cached = '-Wl,--thinlto-cache-dir=cache'
+    ways = [['-Wl,--thinlto-jobs=1'], ['-Wl,--thinlto-jobs=2'], [cached], [cached]]
+    for more in ways if lto == '-flto=thin' else [[]]:
+        driving.execute(*words, *more, '-o', 'built', cwd=tmp_path).succeeded()
+        assert loaded(tmp_path / 'built') == loaded(tmp_path / 'measured')
+    assert driving.execute(tmp_path / 'built') == driving.execute(tmp_path / 'app')
+    return figures
+
+
+def loaded(program):
+    """Without the build ID, which is a hash of the unloaded sections too."""
+    file = elf.Elf(program.read_bytes())
+    return [
+        (s.name, file.content(s))
+        for s in file.sections
+        if s.stored_bytes and 'build-id' not in s.name
+    ]
