@@ -25,6 +25,7 @@ NAMES = (
     'pins',
     'tuned_programs',
     'csmith',
+    'forced_moves',
     'overhead',
     'plot',
     'speed',

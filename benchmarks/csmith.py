@@ -1,132 +1,189 @@
-"""Generated programs give the same checksums when every kind of move is made by lot."""
+"""Generated programs keep their checksums under a default `tune`, and under moves made by lot.
+
+A search for smaller code finds wrong code that random moves miss, since wrong code is often
+shorter. Random moves reach the passes and options that a search never keeps.
+"""
 
 import collections
 import concurrent.futures
-import contextlib
 import dataclasses
 import functools
 import itertools
+import json
 import random
+import shlex
 import subprocess
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks import executables
-from benchmarks.workspace import Figures, Workspace
-from compiler_opt.execution import capabilities, local
+from benchmarks import executables, forced_moves
+from benchmarks.workspace import COMMAND, Figures, Workspace
+from compiler_opt.execution import local
 from compiler_opt.llvm import options, plugin, toolchain
 from compiler_opt.llvm.sites import GLOBAL, Phase, Site, Verb
 from compiler_opt.policy import packed
-from compiler_opt.policy.constraints import Constraints
-from compiler_opt.policy.encoder import Encoder
-from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Pin
-from compiler_opt.problems import PROBLEMS
-from compiler_opt.problems.base import Input
+from compiler_opt.run_dir import run_files
 from compiler_opt.sample_projects import projects
-from compiler_opt.system import process
+from compiler_opt.system import storage
 
-_PROGRAMS = {'x86_64': 500, 'thumbv7em': 100}
-_LTO = ('-flto=full', '-fno-lto', '-flto=full', '-flto=thin')
-_QEMU = 'qemu-system-arm -M mps2-an386 -display none -semihosting -kernel'
-# Csmith prints one checksum. Semihosting call 4 writes a string, and 0x18 ends the run.
+_TUNED, _BY_LOT = 100, 180  # Programs. Each takes the next of the nine kinds.
+_FEWEST_BYTES = 20_000  # Of source. A smaller program often has no code left after the optimiser.
+_TRIPLES = {'x86-64': 'x86_64', 'm4': 'thumbv7em', 'riscv': 'riscv32'}
+_KINDS = list(itertools.product(('-fno-lto', '-flto=full', '-flto=thin'), _TRIPLES))
+_RUNNERS = {
+    'x86-64': '',
+    'm4': 'qemu-system-arm -M mps2-an386 -display none -semihosting -kernel',
+    'riscv': 'qemu-riscv32',
+}
+# Csmith prints one checksum. `host` makes a semihosting call on Arm, and a system call on RISC-V.
 _START = r"""
+static char text[12];
+#ifdef __arm__
 static void host(int call, const void *value) {
   register int r0 __asm__("r0") = call; register const void *r1 __asm__("r1") = value;
   __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
 }
+#define WRITE host(4, text)
+#define EXIT host(0x18, (void *)0x20026)
+#else
+static void host(int call, int first) {
+  register int a0 __asm__("a0") = first, a2 __asm__("a2") = 11, a7 __asm__("a7") = call;
+  register const void *a1 __asm__("a1") = text;
+  __asm__ volatile("ecall" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a7) : "memory");
+}
+#define WRITE host(64, 1)
+#define EXIT host(93, 0)
+#endif
 int printf(const char *format, unsigned sum) {
-  static char text[12];
   for (int i = 0; i < 11; i++) text[i] = '0' + (sum >> 3 * i & 7);
-  host(4, text);
+  WRITE;
   return 0;
 }
 int main(int, char **);
-void reset(void) { main(1, 0); host(0x18, (void *)0x20026); }
+void reset(void) { main(1, 0); EXIT; }
 __attribute__((section(".vectors"), used)) void *const vectors[] = {(void *)0x20200000, reset};
 """
 _BOARD = """SECTIONS {
-  .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) }
-  /DISCARD/ : { *(.ARM.exidx*) }
+  .text %#x : { KEEP(*(.vectors)) *(.text*) *(.rodata*) *(.srodata*) }
+  .data ALIGN(4096) : { *(.data*) *(.sdata*) *(.sbss*) *(.bss*) }
+  /DISCARD/ : { *(.ARM.exidx*) *(.eh_frame) }
 }"""
 
 
-def _policy(even_odds: Policy, seed: int, triple: str, is_lto: bool) -> bytes:
-    """Half of the options too, and pins for the branch odds that no network can choose."""
-    lot = random.Random(seed)
-    chosen = {each.key: each for each in options.offered(triple, is_lto) if lot.random() < 0.5}
+@dataclasses.dataclass(frozen=True)
+class _Program:
+    """One program of Csmith's, in a folder of its own."""
+
+    folder: Path
+    target: str
+    lto: str
+
+    def run(self, *words: object, timeout: float | None = None) -> bytes:
+        command = list(map(str, words))
+        return subprocess.check_output(
+            command, cwd=self.folder, stderr=subprocess.STDOUT, timeout=timeout
+        )
+
+    @functools.cached_property
+    def compiler(self) -> list[str]:
+        words = [toolchain.find().clang, '-w', '-I/usr/include/csmith', '-ffunction-sections']
+        if self.target != 'x86-64':
+            words += [*projects.TARGETS[self.target].split(), f'-I{projects.NEWLIB}']
+        return words + ['-mfloat-abi=soft'] * (self.target == 'm4')
+
+    @functools.cached_property
+    def linking(self) -> list[str]:
+        words = ['-fuse-ld=lld', '-Wl,--gc-sections']
+        if self.target == 'x86-64':
+            return words
+        (self.folder / 'start.c').write_text(_START)
+        (self.folder / 'board.ld').write_text(_BOARD % (0x10000 * (self.target == 'riscv')))
+        self.run(*self.compiler, '-O1', '-ffreestanding', '-c', 'start.c')
+        words += ['-nostdlib', '-Tboard.ld', '-Wl,-e,reset', 'start.o']
+        return words + executables.libraries(self.target).split()
+
+    def output(self, *flags: str, timeout: float = 20) -> bytes | None:
+        """What it prints when it is built with these flags. None if that fails."""
+        try:
+            self.run(*self.compiler, *flags, 'a.c', *self.linking, '-o', 'built')
+            return self.run(*_RUNNERS[self.target].split(), './built', timeout=timeout) or None
+        except subprocess.SubprocessError:
+            return None
+
+    def generate(self, seed: int) -> bytes:
+        """Takes the first seed from this one on whose program ends. Returns its checksum at -O0.
+
+        Some programs loop for ever with no effect, which C leaves undefined.
+        """
+        self.folder.mkdir(parents=True, exist_ok=True)
+        while True:
+            self.run('csmith', '--seed', seed := seed + 1, '--max-funcs', 5, '-o', 'a.c')
+            is_large = (self.folder / 'a.c').stat().st_size > _FEWEST_BYTES
+            if is_large and (expected := self.output('-O0', timeout=2)):
+                return expected
+
+
+def _tuned(program: _Program, seed: int) -> Figures:
+    """The program is built with the run's bundle."""
+    expected, flags = program.generate(seed), ['-Oz', program.lto]
+    program.run(*(compile_ := [*program.compiler, *flags, '-c', 'a.c']))
+    program.run(*(link := [*program.compiler, *flags, 'a.o', *program.linking, '-o', 'plain']))
+    entry = {'directory': str(program.folder), 'file': 'a.c', 'arguments': compile_}
+    (program.folder / 'compile_commands.json').write_text(json.dumps([entry]))
+    program.run(*COMMAND, 'extract', '--input=.', '--output_dir=corpus', '--link', shlex.join(link))
+    program.run(*COMMAND, 'tune', '--root_dir=run', '--data_path=corpus', '--num_workers=1')
+    program.run(*COMMAND, 'bundle', '--policy=run', '--output_dir=policy')
+    output = program.output(*flags, '@policy/compile.rsp', '@policy/link.rsp')
+    saving = run_files.read_history(program.folder / 'run').best_reward
+    return {'is_right': output == expected, 'saving': saving}
+
+
+def _by_lot(program: _Program, seed: int) -> Figures:
+    """Each decision and each option is taken at even odds. Pins choose the branch odds."""
+    expected, lot, clang = program.generate(seed), random.Random(seed), program.compiler[0]
+    phases = (Phase.COMPILE, Phase.LINK)[: 1 + (program.lto != '-fno-lto')]
+    offered = options.offered(_TRIPLES[program.target], phases, program.lto == '-flto=thin')
+    chosen = {each.key: each for each in offered if lot.random() < 0.5}
     names = ['main', *(f'func_{number}' for number in range(200))]
     places = ((GLOBAL, Phase.LINK), (GLOBAL, Phase.COMPILE), ('a.c', Phase.COMPILE))
     pins = {
         Site(name, file, phase, Verb.ADD, 'branch_odds', '1'): Pin(lot.randrange(5))
         for name, (file, phase) in itertools.product(names, places)
     }
-    policy = dataclasses.replace(even_odds, options=tuple(chosen.values()), pins=pins)
-    return packed.pack(policy, packed.Record.ALL, seed)
-
-
-def _try(seed: int, clang: str, even_odds: Policy, triple: str) -> tuple[bool, list[str]] | None:
-    """Whether the checksums agree, and the extras that were added. None if it never ends.
-
-    The right checksum is that of -O0. Some programs loop for ever with no effect, which C leaves
-    undefined: plain -Oz may drop such a loop, and then prints anything or nothing.
-    """
-    with process.scratch() as name:
-        folder, lto = Path(name), _LTO[seed % len(_LTO)]
-        run = functools.partial(subprocess.check_output, cwd=folder, stderr=subprocess.STDOUT)
-        run(['csmith', '--seed', str(seed), '-o', 'a.c'])
-        command, runner = [clang, '-w', '-I/usr/include/csmith', '-fuse-ld=lld'], []
-        if triple != 'x86_64':
-            (folder / 'start.c').write_text(_START)
-            (folder / 'board.ld').write_text(_BOARD)
-            command += [*projects.TARGETS['m4'].split(), '-mfloat-abi=soft', f'-I{projects.NEWLIB}']
-            run([*command, '-O1', '-ffreestanding', '-c', 'start.c'])
-            command += ['-nostdlib', '-Tboard.ld', '-Wl,-e,reset', 'start.o']
-            command, runner = command + executables.libraries('m4').split(), _QEMU.split()
-        run([*command, '-O0', 'a.c', '-o', 'reference'])
-        try:
-            expected = run([*runner, './reference'], timeout=1 if runner else 0.5)
-        except subprocess.SubprocessError:
-            return None
-        policy = _policy(even_odds, seed, triple, lto != '-fno-lto')
-        loaded = plugin.place(clang, folder / 'policy', policy)
-        own = [f'-fpass-plugin={loaded}', f'-Wl,--load-pass-plugin={loaded}']
-        output = None
-        with contextlib.suppress(subprocess.SubprocessError):
-            run([*command, '-Oz' if seed % 3 else '-Os', lto, *own, 'a.c', '-o', 'ours'])
-            output = run([*runner, './ours'], timeout=20)
-        added = []
-        for names, sites, rows in plugin.records(folder / 'policy'):
-            actions = np.frombuffer(rows, np.int32)[len(names) :: len(names) + 2]
-            taken = map(Site.parse, itertools.compress(sites, actions))
-            added += [site.subject for site in taken if site.verb is Verb.ADD]
-        return bool(expected) and output == expected, added
-
-
-def _even_odds(clang: str) -> Policy:
-    """It has an input for every listed pass, or it would not be asked about them all."""
-    problem = PROBLEMS['size']
-    header = capabilities.detect(clang, problem).header
-    count = len(inputs := tuple(Input({name: 1}) for name in header.names))
-    encoder = Encoder(inputs, np.zeros(count), np.ones(count))
-    policy = Policy(problem, header, encoder, (np.zeros((count, 2)), np.zeros(2)), 'relu')
-    return policy.constrained(Constraints(is_checked=True))
-
-
-def _for_target(clang: str, triple: str) -> Figures:
-    attempt = functools.partial(_try, clang=clang, even_odds=_even_odds(clang), triple=triple)
-    seeds, results = itertools.count(1), dict[int, tuple[bool, list[str]]]()
-    with concurrent.futures.ThreadPoolExecutor(local.usable_cores()) as pool:
-        while batch := list(itertools.islice(seeds, _PROGRAMS[triple] - len(results))):
-            tried = zip(batch, pool.map(attempt, batch), strict=True)
-            results |= {seed: each for seed, each in tried if each}
+    even = forced_moves.linear_policy(clang, {})
+    policy = dataclasses.replace(even, options=tuple(chosen.values()), pins=pins)
+    loaded = plugin.place(clang, program.folder / 'policy', packed.pack(policy, seed=seed))
+    own = [f'-fpass-plugin={loaded}', f'-Wl,--load-pass-plugin={loaded}']
     return {
-        'programs': len(results),
-        'added': collections.Counter(name for _, added in results.values() for name in added),
-        'wrong': [seed for seed, (same, _) in results.items() if not same],
+        'is_right': program.output(lot.choice(['-Oz', '-Oz', '-Os']), program.lto, *own) == expected
+    }
+
+
+def _all(
+    workspace: Workspace, check: Callable[[_Program, int], Figures], seeds: Sequence[int]
+) -> Figures:
+    def one(number: int) -> Figures:
+        (lto, target), name = _KINDS[number % len(_KINDS)], f'csmith-{seeds[number]}'
+        storage.remove(folder := workspace.root / name)
+        found = workspace.once(name, lambda: check(_Program(folder, target, lto), seeds[number]))
+        if found['is_right']:
+            storage.remove(folder)
+        return found | {'kind': f'{target} {lto}'}
+
+    with concurrent.futures.ThreadPoolExecutor(local.usable_cores()) as pool:
+        results = list(pool.map(one, range(len(seeds))))
+    savings = sorted(each['saving'] for each in results if 'saving' in each)
+    return {
+        'programs': collections.Counter(each['kind'] for each in results),
+        'wrong': [seed for seed, each in zip(seeds, results, strict=True) if not each['is_right']],
+        **({'median_saving': savings[len(savings) // 2]} if savings else {}),
     }
 
 
 def run(workspace: Workspace) -> Figures:
-    return {triple: _for_target(toolchain.find().clang, triple) for triple in _PROGRAMS}
+    seeds = range(0, 100 * (_TUNED + _BY_LOT), 100)
+    return {
+        'by_lot': _all(workspace, _by_lot, seeds[_TUNED:]),
+        'tuned': _all(workspace, _tuned, seeds[:_TUNED]),
+    }
