@@ -64,9 +64,10 @@ int main(int, char **);
 void reset(void) { main(1, 0); EXIT; }
 __attribute__((section(".vectors"), used)) void *const vectors[] = {(void *)0x20200000, reset};
 """
+# The code comes last, so that no padding hides what a policy saves.
 _BOARD = """SECTIONS {
-  .text %#x : { KEEP(*(.vectors)) *(.text*) *(.rodata*) *(.srodata*) }
-  .data ALIGN(4096) : { *(.data*) *(.sdata*) *(.sbss*) *(.bss*) }
+  .data %#x : { KEEP(*(.vectors)) *(.data*) *(.sdata*) *(.sbss*) *(.bss*) }
+  .text ALIGN(4096) : { *(.rodata*) *(.srodata*) *(.text*) }
   /DISCARD/ : { *(.ARM.exidx*) *(.eh_frame) }
 }"""
 

@@ -90,10 +90,19 @@ def _attempt(suite: _Suite, clang: str, policy: bytes) -> tuple[bool, str, list[
         for level, some in (('-Os', sources[1::2]), ('-Oz', sources[::2])):
             for number, source in enumerate(some):
                 command = [clang, level, '-w', *project.flags.split(), f'-fpass-plugin={loaded}']
-                command += ['-c', source, '-o', f'{folder}/{level[1:]}{number}.o']
+                command += [
+                    '-ffunction-sections',
+                    '-c',
+                    source,
+                    '-o',
+                    f'{folder}/{level[1:]}{number}.o',
+                ]
                 subprocess.run(command, check=True, cwd=project.fetch())
         objects = sorted(map(str, folder.glob('*.o')))
-        subprocess.run([clang, '-fuse-ld=lld', *objects, '-lm', '-o', folder / 'app'], check=True)
+        subprocess.run(
+            [clang, '-fuse-ld=lld', '-Wl,--gc-sections', *objects, '-lm', '-o', folder / 'app'],
+            check=True,
+        )
         if suite.data:
             shutil.copytree(project.fetch() / suite.data, folder, dirs_exist_ok=True)
         outcome = process.run(
