@@ -41,11 +41,11 @@ def main() -> None:
         'names',
         nargs='*',
         metavar='NAME',
-        help=f'of {", ".join(NAMES)} (default: all); or ship, or pass_priors',
+        help=f'of {", ".join(NAMES)} (default: all); or ship',
     )
     parser.add_argument('--work_dir', type=Path, default=storage.cache() / 'benchmarks')
     flags = parser.parse_args()
-    if unknown := set(flags.names) - {*NAMES, 'ship', 'pass_priors'}:
+    if unknown := set(flags.names) - {*NAMES, 'ship'}:
         parser.error(f'there is no benchmark {", ".join(sorted(unknown))}')
     workspace = Workspace(flags.work_dir.resolve())
     for name in flags.names or NAMES:

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import watching
 from benchmarks.workspace import CHANNEL, Figures, Workspace, run_flags
-from compiler_opt.algorithms.policy_iteration import PolicyIteration
+from compiler_opt.algorithms.ppo import PPO
 from compiler_opt.commands import prepare, train, workers
 from compiler_opt.config import config
 from compiler_opt.execution import cluster, local
@@ -65,7 +65,7 @@ def _fixed_seconds(trainer: Trainer, root: Path) -> float:
     """A whole update and a save, with the replay full."""
     state = checkpoints.load_latest(root)
     assert state is not None and state.replay is not None
-    assert isinstance(trainer.algorithm, PolicyIteration)
+    assert isinstance(trainer.algorithm, PPO)
     *_, before, row = state.history.rows
     per_step = row['phase_seconds']['update'] / (row['steps'] - before['steps'])
     replay = state.replay = state.replay[

@@ -14,6 +14,7 @@ from compiler_opt.errors import Error as Error
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems import PROBLEMS as PROBLEMS
+from compiler_opt.problems.objectives import Objective as Objective
 from compiler_opt.run_dir import run_files
 from compiler_opt.run_dir.history import History
 from compiler_opt.training.callbacks import Callback as Callback

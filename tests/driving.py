@@ -42,7 +42,7 @@ QUICK = (
 # Where the algorithm is not the point: this needs no clone and no PPO step, which XLA compiles.
 LIGHT = ('Trainer.start=pretrained', 'Trainer.algorithm=@EvolutionStrategies()')
 # Where the program-wide moves are not the point, this spares their 25 builds.
-SHORT_TUNE = ('Tuning.tries_options=False', 'Tuning.sweeps=0')
+SHORT_TUNE = ('Tuning.tries_options=False', 'Tuning.sweeps=0', 'Critic.steps=50')
 _TIMES = ('seconds', 'phase_seconds')
 
 
@@ -99,20 +99,23 @@ def spawn(*arguments, **options):
     return execute(*COMMAND, *arguments, **options)
 
 
-def train_flags(root, corpora, *bindings, quick=QUICK):
+def train_flags(root, corpora, *bindings, flags=(), quick=QUICK):
     corpora = corpora if isinstance(corpora, list) else [corpora]
     is_quick = 'Validation.reward=held_out' in quick  # Those bindings are for the channel.
+    if any(re.search('Evolution|regalloc|es.gin', each) for each in map(str, (*bindings, *flags))):
+        quick = [each for each in quick if not each.startswith('Update.')]  # It reads none.
     return [
         *['--gin_files=inlining.gin'] * is_quick,
         f'--root_dir={root}',
         '--num_workers=2',
         *(f'--data_path={corpus}' for corpus in corpora),
         *(f'--gin_bindings={binding}' for binding in (*quick, *bindings)),
+        *flags,
     ]
 
 
 def train(root, corpora, *bindings, flags=(), quick=QUICK):
-    return call('train', *train_flags(root, corpora, *bindings, quick=quick), *flags)
+    return call('train', *train_flags(root, corpora, *bindings, flags=flags, quick=quick))
 
 
 def make_corpus(folder, count, *flags, first=0):

@@ -87,3 +87,21 @@ def write_main(folder):
         '  int a = entry_0_0(n, 11) & 255, b = crowded_0(p, 9);\n'
         '  printf("%d %d %u\\n", a, b, total); }\n'
     )
+
+
+def write_whole(folder, count):
+    """A program that uses every function of so many units. Returns its sources' names."""
+    write_project(folder, count)
+    entries = [f'entry_{unit}_{entry}' for unit in range(count) for entry in range(3)]
+    loops = [f'crowded_{unit}' for unit in range(count)]
+    lines = [
+        'volatile int total;',
+        '__attribute__((noinline)) void sink(int x) { total = total * 31 + x; }',
+        *(f'int {name}(int, int);' for name in entries),
+        *(f'int {name}(int *, int);' for name in loops),
+        f'int (*volatile entries[])(int, int) = {{{", ".join(entries)}}};',
+        f'int (*volatile loops[])(int *, int) = {{{", ".join(loops)}}};',
+        'int main(int n, char **) { int p[32] = {}; return entries[0](n, 1) + loops[0](p, n); }',
+    ]
+    (folder / 'main.cc').write_text('\n'.join(lines))
+    return ['main.cc', *(f'unit{unit}.cc' for unit in range(count))]

@@ -1,11 +1,12 @@
 """Fits the critics by AdamW. `algorithms.critic_data` says what they are fitted to."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from compiler_opt.agents.runtime import keras, tf
+from compiler_opt.agents.runtime import keras, quiet, tf
 from compiler_opt.algorithms.base import CriticBatches
 from compiler_opt.policy.critics import Critics
 
@@ -13,8 +14,8 @@ from compiler_opt.policy.critics import Critics
 class CriticFitter:
     """Each fit starts its optimiser afresh, so a run need save only the critics' weights."""
 
-    def __init__(self, like: Critics, weight_decay: float) -> None:
-        self._weights = [tf.Variable(each) for each in like.weights]
+    def __init__(self, shapes: tuple[tuple[int, ...], ...], weight_decay: float) -> None:
+        self._weights = [tf.Variable(tf.zeros(each)) for each in shapes]
         self._optimizer = keras.optimizers.AdamW(weight_decay=weight_decay, jit_compile=False)
         self._optimizer.exclude_from_weight_decay(self._weights[1::2])
         self._optimizer.build(self._weights)
@@ -50,3 +51,12 @@ class CriticFitter:
         for each in batches:
             self._take_steps(*(np.asarray(array, np.float32) for array in each))
         return Critics(tuple(each.numpy() for each in self._weights))
+
+
+_fitter = functools.cache(CriticFitter)  # Compiling its steps takes seconds.
+
+
+def fit(critics: Critics, batches: Iterable[CriticBatches], weight_decay: float) -> Critics:
+    with quiet():
+        shapes = tuple(each.shape for each in critics.weights)
+        return _fitter(shapes, weight_decay).fit(critics, batches)

@@ -2,11 +2,14 @@
 
 import dataclasses
 import importlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compiler_opt.agents.settings import AgentSettings
+from compiler_opt.algorithms.base import CriticBatches
 from compiler_opt.algorithms.demonstrations import Demonstrations
+from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Problem
 
@@ -56,6 +59,13 @@ class Factory:
         return cloning.clone(
             problem, demonstrations, self.settings.network, self.settings.cloning, seed
         )
+
+    def fit_critics(
+        self, critics: Critics, batches: Iterable[CriticBatches], weight_decay: float
+    ) -> Critics:
+        from compiler_opt.agents.critics import fit
+
+        return fit(critics, batches, weight_decay)
 
     def learner(self, policy: Policy, seed: int, batch_size: int, cloned: bool) -> 'PPOLearner':
         from compiler_opt.agents.ppo import PPOLearner

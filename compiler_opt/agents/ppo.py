@@ -1,75 +1,34 @@
 """The learner: TF-Agents' `PPOAgent`, stepped over flat batches.
 
 It takes gradients of `PPOAgent.get_loss` itself. `PPOAgent.train` would drop samples, normalise
-the advantages again, and leave no room for accumulation.
+the advantages again, and leave no room for schedules.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from compiler_opt.agents import networks
-from compiler_opt.agents.critics import CriticFitter
 from compiler_opt.agents.novelty import Novelty
 from compiler_opt.agents.runtime import keras, quiet, tf, tf_agents, tfp
 from compiler_opt.agents.settings import AgentSettings, Optimizer
-from compiler_opt.algorithms.base import CriticBatches
-from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.layout import Layout
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Batch, Samples
 from compiler_opt.problems.base import Array
-from compiler_opt.progress import Progress
+from compiler_opt.progress import Progress, Schedule
 
 _METRICS = (
-    'loss',
-    'policy_gradient_loss',
-    'entropy_regularization_loss',
-    'kl_penalty_loss',
-    'entropy',
-    'kl',
-    'clip_fraction',
+    *('loss', 'policy_gradient_loss', 'entropy_regularization_loss', 'kl_penalty_loss'),
+    *('entropy', 'kl', 'clip_fraction', 'gradient_norm'),
 )
+_WIDEST_CLIP, _LEAST_BOUND = 0.9, 1e-6  # They keep the lower bound on the ratio above 0.
 
 
-class _Coefficient:
-    """A variable that passes `PPOAgent`'s `if coefficient > 0`, so it can follow a schedule."""
-
-    def __init__(self) -> None:
-        self._value = 1.0
-        self.variable = tf.Variable(self._value, trainable=False)
-
-    def set(self, value: float) -> None:
-        if value != self._value:
-            self._value = value
-            self.variable.assign(value)
-
-    def __gt__(self, other: float) -> bool:
-        return True
-
-    def __tf_tensor__(self, dtype: Any = None, name: Any = None) -> Any:
-        return self.variable.read_value()
-
-    def __radd__(self, other: Any) -> Any:
-        return other + self.variable
-
-    def __rsub__(self, other: Any) -> Any:
-        return other - self.variable
-
-
-class _Compiled:
-    """A function of arrays that never change shape. A usual call checks that, at twice the cost."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = tf.function(function, jit_compile=True, autograph=False)
-        self._traced: Any = None
-
-    def __call__(self, *arrays: Array) -> Any:
-        tensors = [tf.constant(array) for array in arrays]
-        self._traced = self._traced or self._function.get_concrete_function(*tensors)
-        return self._traced._call_flat(tensors, self._traced.captured_inputs).numpy()
+def _largest(schedule: Schedule) -> float:
+    return max(value for _, value in schedule.knots)
 
 
 def _optimizer(settings: Optimizer) -> Any:
@@ -88,8 +47,9 @@ class PPOLearner:
     ) -> None:
         self._policy, self._settings, self._batch_size = policy, settings, batch_size
         self._cloned = cloned
-        self._critic_fitter: CriticFitter | None = None
-        self._clip, self._entropy_weight = _Coefficient(), _Coefficient()
+        # The agent is built with each schedule's largest value, and `_loss` adjusts for the rest.
+        self._clip = min(_largest(settings.ppo.importance_ratio_clipping), _WIDEST_CLIP)
+        self._entropy_weight = _largest(settings.ppo.entropy_regularization)
         self._optimizer = _optimizer(settings.optimizer)
         self._novelty = Novelty(policy, settings.novelty, seed) if settings.novelty.weight else None
         with quiet():
@@ -97,13 +57,10 @@ class PPOLearner:
         self._weights = list(self.agent.actor_net.parameters)
         self._average = [tf.Variable(weight) for weight in policy.weights]
         self._anchor = [tf.Variable(weight) for weight in policy.weights]
-        self._gradients = [tf.Variable(np.zeros_like(weight)) for weight in policy.weights]
         self._optimizer.build(self._weights)
-        self._add_gradient = _Compiled(self._accumulate)
-        self._take_step = _Compiled(self._apply)
-        self._adapt_kl_weight = _Compiled(self._adapt)
-        adapts = settings.ppo.adaptive_kl_target and settings.ppo.initial_adaptive_kl_beta
-        self._kl_weight = [self.agent._adaptive_kl_beta] if adapts else []
+        self._take_step = tf.function(self._step, jit_compile=True, autograph=False)
+        adapts = settings.ppo.adaptive_kl_target
+        self._kl_weight = [v for v in self.agent.variables if adapts and 'kl_beta' in v.name]
 
     def _build_agent(self) -> Any:
         policy, settings = self._policy, self._settings.ppo
@@ -135,41 +92,70 @@ class PPOLearner:
         agent.initialize()
         return agent
 
-    def _accumulate(
-        self, inputs: Any, masks: Any, actions: Any, advantages: Any, old_logits: Any, shares: Any
+    def _loss(
+        self,
+        observation: Any,
+        actions: Any,
+        advantages: Any,
+        old: Any,
+        shares: Any,
+        clip: Any,
+        entropy_weight: Any,
+    ) -> list[Any]:
+        """The agent's loss at today's clip and entropy weight, and then three of its terms.
+
+        A sample is clipped on one side only, by the sign of its advantage. So multiplying its ratio
+        by a factor, and dividing its advantage by the same, moves the clip and nothing else.
+        """
+        side, size = tf.sign(advantages), actions.shape[0]
+        factor = (1 + side * self._clip) / tf.maximum(1 + side * clip, _LEAST_BOUND)
+        terms = self.agent.get_loss(
+            tf_agents.trajectories.restart(observation, size),
+            actions,
+            act_log_probs=old.log_prob(actions) - tf.math.log(factor),
+            returns=tf.zeros_like(advantages),
+            normalized_advantages=advantages / factor,
+            action_distribution_parameters={'logits': old.logits},
+            weights=shares * size,
+            train_step=self.agent.train_step_counter,
+            debug_summaries=False,
+            training=True,
+        ).extra
+        entropy = terms.entropy_regularization_loss * entropy_weight / (self._entropy_weight or 1)
+        parts = [terms.policy_gradient_loss, entropy, terms.kl_penalty_loss]
+        return [sum(parts) + terms.l2_regularization_loss, *parts]
+
+    def _step(
+        self,
+        inputs: Any,
+        masks: Any,
+        actions: Any,
+        advantages: Any,
+        old_logits: Any,
+        shares: Any,
+        scheduled: Any,
     ) -> Any:
-        """Adds one batch's gradient. `shares` weighs its samples, and is 0 for padding."""
-        size = self._batch_size
-        steps = tf_agents.trajectories.restart({'inputs': inputs, 'masks': masks}, size)
+        """Returns `_METRICS`, and any KL weight. The samples' `shares` are 0 for padding."""
+        rate, clip, entropy_weight = tf.unstack(scheduled)
+        observation = {'inputs': inputs, 'masks': masks}
         old = tfp.distributions.Categorical(logits=old_logits, dtype=tf.int64)
         with tf.GradientTape() as tape:
-            losses = self.agent.get_loss(
-                steps,
-                actions,
-                act_log_probs=old.log_prob(actions),
-                returns=tf.zeros_like(advantages),
-                normalized_advantages=advantages,
-                action_distribution_parameters={'logits': old_logits},
-                weights=shares * size,
-                train_step=self.agent.train_step_counter,
-                debug_summaries=False,
-                training=True,
-            )
-        gradients = tape.gradient(losses.loss, self._weights)
-        for total, gradient in zip(self._gradients, gradients, strict=True):
-            total.assign_add(gradient)
-
-        new = self.agent.actor_net(steps.observation)[0]
+            losses = self._loss(observation, actions, advantages, old, shares, clip, entropy_weight)
+        new = self.agent.actor_net(observation)[0]
         ratio = tf.exp(new.log_prob(actions) - old.log_prob(actions))
-        clipped = tf.cast(tf.abs(ratio - 1) > self._clip.variable, tf.float32)
-        parts = [getattr(losses.extra, name) for name in _METRICS[1:4]]
-        means = [
-            tf.reduce_sum(x * shares) for x in (new.entropy(), old.kl_divergence(new), clipped)
-        ]
-        return tf.stack([losses.loss, *parts, *means])
+        each = (
+            new.entropy(),
+            old.kl_divergence(new),
+            tf.cast(tf.abs(ratio - 1) > clip, tf.float32),
+        )
+        means = [tf.reduce_sum(values * shares) for values in each]
+        norm = self._apply(tape.gradient(losses[0], self._weights), rate)
+        if self._kl_weight:  # It adapts to the KL after the step, as in `PPOAgent.train`.
+            kl = old.kl_divergence(self.agent.actor_net(observation)[0])
+            self.agent.update_adaptive_kl_beta(tf.reduce_sum(kl * shares))
+        return tf.stack([*losses, *means, norm, *self._kl_weight])
 
-    def _apply(self, rate: Any) -> Any:
-        gradients = [total.read_value() for total in self._gradients]
+    def _apply(self, gradients: Any, rate: Any) -> Any:
         norm = tf.linalg.global_norm(gradients)
         if limit := self._settings.ppo.gradient_clipping:
             gradients, _ = tf.clip_by_global_norm(gradients, limit, use_norm=norm)
@@ -184,51 +170,31 @@ class PPOLearner:
         if self._cloned:
             done = tf.cast(self._optimizer.iterations, tf.float32)
             decay = tf.minimum(decay, done / (done + 9))
-        for average, weight, total in zip(
-            self._average, self._weights, self._gradients, strict=True
-        ):
+        for average, weight in zip(self._average, self._weights, strict=True):
             average.assign(decay * average + (1 - decay) * weight)
-            total.assign(tf.zeros_like(total))
         return norm
 
-    def _adapt(self, inputs: Any, masks: Any, old_logits: Any, shares: Any) -> Any:
-        """Adapts the KL weight to the KL after the step, as `PPOAgent.train` would."""
-        new = self.agent.actor_net({'inputs': inputs, 'masks': masks})[0]
-        kl = tfp.distributions.Categorical(logits=old_logits, dtype=tf.int64).kl_divergence(new)
-        self.agent.update_adaptive_kl_beta(tf.reduce_sum(kl * shares) / tf.reduce_sum(shares))
-        return self._kl_weight[0].read_value()
-
     def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
+        """The batches are joined, since the loss's penalties are not sums over samples."""
         clip = self._settings.ppo.importance_ratio_clipping.at(progress)
         entropy_weight = self._settings.ppo.entropy_regularization.at(progress)
-        self._clip.set(clip)
-        self._entropy_weight.set(entropy_weight)
         count = sum(len(batch.samples) for batch in batches)
-        values = np.zeros(len(_METRICS))
-        for batch in batches:
-            # Every batch is padded to one size, so that the step is compiled once.
-            slots = np.arange(self._batch_size)
-            padded = slots % len(batch.samples)
-            samples = batch.samples[padded]
-            seen = (samples.inputs, samples.masks.astype(np.float32))
-            weighed = (batch.old_logits[padded], ((slots == padded) / count).astype(np.float32))
-            values += self._add_gradient(*seen, samples.actions, samples.advantages, *weighed)
-        norm = float(self._take_step(np.array(rate, np.float32)))
-        metrics = dict(zip(_METRICS, values.tolist(), strict=True))
-        if self._kl_weight:
-            metrics['kl_weight'] = float(self._adapt_kl_weight(*seen, *weighed))
-        return metrics | {
-            'gradient_norm': norm,
-            'clip_range': clip,
-            'entropy_weight': entropy_weight,
-        }
-
-    def fit_critics(
-        self, critics: Critics, batches: Iterable[CriticBatches], weight_decay: float
-    ) -> Critics:
-        self._critic_fitter = self._critic_fitter or CriticFitter(critics, weight_decay)
-        with quiet():
-            return self._critic_fitter.fit(critics, batches)
+        # They are padded to whole batches, so that the step is compiled for few shapes.
+        slots = np.arange(count + -count % self._batch_size)
+        samples = Samples.join([batch.samples for batch in batches])[padded := slots % count]
+        values = self._take_step(
+            *(
+                samples.inputs,
+                samples.masks.astype(np.float32),
+                samples.actions,
+                samples.advantages,
+            ),
+            np.concatenate([batch.old_logits for batch in batches])[padded],
+            ((slots < count) / count).astype(np.float32),
+            np.array([rate, clip, entropy_weight], np.float32),
+        )
+        metrics = dict(zip((*_METRICS, 'kl_weight'), values.numpy().tolist(), strict=False))
+        return metrics | {'clip_range': clip, 'entropy_weight': entropy_weight}
 
     def warm_up(self) -> None:
         before, layout = self.state(), Layout(self._policy.header, self._policy.problem)

@@ -3,8 +3,9 @@
 A compile is the expensive part, so the actor learns from the critics, and only the critics learn
 from compiles. An iteration goes:
 
-1. Collect. Compile under the actor, then again with some decisions flipped. Each such probe
-   measures one decision's advantage in bytes. A program with LTO is probed through its whole link.
+1. Collect. Build the program, then again with some decisions flipped. Each such move measures one
+   decision's advantage. On one program, `Keeper` chooses the moves and keeps those that paid.
+   Otherwise they are drawn by lot, in each module or through an LTO link.
 2. Policy evaluation. Fit the critics to all the probes so far, and to what was known at the start.
 3. Policy improvement. Take rounds of PPO over all the decisions met so far. In a round the actor is
    frozen, actions are sampled from it, the critics give their advantages, and TF-Agents' `PPOAgent`
@@ -12,6 +13,7 @@ from compiles. An iteration goes:
    follows LLVM where they disagree.
 4. Backtracking. If validation shows that an update made the program clearly larger, the actor goes
    back to its best weights, and later steps are shortened.
+5. On one program, put the new actor under the kept decisions, which stay as they were.
 """
 
 import dataclasses
@@ -26,6 +28,7 @@ from compiler_opt.algorithms.collection import CreditAlgorithm
 from compiler_opt.algorithms.credit import FunctionCredit, SamplingStates
 from compiler_opt.algorithms.critic_data import Critic, Probes
 from compiler_opt.algorithms.environment import Environment
+from compiler_opt.algorithms.updates import Update
 from compiler_opt.errors import InputError
 from compiler_opt.policy import critics as ensembles
 from compiler_opt.policy.critics import Critics
@@ -34,7 +37,9 @@ from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
 from compiler_opt.problems.base import Array
 from compiler_opt.progress import Schedule
 from compiler_opt.run_dir.checkpoints import State
-from compiler_opt.run_dir.history import History, Row, as_row
+from compiler_opt.run_dir.history import History, Row, as_row, score_of
+from compiler_opt.search.keeper import Keeper, Round
+from compiler_opt.search.trials import Steps
 from compiler_opt.settings import Count, NonNegative, Scheduled, configurable
 from compiler_opt.system import seeds
 
@@ -51,6 +56,7 @@ class _Collected(Experience):
 
     probes: Probes | None = None
     decisions_met: Array | None = None
+    kept: Round | None = None
 
 
 @configurable
@@ -63,6 +69,8 @@ class ActorCritic(CreditAlgorithm):
     tolerated_fall: NonNegative = 0.2  # In points below the best reward, before a rollback.
     state_noise: Scheduled = Schedule.parse(0)  # In standard deviations, on the actor's states.
     critic: Critic = dataclasses.field(default_factory=Critic)
+
+    unread_bindings = tuple[str, ...](['Update.blur', 'Update.max_advantage'])
 
     def check(self) -> None:
         if not isinstance(self.collection.credit, FunctionCredit):
@@ -82,69 +90,77 @@ class ActorCritic(CreditAlgorithm):
     def begin(self, policy: Policy, environment: Environment) -> Policy:
         if not policy.problem.names_sites:
             raise InputError('ActorCritic needs the plugin; bind Trainer.problem = "size"')
-        return policy
+        return environment.keeper.begin(policy) if environment.keeper else policy
 
     # 1. Collect.
 
     def collect(self, state: State, iteration: Iteration) -> Experience:
-        environment, actor = iteration.environment, state.collect_policy
-        seed = iteration.seed, iteration.progress.iteration
-        programs = list(filter(None, map(environment.lto_program, iteration.modules)))
+        environment, actor, kept = iteration.environment, state.collect_policy, None
+        if keeper := environment.keeper:
+            kept = keeper.search(state.policy, state.search, self._steps(keeper, iteration))
+            found = program_probes.experience(
+                keeper.name, kept.policy, kept.build, kept.measured, kept.row, keeper.plain_cost
+            )
+        else:
+            found = self._probe(actor, iteration)
+        probes, met = None, list(found.met)
+        if found.samples and (useful := found.samples.advantages != 0).any():
+            samples, is_several = found.samples[useful], len(environment.corpora) > 1
+            sources = [seeds.stable_hash(each[not is_several]) >> 1 for each in found.sources]
+            overrules = samples.actions != actor.llvm_choices(samples.inputs[:, 0])
+            probes = Probes(
+                samples.inputs[:, 0].astype(np.float16),
+                np.where(overrules, samples.advantages, -samples.advantages),
+                np.array(sources)[useful],
+            )
+            met.insert(0, probes.inputs)
+        every = np.concatenate(met) if met else None
+        return _Collected(None, found.decisions, found.rewards, found.row, {}, probes, every, kept)
+
+    def _steps(self, keeper: Keeper, iteration: Iteration) -> Steps:
+        return Steps()
+
+    def _probe(self, actor: Policy, iteration: Iteration) -> Experience:
+        environment, seed = iteration.environment, (iteration.seed, iteration.progress.iteration)
         modules = [each for each in iteration.modules if not environment.lto_program(each)]
         assert isinstance(self.collection.credit, FunctionCredit)
         credit = SamplingStates(self.collection.credit, _MET_PER_MODULE)
         found = self.collection.collect(environment, modules, actor, {}, seed, credit)
-        for corpus in programs:
+        for corpus in filter(None, map(environment.lto_program, iteration.modules)):
             random = seeds.generator(*seed, 'programs', corpus.name)
             probed = program_probes.probe(environment, corpus, actor, self.probe_builds, random)
             found = program_probes.joined(found, probed)
-        if not found.samples or not (useful := found.samples.advantages != 0).any():
-            met = np.concatenate(found.met) if found.met else None
-            return _Collected(None, found.decisions, found.rewards, found.row, {}, None, met)
-        samples, is_several = found.samples[useful], len(environment.corpora) > 1
-        sources = [seeds.stable_hash(each[not is_several]) >> 1 for each in found.sources]
-        overrules = samples.actions != actor.llvm_choices(samples.inputs[:, 0])
-        probes = Probes(
-            samples.inputs[:, 0].astype(np.float16),
-            np.where(overrules, samples.advantages, -samples.advantages),
-            np.array(sources)[useful],
-        )
-        met = np.concatenate([probes.inputs, *found.met])
-        return _Collected(None, found.decisions, found.rewards, found.row, {}, probes, met)
+        return found
 
     def update(self, state: State, experience: Experience, iteration: Iteration) -> Improvement:
-        assert isinstance(experience, _Collected) and iteration.learner is not None
-        learner, row = iteration.learner, Row(discarded_batches=0)
+        assert isinstance(experience, _Collected)
         random = seeds.generator(iteration.seed, 'actor-critic', iteration.progress.iteration)
-        memory = self._remember(state, experience, random)
-        step, rolls_back = self._step_size(state.history)
-        if rolls_back:  # The rejected actor has still been probed, which shows where it went wrong.
-            learner.set_policy(_with_weights(state.policy, memory, _BEST_ACTOR))
-        start = learner.policy(averaged=False)
+        memory, actor, row = self._remember(state, experience, random), state.collect_policy, Row()
         if probes := Probes.among(memory):
-            critics = self._fit_critics(state.policy, memory, probes, iteration, random)
             if experience.probes and (before := Critics.among(memory)):
                 # They have not seen these probes, so this is a held-out error.
                 row['critic_error'] = critic_data.error(before, experience.probes)
-            memory |= critics.arrays()
-        if len(memory.get(_MET, ())) and (latest := Critics.among(memory)):
-            row |= self._improve_actor(latest, memory[_MET], iteration, random)
-        pairs = zip(start.weights, learner.policy(averaged=True).weights, strict=True)
-        weights = tuple(old + np.float32(step) * (new - old) for old, new in pairs)
-        learner.set_policy(actor := dataclasses.replace(start, weights=weights))
-        row |= {'step_size': step, 'rolled_back': rolls_back}
-        return Improvement(actor, learner=memory | learner.state(), row=row)
+            memory |= self._fit_critics(actor, memory, probes, iteration, random).arrays()
+        if learner := iteration.learner:
+            actor, stepped = self._step_actor(state, memory, iteration, random)
+            memory, row = memory | learner.state(), row | stepped
+        if not (experience.kept and (keeper := iteration.environment.keeper)):
+            return Improvement(actor, learner=memory, row=row)
+        policy = keeper.settle(experience.kept, actor if learner else None, Critics.among(memory))
+        row['pins'] = len(policy.pins)
+        return Improvement(policy, actor, memory, row=row, search=experience.kept.state)
 
     def _remember(
         self, state: State, experience: _Collected, random: np.random.Generator
     ) -> dict[str, Array]:
         """The arrays that the run keeps, with this iteration's."""
-        memory, scores = dict(state.learner), state.history.scores
+        memory, scores = dict(state.learner), _network_scores(state.history)
+        actor = state.collect_policy
         if f'{_FIRST_ACTOR}0' not in memory:
-            memory |= _named(state.policy, _FIRST_ACTOR) | _named(state.policy, _BEST_ACTOR)
+            memory |= _named(actor, _FIRST_ACTOR) | _named(actor, _BEST_ACTOR)
             memory |= shipped.arrays(_PRIOR) if (shipped := Critics.among(memory)) else {}
         if _was_just_validated(state.history) and scores[-1] == max(scores):
-            memory |= _named(state.policy, _BEST_ACTOR)
+            memory |= _named(actor, _BEST_ACTOR)
         if experience.probes:
             probes = Probes.join([*filter(None, [Probes.among(memory)]), experience.probes])
             memory |= probes[-max(self.updates.replay, len(experience.probes)) :].arrays()
@@ -163,7 +179,7 @@ class ActorCritic(CreditAlgorithm):
         iteration: Iteration,
         random: np.random.Generator,
     ) -> Critics:
-        assert iteration.learner is not None
+        assert iteration.fit_critics is not None
         settings, met = self.critic, memory[_MET]
         critics = Critics.among(memory)
         critics = critics or Critics.initial(settings.count, settings.width, met.shape[1], random)
@@ -179,9 +195,28 @@ class ActorCritic(CreditAlgorithm):
         shipped = Critics.among(memory, _PRIOR)
         prior = shipped.outputs if shipped else first_actors_odds
         batches = settings.batches(critics, probes, met, prior, iteration.seed, random)
-        return iteration.learner.fit_critics(critics, batches, settings.weight_decay)
+        return iteration.fit_critics(critics, batches, settings.weight_decay)
 
     # 3. Policy improvement.
+
+    def _step_actor(
+        self,
+        state: State,
+        memory: Mapping[str, Array],
+        iteration: Iteration,
+        random: np.random.Generator,
+    ) -> tuple[Policy, Row]:
+        assert iteration.learner is not None
+        learner, (step, rolls_back) = iteration.learner, self._step_size(state.history)
+        if rolls_back:  # The rejected actor has still been probed, which shows where it went wrong.
+            learner.set_policy(_with_weights(state.collect_policy, memory, _BEST_ACTOR))
+        start, row = learner.policy(averaged=False), Row(discarded_batches=0)
+        if len(memory.get(_MET, ())) and (critics := Critics.among(memory)):
+            row |= self._improve_actor(critics, memory[_MET], iteration, random)
+        pairs = zip(start.weights, learner.policy(averaged=True).weights, strict=True)
+        weights = tuple(old + np.float32(step) * (new - old) for old, new in pairs)
+        learner.set_policy(actor := dataclasses.replace(start, weights=weights))
+        return actor, row | {'step_size': step, 'rolled_back': rolls_back}
 
     def _improve_actor(
         self, critics: Critics, met: Array, iteration: Iteration, random: np.random.Generator
@@ -194,7 +229,10 @@ class ActorCritic(CreditAlgorithm):
         chances = np.sqrt(ensembles.stakes(outputs).astype(float))
         chances /= chances.sum()
         total, discarded, row = self.updates.steps_per_iteration, 0, Row()
-        per_round, size = math.ceil(total / self.rounds), self.batch_size * self.updates.accumulate
+        per_round, size = (
+            math.ceil(total / self.rounds),
+            self.updates.batch_size * self.updates.accumulate,
+        )
         for done in range(0, total, per_round):
             steps, frozen = min(per_round, total - done), learner.policy(averaged=False)
             drawn = random.choice(len(met), steps * size, p=chances)
@@ -221,11 +259,43 @@ class ActorCritic(CreditAlgorithm):
         Each clear fall halves the step, and each other validation gives some of it back.
         """
         step, best, fell = 1.0, -math.inf, False
-        for score in history.scores:
+        for score in _network_scores(history):
             fell = best - score > max(self.tolerated_fall, _FALL_SHARE * best)
             step = max(step / 2, _SHORTEST_STEP) if fell else min(step * 1.25, 1.0)
             best = max(best, score)
         return step, fell and _was_just_validated(history)
+
+
+class FrozenActor(ActorCritic):
+    """`tune`, which gin names `@Tuning()`. The critics learn and the moves are kept, as ever."""
+
+    is_frozen = True
+    unread_bindings = (
+        *(f'Update.{each.name}' for each in dataclasses.fields(Update) if each.name != 'replay'),
+        *('ActorCritic.rounds', 'ActorCritic.tolerated_fall', 'ActorCritic.state_noise'),
+        *('Critic.pessimism', 'LearningRate.'),
+    )
+
+    @property
+    def batch_size(self) -> None:
+        return None
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return ('regret', 'loss', 'critic_error')
+
+    def _steps(self, keeper: Keeper, iteration: Iteration) -> Steps:
+        """Each trial is a step, whose loss is the program's cost in percent of LLVM's."""
+        return Steps(
+            lambda: iteration.steps_left,
+            lambda cost: iteration.count_step(loss=100 * cost / keeper.plain_cost),
+        )
+
+
+def _network_scores(history: History) -> list[float]:
+    """The actor's own reward at each validation. One that does not build has lost everything."""
+    found = (row.get('network_reward', score_of(row)) for row in history.scored)
+    return [-100.0 if each is None else each for each in found]
 
 
 def _sampled(actor: Policy, inputs: Array, values: Array, random: np.random.Generator) -> Samples:

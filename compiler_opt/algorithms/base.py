@@ -14,6 +14,7 @@ from compiler_opt.problems.base import Array
 from compiler_opt.progress import Progress
 from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import Row
+from compiler_opt.run_dir.search_state import SearchState
 from compiler_opt.system import interrupts
 
 # The history gets each iteration's mean of these metrics of a step.
@@ -29,16 +30,15 @@ class CriticBatches(NamedTuple):
     rates: Array  # [steps]
 
 
+# Returns the critics after a step on each batch, with this weight decay.
+FitCritics = Callable[[Critics, Iterable[CriticBatches], float], Critics]
+
+
 class Learner(Protocol):
     """A network with its optimiser. `agents.ppo.PPOLearner` is the real one."""
 
     def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
         """Takes one optimiser step on the batches' summed gradient, and returns its metrics."""
-
-    def fit_critics(
-        self, critics: Critics, batches: Iterable[CriticBatches], weight_decay: float
-    ) -> Critics:
-        """Returns them after a step on each batch."""
 
     def warm_up(self) -> None:
         """Pays the first step's extra cost, and changes nothing."""
@@ -68,6 +68,7 @@ class Iteration:
     max_steps: int | None = None
     on_step: Callable[[Mapping[str, float], Progress], None] = lambda metrics, progress: None
     warn_once: Callable[[str], None] = lambda message: None
+    fit_critics: FitCritics | None = None
     steps: list[Mapping[str, float]] = dataclasses.field(default_factory=list)
 
     @property
@@ -101,7 +102,7 @@ class Experience:
     _: dataclasses.KW_ONLY
     sources: Sequence[tuple[str, str]] = ()  # For each sample: its corpus, and a part of that.
     met: Sequence[Array] = ()  # Encoded decisions, probed or not, if they were asked for.
-    size: float = 0  # The linked bytes that the row's percentages are of.
+    size: float = 0  # The cost that the row's percentages are of.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,10 +114,14 @@ class Improvement:
     learner: dict[str, Array] = dataclasses.field(default_factory=dict)
     replay: Samples | None = None
     row: Row = dataclasses.field(default_factory=lambda: Row())
+    search: SearchState | None = None  # In a run that keeps its decisions.
 
 
-class Method:
-    """What the trainer needs to know of any way to improve a policy, a learner or the search."""
+class Algorithm(abc.ABC):
+    """A learning algorithm. It keeps no state, and does not change the state that it is given."""
+
+    unread_bindings = tuple[str, ...]()  # Those of its own settings that it has no use for.
+    is_frozen = False  # It never changes the network, so it can only keep decisions.
 
     @property
     def compiles_per_module(self) -> int:
@@ -133,22 +138,13 @@ class Method:
         return ('loss',)
 
     @property
-    def builds_programs(self) -> bool:
-        """Whether it works on `environment.builds`, with or without a link of the corpus's own."""
-        return False
-
-    @property
     def probes_links(self) -> bool:
-        """Whether it takes a program with LTO as one module, and probes it through its link."""
+        """Whether it measures moves in whole programs. Only then can a run keep its decisions."""
         return False
 
     def begin(self, policy: Policy, environment: Environment) -> Policy:
         """The policy of a new run's iteration 0, given the one that was chosen to start from."""
         return policy
-
-
-class Algorithm(Method, abc.ABC):
-    """A learning algorithm. It keeps no state, and does not change the state that it is given."""
 
     @abc.abstractmethod
     def collect(self, state: State, iteration: Iteration) -> Experience:

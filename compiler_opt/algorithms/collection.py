@@ -108,7 +108,7 @@ class CreditAlgorithm(Settings, Algorithm):
         return self.collection.credit.compiles_per_module
 
     @property
-    def batch_size(self) -> int:
+    def batch_size(self) -> int | None:
         return self.updates.batch_size
 
     @property

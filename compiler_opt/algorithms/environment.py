@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from compiler_opt.corpus.corpus import Corpus, Module, ModuleNames
 from compiler_opt.execution.jobs import Executor
 from compiler_opt.execution.runner import FailureLog, Runner
+from compiler_opt.policy.critics import Critics
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward.baselines import Baselines
 from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.enforcement import Enforcer
+from compiler_opt.search.acceptance import Acceptance
+from compiler_opt.search.keeper import Keeper
+from compiler_opt.search.tuning import Tuning
 from compiler_opt.system.terminal import Terminal
 
 
@@ -30,15 +34,15 @@ class Environment:
         self.baselines = Baselines(self.runner, self.names.key)
         self.builds = Builds(self.runner, problem, sends_default)
         self.enforcer = Enforcer(self.builds)
-        self._warned: set[str] = set()
+        self.keeper: Keeper | None = None
 
     def lto_program(self, module: Module) -> Corpus | None:
         """The module's corpus, if that is linked with LTO."""
         corpus = self.corpora[module.root]
         return corpus if corpus.is_lto else None
 
-    def warn_once(self, message: str) -> None:
-        """Once for each kind of message, whatever its numbers and names."""
-        if (kind := message[:20]) not in self._warned:
-            self._warned.add(kind)
-            self.terminal.warn(message)
+    def keep_decisions(self, settings: Tuning, critics: Critics | None) -> None:
+        """From now on the run searches its one program, and its policy acts on no other."""
+        (name,), self.enforcer.confines = self.builds.corpora, True
+        self.builds.price_with(critics)
+        self.keeper = Keeper(Acceptance(self.builds, self.enforcer, self.terminal, name, settings))

@@ -1,44 +1,32 @@
-"""Fetch cmark and train on it with default settings; then tune it, build it and run it."""
+"""Fetch cmark and train on it; then build it with the policy, and run it."""
 
 import argparse
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.commands import arguments, bundle, extract, train, tune
+from compiler_opt.commands import arguments, bundle, extract, train
 from compiler_opt.errors import Error
 from compiler_opt.llvm import elf, toolchain
 from compiler_opt.sample_projects import projects
 from compiler_opt.system import interrupts, process, storage, terminal
 
 _PROJECT = 'cmark'  # `pretrained-size`, from which training starts, has never seen it.
-_TRAINING: tuple[str, ...] = ()
-_TUNING = ('Trainer.num_iterations=2',)
+_TRAINING = ('Trainer.num_iterations=3',)  # The default run would go on for a few more.
 _TEXT = 'It *still* renders `Markdown`.\n'
 
 
 def _run(output: Path, flags: argparse.Namespace) -> int:
     project, tools = projects.BY_NAME[_PROJECT].linked(), toolchain.find(flags.clang_path)
-    corpus, trained, tuned = (
-        extract.project(project, output / 'corpus', flags),
-        output / 'run',
-        output / 'tune',
-    )
-    words = arguments.words(data_path=corpus, **vars(flags))
-    if status := train.main([*words, *arguments.words(root_dir=trained, gin_bindings=_TRAINING)]):
-        return status
-
-    terminal.say('', 'Now `tune` searches for what the network cannot predict.')
+    corpus, trained = extract.project(project, output / 'corpus', flags), output / 'run'
     storage.write(text := output / 'sample.md', _TEXT)
-    bindings = [f'Trainer.warmstart_policy_dir={str(trained)!r}', *_TUNING]
-    more = arguments.words(
-        root_dir=tuned, gin_bindings=bindings, check=f'{{}} {shlex.quote(str(text))}'
-    )
-    if status := tune.main([*words, *more]):
+    check = f'{{}} {shlex.quote(str(text))}'
+    words = arguments.words(root_dir=trained, data_path=corpus, gin_bindings=_TRAINING, check=check)
+    if status := train.main([*words, *arguments.words(**vars(flags))]):
         return status
 
     policy, built = output / 'bundle', output / 'build'
-    bundle.main(arguments.words(policy=tuned, output_dir=policy, clang_path=flags.clang_path))
+    bundle.main(arguments.words(policy=trained, output_dir=policy, clang_path=flags.clang_path))
     project.build(built, tools, [f'@{policy}/compile.rsp'], [f'@{policy}/link.rsp'])
     plain, smaller = output / 'corpus-build' / 'program', built / 'program'
     if (outcome := process.run([str(smaller), str(text)], 60)).status:

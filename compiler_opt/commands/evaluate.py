@@ -61,7 +61,7 @@ def _figures(totals: Totals, problem: Problem) -> dict[str, Any]:
         'policy_ram_bytes': int(totals.ram[1]),
         'functions': _extremes(totals.functions),
     }
-    if not problem.measures_size:
+    if not problem.objective.is_linked:
         figures['cost_saving_percent'] = evaluation.percent_saved(totals.cost)
     return figures
 
@@ -210,7 +210,10 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
             _write_program(Path(flags.output_file).expanduser(), program)
         of_pins = _pin_figures(decider, shipped, overall, builds)
         advice = [
-            line for each in corpora if problem.measures_size for line in builds.linker(each).advice
+            line
+            for each in corpora
+            if problem.objective.is_linked
+            for line in builds.linker(each).advice
         ]
     is_fitted = isinstance(decider, Policy) and decider.is_fitted
     if unfitted := [each for each in corpora if not (each.is_hosted or is_fitted)]:

@@ -9,7 +9,6 @@ import json
 from collections.abc import Sequence
 
 from compiler_opt.commands import training_flags
-from compiler_opt.errors import InputError
 from compiler_opt.progress import duration
 from compiler_opt.system import terminal
 
@@ -24,13 +23,11 @@ def main(argv: Sequence[str]) -> int:
     from compiler_opt.commands import prepare, workers
     from compiler_opt.corpus import inspection
     from compiler_opt.execution import capabilities, local
-    from compiler_opt.policy.network import Policy
-    from compiler_opt.problems import PROBLEMS
-    from compiler_opt.session import forecast, start, tune_forecast
+    from compiler_opt.session import forecast, start
 
     setup, display = prepare.from_flags(flags), terminal.Terminal()
     trainer, dataset, clang = setup.trainer, setup.dataset, setup.toolchain.clang
-    problem, cores = PROBLEMS[trainer.problem], flags.num_workers or local.usable_cores()
+    problem, cores = trainer.chosen_problem(), flags.num_workers or local.usable_cores()
     if warning := inspection.check_commands(dataset.corpora, problem):
         display.warn(warning)
     capable = capabilities.detect(clang, problem)
@@ -40,15 +37,8 @@ def main(argv: Sequence[str]) -> int:
         cores = flags.num_workers or getattr(executor, 'threads', 0) or 1
     with contextlib.closing(forecast.Stopwatch(executor)) as watch:
         environment = Environment(watch, problem, dataset.corpora, capable.sends_default, display)
-        environment.builds.measure([], tools := setup.toolchain)
-        if not trainer.search:
-            plan = forecast.forecast(
-                trainer, dataset, setup.agents, origin, environment, watch, cores
-            )
-        elif isinstance(origin, Policy):
-            plan = tune_forecast.forecast(trainer, dataset, origin, environment, tools, cores)
-        else:
-            raise InputError('`tune` starts from a saved policy; bind Trainer.warmstart_policy_dir')
+        environment.builds.measure([], setup.toolchain)
+        plan = forecast.forecast(trainer, dataset, setup.agents, origin, environment, watch, cores)
     if flags.json:
         terminal.say(json.dumps(dataclasses.asdict(plan)))
         return 0

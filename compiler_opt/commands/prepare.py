@@ -1,16 +1,18 @@
 """Turns the flags of `train` and `plan` into checked settings, corpora and a toolchain."""
 
 import argparse
+import os
 from pathlib import Path
 
 from compiler_opt.agents.factory import Factory
-from compiler_opt.config import config
+from compiler_opt.config import config, unread
+from compiler_opt.corpus import corpus
 from compiler_opt.errors import InputError
 from compiler_opt.execution import capabilities
 from compiler_opt.llvm import toolchain
 from compiler_opt.policy import files, folders
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.run_dir import run_files
+from compiler_opt.run_dir import run_files, upgrades
 from compiler_opt.session.session import Setup
 from compiler_opt.system import terminal
 from compiler_opt.training import dataset
@@ -18,28 +20,104 @@ from compiler_opt.training.trainer import Trainer
 
 _CHANNEL = 'inlining'
 _BEGUN_WITH = ('Trainer.problem', 'Trainer.algorithm')
+_KEPT_ON_RESUME = ('Validation.reward', 'Trainer.keeps_decisions')
+_FLAGS = {
+    'measure': 'Measure.command',
+    'check': 'Tuning.check_command',
+    'target_bytes': 'SizeTarget.target_bytes',
+}
+# A run that keeps its decisions and has no rule or limit of the user's stops by its rate of gain.
+_RULES = (
+    'Trainer.num_iterations',
+    'Trainer.default_iterations',
+    'Budget.max_',
+    'ImprovementPatience.patience',
+    'Annealing.max_anneals',
+    'LossThreshold.loss_threshold',
+    'RewardThreshold.',
+    'Trainer.callbacks',
+)
+_BY_RATE_OF_GAIN = {
+    'Trainer.default_iterations': 40,
+    'ImprovementPatience.patience': 2,
+    'ImprovementPatience.min_delta': 0.1,
+}
 
 
 def from_flags(flags: argparse.Namespace) -> Setup:
-    measure = [] if flags.measure is None else [f'Measure.command={flags.measure!r}']
-    bindings, root = [*flags.gin_bindings, *measure], Path(flags.root_dir or '').expanduser()
-    if flags.root_dir and run_files.checkpoint_folders(root) and run_files.read_config(root):
-        loaded = _resumed(flags, bindings, root)
-    else:
-        loaded = _new(flags, bindings)
+    given = ((name, getattr(flags, flag)) for flag, name in _FLAGS.items())
+    bindings = [
+        *flags.gin_bindings,
+        *(f'{name}={value!r}' for name, value in given if value is not None),
+    ]
+    root = Path(flags.root_dir or '').expanduser()
+    stored = (
+        run_files.read_config(root) if flags.root_dir and run_files.checkpoint_folders(root) else {}
+    )
+    loaded = _resumed(flags, bindings, root, stored) if stored else _new(flags, bindings)
+    changed = {name for name in loaded.changed if loaded.bindings.get(name) != stored.get(name)}
     trainer, agents = loaded.build(Trainer), loaded.build(Factory)
-    for notice in loaded.notices:
+    unread.refuse(
+        changed, trainer, agents.settings, loaded.bindings.get('Trainer.algorithm', '@PPO()')
+    )
+    loaded.bind('Trainer.keeps_decisions', keeps := _keeps(trainer, flags.data_path))
+    if keeps:
+        _bind_for_keeping(loaded)
+    trainer = loaded.build(Trainer)
+    for notice in (*loaded.notices, *unread.notes(changed, keeps)):
         terminal.complain('note', notice)
-    problem, algorithm = PROBLEMS[trainer.problem], trainer.algorithm
-    how = (trainer.sampling, trainer.validation, problem)
-    how_built = (algorithm.builds_programs, algorithm.probes_links)
+    how = (trainer.sampling, trainer.validation, trainer.chosen_problem())
     return Setup(
         trainer,
         agents,
-        loaded.build(lambda: dataset.divide(flags.data_path, *how, *how_built)),
+        loaded.build(
+            lambda: dataset.divide(flags.data_path, *how, keeps, trainer.algorithm.probes_links)
+        ),
         toolchain.find(flags.clang_path or loaded.clang_path),
         loaded.operative(),
     )
+
+
+def _keeps(trainer: Trainer, paths: list[str]) -> bool:
+    algorithm, problem = trainer.algorithm, trainer.chosen_problem()
+    may_keep = trainer.keeps_decisions and algorithm.probes_links and problem.names_sites
+    if algorithm.is_frozen:
+        if len(corpus.load_all(paths)) != 1 or trainer.validation.corpora:
+            raise InputError(
+                'tuning fits one program; give one --data_path, and a run to each other'
+            )
+        if not problem.names_sites:
+            raise InputError("tuning needs the plugin's pins; give size.gin before its config")
+        if not may_keep:
+            raise InputError(
+                '`tune` does nothing but keep decisions; use `train` for the network alone'
+            )
+    elif not (
+        may_keep and problem.objective.is_linked and dataset.can_keep(paths, trainer.validation)
+    ):
+        if trainer.tuning.check_command:
+            raise InputError(
+                '--check tests the decisions that a run keeps, and this one trains the network '
+                'alone; give one --data_path and the default config'
+            )
+        return False
+    return True
+
+
+def _bind_for_keeping(loaded: config.Config) -> None:
+    """An iteration builds the whole program, so it is an epoch, and its last build validates it."""
+    more: dict[str, object] = {
+        'Sampling.modules_per_iteration': None,
+        'Sampling.max_module_bytes': None,
+    }
+    if not any(name.startswith('Validation.every_') for name in loaded.typed):
+        more['Validation.every_iterations'] = 1
+    if not any(name.startswith(_RULES) for name in loaded.typed):
+        more |= {
+            name: value for name, value in _BY_RATE_OF_GAIN.items() if name not in loaded.typed
+        }
+    for name, value in more.items():
+        loaded.bind(name, value)
 
 
 def _new(flags: argparse.Namespace, bindings: list[str]) -> config.Config:
@@ -60,20 +138,25 @@ def _new(flags: argparse.Namespace, bindings: list[str]) -> config.Config:
     return loaded
 
 
-def _resumed(flags: argparse.Namespace, bindings: list[str], root: Path) -> config.Config:
+def _resumed(
+    flags: argparse.Namespace, bindings: list[str], root: Path, stored: dict[str, str]
+) -> config.Config:
     """A run keeps its problem, algorithm and reward, even if the shipped configs have changed."""
-    stored = run_files.read_config(root)
-    # A run of release a5d5e30 has no such binding.
-    reward = f'Validation.reward={stored.get("Validation.reward", "held_out")}'
-    problem = stored.get('Trainer.problem', '').strip("'")
-    loaded = config.load(flags.gin_files, [reward, *bindings], problem)
-    now = dict(line.partition(' = ')[::2] for line in loaded.operative().splitlines())
     typed = {each.partition('=')[0].strip() for each in bindings}
+    bindings = [*(f'{name}={stored[name]}' for name in _KEPT_ON_RESUME), *bindings]
+    problem = stored.get('Trainer.problem', '').strip("'")
+    given = [
+        each
+        for each in flags.gin_files
+        if os.path.isfile(each) or Path(each).name not in upgrades.DELETED_CONFIGS
+    ]
+    loaded = config.load(given, bindings, problem)
+    now = dict(line.partition(' = ')[::2] for line in loaded.operative().splitlines())
     changed = [n for n in _BEGUN_WITH if n not in typed and stored.get(n, now[n]) != now[n]]
     command = run_files.read(root)[0].command if changed else []
     earlier = [Path(word.partition('=')[2]).name for word in command if '--gin_files=' in word]
     if not changed or [Path(each).name for each in flags.gin_files] not in ([], earlier):
         return loaded
     shipped = config.shipped_folder().resolve()
-    own = [each for each in flags.gin_files if not config.find_file(each).is_relative_to(shipped)]
-    return config.load([str(root / run_files.CONFIG), *own], [reward, *bindings], problem)
+    own = [each for each in given if not config.find_file(each).is_relative_to(shipped)]
+    return config.load(own, bindings, problem, run_files.config_text(root))

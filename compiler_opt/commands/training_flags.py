@@ -1,4 +1,4 @@
-"""The flags of `train`, which `plan` takes too. Beside ours are those of any absl program."""
+"""The flags of `train`, `tune` and `plan`. Beside ours are those of any absl program."""
 
 import argparse
 import os
@@ -25,7 +25,17 @@ class Parser(arguments.Parser, argparse_flags.ArgumentParser):  # type: ignore[m
         )
         self.add_corpora()
         self.add_config()
+        self.add_argument(
+            '--check',
+            metavar='COMMAND',
+            help='keep a result only if this passes; {} stands for the linked program',
+        )
         self.add_measure()
+        self.add_argument(
+            '--target_bytes',
+            metavar='N',
+            help='stop at this size, such as 64K (default: when a program that overflows fits)',
+        )
         self.add_workers()
         self.add_scheduler()
 

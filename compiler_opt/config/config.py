@@ -15,7 +15,6 @@ from compiler_opt.agents import settings as settings  # These imports register n
 from compiler_opt.algorithms import actor_critic as actor_critic
 from compiler_opt.algorithms import evolution as evolution
 from compiler_opt.algorithms import ppo as ppo
-from compiler_opt.algorithms import program_iteration as program_iteration
 from compiler_opt.config import gin_text, mlgo
 from compiler_opt.config.gin_text import Statement
 from compiler_opt.errors import InputError
@@ -55,6 +54,14 @@ def _parameters(cls: Any) -> dict[str, Any]:
     }
 
 
+def _defaults() -> dict[str, str]:
+    return {
+        f'{name}.{parameter}': _literal(default)
+        for name, cls in _settings_classes().items()
+        for parameter, default in _parameters(cls).items()
+    }
+
+
 @dataclasses.dataclass
 class Config:
     """The statements that were applied. Gin itself holds their effect."""
@@ -63,7 +70,10 @@ class Config:
     bindings: dict[str, str] = dataclasses.field(default_factory=dict)
     notices: list[str] = dataclasses.field(default_factory=list)
     names_problem: bool = False  # Whether the user's files or bindings chose it.
+    typed: set[str] = dataclasses.field(default_factory=set)  # The names that the user bound.
+    changed: set[str] = dataclasses.field(default_factory=set)  # Those that got a new value.
     _files_read: int = 0
+    _shipped: set[str] = dataclasses.field(default_factory=set)  # The places of our statements.
 
     @property
     def clang_path(self) -> str | None:
@@ -84,13 +94,11 @@ class Config:
 
     def operative(self) -> str:
         """Every binding with its value, as a gin file."""
-        defaults = {
-            f'{name}.{parameter}': _literal(default)
-            for name, cls in _settings_classes().items()
-            for parameter, default in _parameters(cls).items()
-        }
-        lines = [f'{name} = {value}' for name, value in (defaults | self.bindings).items()]
+        lines = [f'{name} = {value}' for name, value in (_defaults() | self.bindings).items()]
         return '\n'.join([*self.imports, *lines]) + '\n'
+
+    def bind(self, name: str, value: object) -> None:
+        self._apply(Statement(name, repr(value), ''), (), ())
 
     def _read_file(self, name: str, beside: Path | None = None) -> Iterator[Statement]:
         self._files_read += 1
@@ -101,7 +109,10 @@ class Config:
         path = find_file(name, beside)
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # For the callbacks that it imports.
-        yield from self._read_text(storage.read_text(path, MAX_BYTES), str(name), path.parent)
+        for each in self._read_text(storage.read_text(path, MAX_BYTES), str(name), path.parent):
+            if path.parent == shipped_folder().resolve():
+                self._shipped.add(each.place)
+            yield each
 
     def _read_text(self, text: str, source: str, folder: Path | None) -> Iterator[Statement]:
         for statement in gin_text.statements(text, source):
@@ -192,8 +203,14 @@ def _literal(value: Any) -> str:
     return f'@{value.__name__}()' if inspect.isclass(value) else repr(value)
 
 
-def load(files: Sequence[str], bindings: Sequence[str], problem: str = DEFAULT_PROBLEM) -> Config:
-    """Replaces gin's state with these files, then these bindings. Later statements win.
+def _is_same(value: str, other: str | None) -> bool:
+    return value.removesuffix('.0') == str(other).removesuffix('.0')
+
+
+def load(
+    files: Sequence[str], bindings: Sequence[str], problem: str = DEFAULT_PROBLEM, stored: str = ''
+) -> Config:
+    """Replaces gin's state with a run's stored config, these files, and then these bindings.
 
     size.gin or inlining.gin is read first, for the problem that they name, or else for `problem`.
     """
@@ -201,7 +218,8 @@ def load(files: Sequence[str], bindings: Sequence[str], problem: str = DEFAULT_P
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     config = Config()
-    found = [each for name in files for each in config._read_file(name)]
+    found = list(config._read_text(stored, "the run's config.gin", None))
+    found += [each for name in files for each in config._read_file(name)]
     for binding in bindings:
         found += config._read_text(binding, '--gin_bindings', None)
     found, config.notices = mlgo.translate_all(found)
@@ -216,5 +234,9 @@ def load(files: Sequence[str], bindings: Sequence[str], problem: str = DEFAULT_P
         raise InputError(f'the macro %{unset[0]} is used but not set; add {unset[0]} = VALUE')
     values = [each.value for each in found]
     for statement in found:
+        if statement.place not in config._shipped:
+            config.typed.add(name := statement.name)
+            if not _is_same(statement.value, (_defaults() | config.bindings).get(name)):
+                config.changed.add(name)
         config._apply(statement, used, values)
     return config

@@ -27,8 +27,8 @@ def check_commands(corpora: Sequence[Corpus], problem: Problem) -> str | None:
                 arguments = module.arguments()
                 cc1.require_elf(cc1.triple(arguments))
                 levels[cc1.optimisation_level(arguments)] += 1
-        if levels and (level := levels.most_common(1)[0][0]) not in problem.levels:
-            wanted = problem.levels[0]
+        if levels and (level := levels.most_common(1)[0][0]) not in problem.objective.levels:
+            wanted = problem.objective.levels[0]
             warning = (
                 f'{corpus.name} was captured at {level}, and {problem.name} is meant for {wanted}: '
                 f'extract it with --opt_level={wanted[1:]}'
@@ -48,7 +48,7 @@ def unmatched_globs(corpus: Corpus, tools: Toolchain) -> list[str]:
 
 
 def profile_notes(corpora: Sequence[Corpus], problem: Problem) -> list[str]:
-    for_speed = () if problem.measures_size else corpora
+    for_speed = () if problem.objective.is_linked else corpora
     names = [each.name for each in for_speed if not any(m.has_profile for m in each.modules)]
     if not names:
         return []

@@ -25,7 +25,7 @@ def _load(places: Sequence[Path]) -> list[Policy]:
                 f'`compiler-opt train` and Trainer.warmstart_policy_dir={folder}'
             )
         policy = files.load(folder)
-        job = 'inlining' if policy.problem.measures_size else policy.problem.name
+        job = 'inlining' if policy.problem.objective.is_linked else policy.problem.name
         if policies.setdefault(job, policy) is not policy:
             raise InputError(f'two policies are for {job}; give one of them')
     return list(policies.values())
@@ -52,7 +52,11 @@ class Policies:
     def size_levels(self) -> Sequence[str]:
         """The optimisation levels that they are meant for, if all of them are for size."""
         problems = [policy.problem for policy in self._policies]
-        return problems[0].levels if all(each.measures_size for each in problems) else ()
+        return (
+            problems[0].objective.levels
+            if all(each.objective.is_linked for each in problems)
+            else ()
+        )
 
     @contextlib.contextmanager
     def connect(self, clang: str, folder: str, alias: str) -> Iterator[routes.Connection]:

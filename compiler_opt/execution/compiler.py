@@ -175,9 +175,7 @@ class Compiler:
         self, arguments: list[str], way: routes.Connection, folder: str, edges: bool, times: int = 1
     ) -> None:
         problem, own = self.problem, []
-        if not problem.measures_size and (
-            reports := problem.reports(self.module.has_profile, _tools(self.clang).major)
-        ):
+        if reports := problem.objective.reports(self.module.has_profile, _tools(self.clang).major):
             own += [*remarks.flags(f'{folder}/{_REMARKS}', reports.remark_passes), *reports.flags]
         elif edges and isinstance(problem, ChannelProblem):
             own += remarks.flags(f'{folder}/{_REMARKS}', problem.remark_pass)
@@ -211,9 +209,11 @@ class Compiler:
         if self.module.pre_link:  # Bitcode has no size until it is linked.
             return Costs({})
         try:
-            costs = self.problem.costs(object_file, written)
+            costs = self.problem.objective.costs(object_file, written)
             shipping = (
-                self.module.shipping() if self.as_linked and self.problem.measures_size else None
+                self.module.shipping()
+                if self.as_linked and self.problem.objective.is_linked
+                else None
             )
         except InputError as error:
             raise CompileError(f'its output is {error}') from None

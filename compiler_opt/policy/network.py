@@ -83,6 +83,16 @@ class Policy:
             return self
         return dataclasses.replace(self, is_fitted=False, defers=False)
 
+    def alone(self) -> 'Policy':
+        """The network, without pins or program-wide options."""
+        if not (self.pins or self.options or self.edits.lines):
+            return self
+        return dataclasses.replace(self, pins={}, options=(), edits=Edits())
+
+    def has_input_for(self, site: Site) -> bool:
+        """The network is not asked about a pass that it has no input for, and cannot learn it."""
+        return site.is_call or f'pass_{site.run.partition(" ")[0]}' in self.encoder.features
+
     def _llvm_choice_input(self) -> tuple[int, float, float]:
         """Its index, and its values where LLVM says no and yes."""
         encoder, name = self.encoder, str(self.problem.default_feature)

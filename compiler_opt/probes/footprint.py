@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 from compiler_opt.llvm import references, shipping, sizes
 from compiler_opt.llvm.sites import GLOBAL
+from compiler_opt.problems.objectives import LinkedSize
 from compiler_opt.reward.parts import Build
 
 
@@ -33,13 +34,14 @@ class Footprint:
     @classmethod
     def of(cls, build: Build, local: frozenset[str]) -> 'Footprint':
         parts, linked, program = build.parts.items(), build.linked, build.program
-        dynamic = sizes.dynamic_bytes(linked.program)
+        is_size = isinstance(build.objective, LinkedSize)  # Another cost is of the objects alone.
+        dynamic = sizes.dynamic_bytes(linked.program) if is_size else {}
         imports = {name: size for name, size in dynamic.items() if name not in program.addresses}
         lasting = {n.other: n.function for n in build.at_link.notes if n.kind == 'symbol'}
         found = cls(local=local, imports=imports, lasting=lasting)
         objects = [(module.name, part.judged.costs, part.references) for module, part in parts]
         objects += [('', part.judged.costs, part.references) for part in build.lto_parts]
-        found._weigh([(module, costs) for module, costs, _ in objects], program, dynamic)
+        found._weigh([(module, costs) for module, costs, _ in objects], program, dynamic, is_size)
         for module, _, uses in objects:
             found._note_uses(module, uses, program)
         return found
@@ -56,6 +58,7 @@ class Footprint:
         objects: Sequence[tuple[str, sizes.Costs]],
         program: sizes.Program,
         dynamic: Mapping[str, int],
+        is_size: bool,
     ) -> None:
         """Fills `units`. Of a COMDAT, the linker keeps the first copy."""
         addresses: dict[str, int] = {}
@@ -70,7 +73,7 @@ class Footprint:
         copies = shipping.folds(addresses)
         for module, unit, cost in kept:
             name = self.qualified(unit, module)
-            share = (cost + program.index_bytes) / copies[unit] + dynamic.get(unit, 0)
+            share = (cost + is_size * program.index_bytes) / copies[unit] + dynamic.get(unit, 0)
             self.units[name] = self.units.get(name, 0) + share
         self.aliases = {name: unit for name, unit in self.aliases.items() if unit in self.units}
 

@@ -3,7 +3,7 @@
 A move flips one run of a pass, one call, or all the calls to one callee.
 
     before = ProgramMap.of(build, policy)
-    moves = before.independent(before.moves(pick_a_pass))
+    moves = before.independent(before.call_moves())
     trial = with_moves(policy, moves)
     gains = before.read(ProgramMap.of(build_under(trial), trial, before), moves)
 """
@@ -32,7 +32,7 @@ _LARGEST_GROUP = 40  # A move flips at most this many calls.
 _UNKNOWN_UNCERTAINTY = 0.2  # For a call that first appears in a trial, where no network is run.
 _CALL_FLOOR, _PASS_FLOOR = 0.02, 0.2  # Added to an uncertainty, so that sure choices are tried too.
 _OUTLINER_NOISE = 3  # The bytes that the machine outliner typically moves between functions.
-_TYPICAL_SIZE = 100  # A pass's move has weight 1 in a function of this many instructions.
+_TYPICAL_SIZE = 400  # A pass's move has weight 1 in a function of this many instructions.
 
 _WORDS = {Verb.INLINE: ('keep', 'inline'), Verb.SKIP: ('run', 'skip'), Verb.ADD: ('omit', 'add')}
 # In bytes. A flip that the critics value at this has weight 1.
@@ -174,10 +174,8 @@ class ProgramMap:
                 if (seen := self.calls[function].get(site)) and seen.action != action:
                     self.split.add(site)
                 self.calls[function][site] = Call(callee, action, first_size, uncertainty, value)
-            elif (prior := size.pass_prior(site, self.may_grow_stack)) and not self.edits.holds(
-                site
-            ):
-                weight = (uncertainty + _PASS_FLOOR) ** 0.5 * first_size / _TYPICAL_SIZE * prior
+            elif size.is_probed(site, self.may_grow_stack) and not self.edits.holds(site):
+                weight = (uncertainty + _PASS_FLOOR) ** 0.5 * first_size / _TYPICAL_SIZE
                 weight = _with_critics(weight, value / _TYPICAL_PASS_VALUE)
                 for other in range(site.actions):
                     if other != action:
@@ -207,14 +205,6 @@ class ProgramMap:
             [call.action for _, call in found],
             sizes.Costs(self.footprint.units, aliases=self.footprint.aliases),
         )
-
-    def moves(self, pick: Callable[[Sequence[PassFlip], int], PassFlip]) -> Iterator[Move]:
-        """Every call's moves, and the pass that `pick` takes from each function's, by its bytes."""
-        for function, (region, size_) in self.pass_regions().items():
-            yield pass_move(
-                function, [pick(list(self.passes[function].values()), size_)], region, size_
-            )
-        yield from self.call_moves()
 
     def _region_sizes(self) -> Callable[[frozenset[str]], int]:
         units = self.footprint.units
@@ -294,9 +284,5 @@ class ProgramMap:
                 *_, uncertainty, value = known.get(site, call)
                 self.calls[function][site] = call._replace(uncertainty=uncertainty, value=value)
         self.footprint.adopt(after.footprint, region)
-        self.retire(move)
-
-    def retire(self, move: Move) -> None:
-        """Stops offering a pass's move, so that the function's other passes get their turn."""
         for flip in move.flips:
             self.passes[move.edges[0][0]].pop((flip.site, flip.pin.action), None)

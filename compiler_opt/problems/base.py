@@ -17,6 +17,7 @@ import numpy.typing as npt
 
 from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.sizes import Costs
+from compiler_opt.problems.objectives import Objective, Reports
 
 Array = npt.NDArray[Any]
 
@@ -65,13 +66,6 @@ class Trends(NamedTuple):
     shifts: Array  # [decisions, trends], in steps along the scale.
 
 
-class Reports(NamedTuple):
-    """What a compile must write for `Objective.costs`."""
-
-    remark_passes: str
-    flags: tuple[str, ...]  # For cc1. They change no code.
-
-
 class Observations:
     """What the network sees. A decision has one row of features for each candidate."""
 
@@ -116,21 +110,6 @@ class Actions(abc.ABC):
         raise NotImplementedError
 
 
-class Objective(abc.ABC):
-    """What a compile costs."""
-
-    levels: tuple[str, ...]  # The optimisation levels that it is meant for, the best first.
-    measures_size: bool
-    cost_version = 1  # A run keeps the version that it began with, so that its rewards compare.
-
-    @abc.abstractmethod
-    def costs(self, object_file: bytes, remarks: bytes) -> Costs: ...
-
-    def reports(self, has_profile: bool, clang_major: int) -> Reports | None:
-        """The remarks that `costs` needs, if it needs any."""
-        return None
-
-
 class Attribution:
     """Which functions' costs a decision can change. By default it is its own function's alone."""
 
@@ -155,16 +134,42 @@ class Attribution:
         return {edge: {edge[0]} for trace in traces for edge in trace.edges}
 
 
-class Problem(Observations, Actions, Objective, Attribution):
+class Problem(Observations, Actions, Attribution):
     """One kind of compiler decision."""
 
     name: str
+    default_objective: Objective
     shipped_policy: str | None = None  # The name of the policy that a run starts from.
+    _objective: Objective | None = None
 
-    def with_cost_version(self, version: int) -> 'Problem':
+    def costs(self, object_file: bytes, remarks: bytes) -> Costs:
+        """A subclass that overrides this has an objective of its own."""
+        return self.default_objective.costs(object_file, remarks)
+
+    @property
+    def objective(self) -> Objective:
+        is_own = type(self).costs is not Problem.costs
+        return self._objective or (_OwnCosts(self) if is_own else self.default_objective)
+
+    def with_objective(self, objective: Objective | None, version: int | None = None) -> 'Problem':
         other = copy.copy(self)
-        other.cost_version = version
+        other._objective = copy.copy(objective or self.objective)
+        other._objective.version = version or other._objective.version
         return other
+
+
+class _OwnCosts(Objective):
+    """The objective of a problem that overrides `costs`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, given = problem, problem.default_objective
+        self.levels, self.is_linked, self.version = given.levels, given.is_linked, given.version
+
+    def costs(self, object_file: bytes, remarks: bytes) -> Costs:
+        return self._problem.costs(object_file, remarks)
+
+    def reports(self, has_profile: bool, clang_major: int) -> Reports | None:
+        return self._problem.default_objective.reports(has_profile, clang_major)
 
 
 class ChannelProblem(Problem):

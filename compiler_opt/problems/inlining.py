@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm import remarks as llvm_remarks
-from compiler_opt.llvm import sizes
 from compiler_opt.llvm.channel import Header
 from compiler_opt.problems import call_graph
 from compiler_opt.problems.base import Array, ChannelProblem, Input
+from compiler_opt.problems.objectives import LinkedSize
 
 _MOVED_BY_OTHER_DECISIONS = frozenset(
     'node_count edge_count callee_users caller_users caller_basic_block_count cost_estimate '
@@ -21,9 +21,8 @@ class Inlining(ChannelProblem, call_graph.CallGraphAttribution):
     name = 'inlining'
     shipped_policy = 'pretrained'
     decision = 'inlining_decision'
-    levels = ('-Oz', '-Os')
     remark_pass = 'inline-ml'
-    measures_size = True
+    default_objective = LinkedSize(shares_outlined=False)
     actions_per_row = 2
     default_feature = 'inlining_default'
     noisy: tuple[tuple[str, float], ...] = (
@@ -41,9 +40,6 @@ class Inlining(ChannelProblem, call_graph.CallGraphAttribution):
 
     def rule(self, features: Mapping[str, Array]) -> int:
         return int(features['cost_estimate'][0] < max(features['threshold'][0], 1))
-
-    def costs(self, object_file: bytes, remarks: bytes) -> sizes.Costs:
-        return sizes.object_costs(object_file)
 
     def inputs(self, header: Header) -> list[Input]:
         # A callee goes away with its last call, so the smallest counts get inputs of their own.

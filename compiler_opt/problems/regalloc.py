@@ -5,20 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.llvm import block_map
 from compiler_opt.llvm.channel import Header
-from compiler_opt.llvm.remarks import HOTNESS
-from compiler_opt.llvm.sizes import Costs
-from compiler_opt.problems import allocation_cost
 from compiler_opt.problems.base import (
     LAST_ROW,
     RULE_RATIO,
     Array,
     ChannelProblem,
     Input,
-    Reports,
     Trends,
 )
+from compiler_opt.problems.objectives import AllocationCost
 
 RULE_ROW = 'is_rule_row'
 _STAGE_SPLIT = 2  # The first in which a live range comes back to the queue.
@@ -36,20 +32,9 @@ def _spill_weights(features: Any, ops: Any) -> Any:
 class _Allocation(ChannelProblem):
     """A problem whose cost is an estimate of run time, from LLVM's remarks."""
 
-    levels = ('-O2', '-O3')
+    default_objective = AllocationCost()
     remark_pass = 'regalloc'
-    measures_size = False
     in_code_generator = True
-    cost_version = 2
-
-    def reports(self, has_profile: bool, clang_major: int) -> Reports:
-        if self.cost_version == 1 or not (has_profile or clang_major >= block_map.OLDEST_CLANG):
-            return Reports(self.remark_pass, HOTNESS)
-        flags = HOTNESS if has_profile else block_map.FLAGS
-        return Reports(f'{self.remark_pass}|asm-printer', flags)
-
-    def costs(self, object_file: bytes, remarks: bytes) -> Costs:
-        return Costs(allocation_cost.estimate(object_file, remarks))
 
 
 class Eviction(_Allocation):

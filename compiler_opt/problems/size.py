@@ -1,18 +1,17 @@
 """The plugin's problem: what to inline, and which passes to skip, for the smallest program."""
 
 import collections
-import json
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
-from compiler_opt.llvm import sizes
 from compiler_opt.llvm.channel import Header
 from compiler_opt.llvm.sites import Site
 from compiler_opt.problems import call_graph
 from compiler_opt.problems.base import Array, Input, Probe, Problem, Trace
+from compiler_opt.problems.objectives import LinkedSize
 
 # In a function of this many bytes, each skip is probed as often as one call. Chosen by hand.
 _BYTES_FOR_EQUAL_WEIGHT = 500
+_SKIP_WEIGHT = 0.4  # For all skips alike, since most change nothing. Chosen by hand.
 
 # Features that no network has an input for.
 FOR_PINS = ('callee_first_size', 'callee_first_calls')
@@ -23,20 +22,10 @@ _GROWS_STACK = 'frame_pointer_omission'
 # callee's first kept call, and so too few samples would teach what `callee_is_held` means.
 _REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
 
-# For each pass, or one run of it: how much flipping it is expected to gain, as a share of what the
-# best pass gains. The table is set by hand, and only orders the trials.
-PASS_PRIORS = Path(__file__).with_name('pass_priors.json')
-LEAST_PRIOR = 0.02  # For a pass that the table lacks, so that it is still tried now and then.
-_PRIORS: dict[str, float] = json.loads(PASS_PRIORS.read_text())
 
-
-def pass_prior(site: Site, may_grow_stack: bool = False) -> float:
-    """How much a run of a pass is worth probing. It orders experiments; at 0, none is made."""
-    if site.subject == _GROWS_STACK:
-        return float(may_grow_stack)
-    if site.subject == 'import':  # Its bytes land in other modules, where no probe reads them.
-        return 0.0
-    return _PRIORS.get(site.run, _PRIORS.get(site.run.partition(' ')[0], LEAST_PRIOR))
+def is_probed(site: Site, may_grow_stack: bool = False) -> bool:
+    """Whether a pass is worth a move. An import's bytes land where no probe reads them."""
+    return may_grow_stack if site.subject == _GROWS_STACK else site.subject != 'import'
 
 
 class Size(Problem, call_graph.CallGraphAttribution):
@@ -49,8 +38,7 @@ class Size(Problem, call_graph.CallGraphAttribution):
     name = 'size'
     decision = 'size_decision'
     shipped_policy = 'pretrained-size'
-    levels = ('-Oz', '-Os')
-    measures_size = True
+    default_objective = LinkedSize()
     actions_per_row = 2
     names_sites = True
     default_feature = 'llvm_choice'
@@ -60,9 +48,6 @@ class Size(Problem, call_graph.CallGraphAttribution):
 
     def rule(self, features: Mapping[str, Array]) -> int:
         return int(features['llvm_choice'][0])
-
-    def costs(self, object_file: bytes, remarks: bytes) -> sizes.Costs:
-        return sizes.without_outlined(object_file, sizes.object_costs(object_file))
 
     def inputs(self, header: Header) -> list[Input]:
         # LLVM's choice is among them, so that a policy can keep it where it knows no better.
@@ -95,8 +80,7 @@ class Size(Problem, call_graph.CallGraphAttribution):
                 share = min(1, (size + 1) / _BYTES_FOR_EQUAL_WEIGHT)
                 # A pass that is rarely asked about, such as `jump_tables`, would get few samples.
                 rarity = max(runs.values()) / runs[site.run]
-                # With the square root, passes that rarely pay still give negative samples.
-                if weight := share * (pass_prior(site) * rarity) ** 0.5:
-                    yield probe._replace(weight=weight)
+                if is_probed(site):
+                    yield probe._replace(weight=_SKIP_WEIGHT * share * rarity**0.5)
             else:  # The calls to one callee teach much the same, so they share one weight.
                 yield probe._replace(weight=1 / counts[subject])

@@ -26,15 +26,13 @@ def _line(axes: Any, history: History, key: str, **style: object) -> None:
 
 def _rewards(axes: Any, name: str, history: History, colour: str, stop: str | None) -> None:
     _line(axes, history, 'validation_reward', color=colour, marker='.', label=f' {name}')
-    if history.values('held_out_reward'):
-        _line(
-            axes,
-            history,
-            'held_out_reward',
-            color=colour,
-            linestyle='--',
-            label=f' {name}, held out',
-        )
+    second, title = (
+        ('network_reward', 'network alone')
+        if history.values('pins')
+        else ('held_out_reward', 'held out')
+    )
+    if history.values(second):
+        _line(axes, history, second, color=colour, linestyle='--', label=f' {name}, {title}')
     if history.best and history.best_reward is not None:
         best = history.best['compiles'], history.best_reward
         axes.plot(*best, '*', color=colour, markersize=14, markeredgecolor='black')

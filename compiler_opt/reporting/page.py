@@ -161,7 +161,7 @@ def _section(subject: Subject) -> str:
     if evidence is None:
         parts.append('<p>No policy of this run was validated, so there are no details.</p>')
     else:
-        unit = 'Bytes saved' if state.best_policy.problem.measures_size else 'Cost saved'
+        unit = f'{subject.summary.unit.removeprefix("linked ").capitalize()} saved'
         parts.append(_sources(state.history) + _winners_and_losers(evidence, unit))
         parts += [_stack(name, figures) for name, figures in evidence.stacks.items()]
         parts += [_behaviour(state, evidence)] if evidence.decisions else []

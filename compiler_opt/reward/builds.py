@@ -62,7 +62,11 @@ class Builds:
         self._linkers: dict[tuple[str, str], programs.Linker] = {}  # By corpus and archive.
         self._plain_others: dict[str, list[sizes.Program | CompileError]] = {}
         self._objects, self._index = ObjectCache[Part](), PinIndex()
-        self.critics: Critics | None = None  # With them, a full build prices each decision.
+        self._critics: Critics | None = None
+
+    def price_with(self, critics: Critics | None) -> None:
+        """From now on, a full build has these critics' value for each decision."""
+        self._critics, self._recent = critics, {}
 
     def measure(self, corpora: Sequence[Corpus], tools: Toolchain) -> None:
         """Builds each plainly. A module that fails keeps the user's own object on both sides."""
@@ -81,7 +85,6 @@ class Builds:
         name: str,
         policy: Policy,
         counted: bool = True,
-        trial: bool = False,
         afresh: bool = False,
     ) -> Build:
         """Raises CompileError if a module or the link fails. The last few are not built again.
@@ -93,17 +96,14 @@ class Builds:
         for known, build in self._recent.get(name, ()):
             if known is policy and build.is_afresh >= afresh:
                 return self._remember(name, policy, build)
-        detail = Detail.TRIAL if trial else Detail.FULL
-        build = self.build(self.corpora[name], policy, detail, counted, afresh)
-        return build if trial else self._remember(name, policy, build)
+        build = self.build(self.corpora[name], policy, Detail.FULL, counted, afresh)
+        return self._remember(name, policy, build)
 
-    def of(
-        self, corpus: Corpus, policy: Policy, counted: bool = True, trial: bool = False
-    ) -> Build:
+    def of(self, corpus: Corpus, policy: Policy, counted: bool = True) -> Build:
         """As `under`, but also for a program that the run is not judged by."""
         if self.corpora.get(corpus.name) is corpus:
-            return self.under(corpus.name, policy, counted, trial)
-        return self.build(corpus, policy, Detail.TRIAL if trial else Detail.FULL, counted)
+            return self.under(corpus.name, policy, counted)
+        return self.build(corpus, policy, Detail.FULL, counted)
 
     def attempt(self, name: str, policy: Policy) -> Build | None:
         """As `under`, but returns None if the program does not build."""
@@ -232,7 +232,7 @@ class Builds:
             detail, self._sends_default, kept_rows=evaluation.KEPT_ROWS // max(len(modules), 1)
         )
         if isinstance(decider, Policy) and detail is not Detail.COUNTS:
-            critics = self.critics if detail is Detail.FULL else None
+            critics = self._critics if detail is Detail.FULL else None
             request = request._replace(
                 network=dataclasses.replace(decider, pins={}), critics=critics
             )
@@ -253,7 +253,7 @@ class Builds:
             return (content := packed.head(scoped, record)), storage.digest_of(content)
 
         heads = {module: head(self._index.scope(module, given.sources)) for module in modules}
-        pins, shared = self._index.split(decider.pins, modules), (detail, bool(request.critics))
+        pins, shared = self._index.split(decider.pins, modules), (detail, request.critics)
         keys = {m: (heads[m][1], shared, frozenset(pins[m].items())) for m in modules}
         late = {site: pin for site, pin in decider.pins.items() if site.phase is Phase.LINK}
         in_link = packed.Packed(packed.with_pins(packed.head(decider, record), late))

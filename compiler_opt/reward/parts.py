@@ -5,7 +5,7 @@ import enum
 import functools
 import itertools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Problem
+from compiler_opt.problems.objectives import LinkedSize, Objective, Rank
 from compiler_opt.reward import evaluation, programs
 from compiler_opt.reward.choices import Choices
 from compiler_opt.reward.constraints import Checked, CheckerRecipe
@@ -67,6 +68,24 @@ class Build:
     checked: Checked | None = None  # For a trial whose constraints were checked.
     decider: Decider | None = None  # What it was built under.
     is_afresh: bool = False  # See `Builds.under`.
+    objective: Objective = LinkedSize()
+
+    @functools.cached_property
+    def rank(self) -> Rank:
+        return self.objective.of_program(self.program, self._costs())
+
+    def changes(self, other: 'Build') -> Iterable[tuple[str, float, float]]:
+        """Each function whose cost differs, with its cost here and there."""
+        if isinstance(self.objective, LinkedSize):
+            return self.program.changes(other.program)
+        old, new = (
+            {unit: cost for each in build._costs() for unit, cost in each.units.items()}
+            for build in (self, other)
+        )
+        return [(u, old.get(u, 0), new.get(u, 0)) for u in old | new if old.get(u) != new.get(u)]
+
+    def _costs(self) -> list[sizes.Costs]:
+        return [part.judged.costs for part in (*self.parts.values(), *self.lto_parts)]
 
     @property
     def notes(self) -> list[Note]:
@@ -125,9 +144,10 @@ class LinkOrder(NamedTuple):
 def link(linker: programs.Linker, problem: Problem, order: LinkOrder) -> Build:
     """Returns a build that lacks only its modules' parts."""
     linked, advisor = linker.link(order.objects, order.decider)
-    request, recipe = order.request, order.recipe
+    request, recipe, objective = order.request, order.recipe, problem.objective
+    needs_costs = request.network or not isinstance(objective, LinkedSize)
     lto_parts = [
-        _measured(each, problem.costs(each, b'') if request.network else sizes.Costs({}), request)
+        _measured(each, objective.costs(each, b'') if needs_costs else sizes.Costs({}), request)
         for each in linked.lto_objects
     ]
     notes = [*order.frames, *(advisor.notes if advisor else ())]
@@ -138,6 +158,7 @@ def link(linker: programs.Linker, problem: Problem, order: LinkOrder) -> Build:
         _with_decisions(NO_PART, advisor, request) if advisor else NO_PART,
         lto_parts,
         recipe.checker(linker.tools).check(linked.program, notes) if recipe else None,
+        objective=objective,
     )
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.errors import InputError
-from compiler_opt.policy import files, folders, upgrades
+from compiler_opt.policy import files, folders
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Samples
+from compiler_opt.policy.upgrades import feature_table
 from compiler_opt.problems.base import Array
-from compiler_opt.run_dir import run_files
+from compiler_opt.run_dir import run_files, upgrades
 from compiler_opt.run_dir.history import History, progress_of
 from compiler_opt.run_dir.search_state import SearchState
 from compiler_opt.settings import Count, Flag, Settings, When, Whole, configurable
@@ -175,11 +176,8 @@ def _load(folder: Path) -> State:
         if 'evidence' in summary:
             modules, functions = summary['evidence']
             if 'features' in (seen := group('evidence.')):
-                seen['features'] = upgrades.feature_table(best, seen['features'])
+                seen['features'] = feature_table(best, seen['features'])
             evidence = Evidence(modules, functions, seen, summary.get('stacks', {}))
-        memory, search = dict(summary['credit_memory']), SearchState(**summary.get('search', {}))
-        if 'search' not in summary and history.values('pins'):  # `tune` of release a5d5e30.
-            memory, search = {}, SearchState.from_flat(memory)
         return State(
             dict(summary['identity']),
             files.load(folder),
@@ -190,8 +188,7 @@ def _load(folder: Path) -> State:
             group('learner.'),
             Samples(*(arrays[name] for name in _REPLAY_ARRAYS)) if group('replay.') else None,
             dict(summary['dealt']),
-            memory,
-            search,
+            *upgrades.memories(summary, history),
             dict(summary['journals']),
         )
     except (KeyError, TypeError, ValueError) as error:

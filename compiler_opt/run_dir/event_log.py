@@ -41,7 +41,10 @@ _STEP_TAGS = {
 _ITERATION_TAGS = {
     'train_reward': 'reward/train',
     'validation_reward': 'reward/validation',
+    'network_reward': 'reward/network_reward',
     'held_out_reward': 'reward/held_out',
+    'program_bytes': 'program/bytes',
+    'pins': 'program/pins',
     'critic_error': 'Losses/critic_error',
     'step_size': 'schedule/step_size',
     'validation_by_corpus': 'reward_by_corpus',
@@ -62,6 +65,8 @@ _ITERATION_TAGS = {
 _FIRST_TAGS = {
     'reward/validation': '0_reward/1_validation',
     'reward/held_out': '0_reward/2_held_out',
+    'reward/network_reward': '0_reward/3_network_reward',
+    'program/bytes': '0_reward/4_bytes',
 }
 
 Value: TypeAlias = summary_pb2.Summary.Value

@@ -46,6 +46,7 @@ class Row(TypedDict, total=False):
     rnd_loss: float
     rnd_bonus: float
     validation_reward: float | None
+    network_reward: float | None
     validation_low: float
     validation_high: float
     validation_by_corpus: dict[str, float]

@@ -12,6 +12,7 @@ from typing import Any
 
 from compiler_opt.errors import InputError
 from compiler_opt.policy import folders
+from compiler_opt.run_dir import upgrades
 from compiler_opt.run_dir.history import History
 from compiler_opt.system import locks, storage
 
@@ -42,6 +43,8 @@ class Summary:
     stop_reason: str | None = None
     stop_detail: str | None = None
     target_bytes: int | None = None
+    unit: str = 'linked bytes'  # These two are the objective's.
+    is_linked: bool = True
 
     def ended(self, stop: tuple[str, str]) -> 'Summary':
         return dataclasses.replace(self, stop_reason=stop[0], stop_detail=stop[1])
@@ -57,8 +60,7 @@ def read(root: Path) -> tuple[Summary, History]:
         if is_live(root):
             return Summary('', [], [], []), History()
         raise InputError(f'{root} is not a run: it has no {_SUMMARY}; give the --root_dir of one')
-    content = read_versioned(root / _SUMMARY)
-    content.setdefault('target_bytes', None)  # Released runs have none.
+    content = upgrades.summary(read_versioned(root / _SUMMARY))
     try:
         summary = Summary(**{f.name: content[f.name] for f in dataclasses.fields(Summary)})
     except KeyError as key:
@@ -94,10 +96,14 @@ def read_history(folder: Path) -> History:
     return History.parse(storage.read_text(folder / HISTORY, MAX_BYTES), folder / HISTORY)
 
 
+def config_text(root: Path) -> str:
+    """The config that the run was last started with."""
+    path = root / CONFIG
+    return upgrades.config(storage.read_text(path, MAX_BYTES)) if path.is_file() else ''
+
+
 def read_config(root: Path) -> dict[str, str]:
-    """The bindings that the run was last started with."""
-    text = storage.read_text(root / CONFIG, MAX_BYTES) if (root / CONFIG).is_file() else ''
-    return {name: value for name, _, value in (line.partition(' = ') for line in text.splitlines())}
+    return dict(line.partition(' = ')[::2] for line in config_text(root).splitlines())
 
 
 def _is_run(root: Path) -> bool:

@@ -1,7 +1,6 @@
-"""What `tune` has learnt about its moves so far. Each checkpoint saves it."""
+"""What a run that keeps decisions has learned about its moves. Each checkpoint saves it."""
 
 import dataclasses
-from collections.abc import Mapping
 
 
 @dataclasses.dataclass
@@ -24,15 +23,3 @@ class SearchState:
 
     def copy(self) -> 'SearchState':
         return SearchState(**{name: dict(table) for name, table in vars(self).items()})
-
-    @classmethod
-    def from_flat(cls, memory: Mapping[str, float]) -> 'SearchState':
-        """Reads the one table, `credit_memory`, in which release a5d5e30 stored the first four."""
-        state = cls()
-        for key, value in memory.items():
-            first, _, rest = key.partition(' ')
-            if first in ('gained', 'exposed'):
-                (state.saved_bytes if first == 'gained' else state.tried_weight)[rest] = value
-            else:
-                (state.region_bytes if rest else state.penalties)[first] = value
-        return state

@@ -3,14 +3,16 @@
 A move's weight holds the critics' upper confidence bound (UCB) on its gain. Its priority is that
 weight, times the mean gain per unit of weight of its kind, discounted for each earlier try.
 Passes that will likely change nothing share a move, as in group testing.
- The constants were set by hand, on the programs that docs/benchmarks.md names
-under Tuning.
+
+The constants were set by hand, on the programs that docs/benchmarks.md names under Tuning.
 """
 
 import collections
 import functools
 import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from compiler_opt.llvm.sites import Phase, Site
 from compiler_opt.probes.program_moves import (
@@ -65,10 +67,14 @@ def _add(table: dict[str, float], key: str, amount: float) -> None:
 
 
 class Bandit:
-    """All that it knows is in `state`."""
+    """All that it knows is in `state`.
 
-    def __init__(self, state: SearchState) -> None:
-        self.state = state
+    With `random`, its moves only teach the critics. It then draws them by lot, in proportion to
+    their priorities, and takes only those whose gain belongs to one decision.
+    """
+
+    def __init__(self, state: SearchState, random: np.random.Generator | None = None) -> None:
+        self.state, self._random = state, random
         self._rate = functools.cache(self._gain_per_weight)
 
     def _gain_per_weight(self, kind: Kind) -> float:
@@ -82,6 +88,10 @@ class Bandit:
         self, kind: Kind, weight: float, region_bytes: int, identity: tuple[str, float]
     ) -> float:
         key, jitter = identity
+        if self._random:
+            return (
+                self._rate(kind) * weight / self._random.exponential() * (kind.subject != ONE_CALL)
+            )
         expected, penalty = self._rate(kind) * weight * jitter, self.state.penalties.get(key, 0)
         if penalty >= _FORBIDDEN:
             return 0.0
@@ -106,7 +116,7 @@ class Bandit:
         state, group = self.state, [queue[0]]
         first = _of_flip(queue[0][1])[0]
         changes = self._expected_changes(queue[0][1])
-        for each in queue[1 : 4 * _LARGEST_GROUP]:
+        for each in () if self._random else queue[1 : 4 * _LARGEST_GROUP]:
             flip, key = each[1], _of_flip(each[1])[0]
             if len(group) == _LARGEST_GROUP or any(flip.site == other.site for _, other in group):
                 continue
@@ -150,7 +160,7 @@ class Bandit:
                 if queue:
                     gains, flips = zip(*self._group(queue), strict=True)
                     ranked.append((sum(gains), pass_move(function, flips, *regions[function])))
-            if not (chosen := _best_trial(program, ranked)):
+            if not (chosen := _best_trial(program, ranked, not self._random)):
                 break
             trials.append(chosen)
             taken = {site for move in chosen if not move.flips for site in move.pins}
@@ -201,11 +211,13 @@ def _parts(move: Move) -> list[tuple[str, str, float, int]]:
     return flips or [(_identity(*move.pins)[0], str(move.kind), move.weight, 0)]
 
 
-def _best_trial(program: ProgramMap, candidates: list[tuple[float, Move]]) -> list[Move]:
+def _best_trial(
+    program: ProgramMap, candidates: list[tuple[float, Move]], prefers_link: bool
+) -> list[Move]:
     """Packs the best moves, or only those of the link if that gains more for its time."""
     candidates.sort(key=lambda each: -each[0] / len(each[1].region))
     expected = {id(move): gain for gain, move in candidates}
     every = program.independent(move for _, move in candidates)
     late = program.independent(move for _, move in candidates if move.kind.phase is Phase.LINK)
     gains = [sum(expected[id(move)] for move in moves) for moves in (every, late)]
-    return late if gains[1] > _LINK_SHARE * gains[0] else every
+    return late if prefers_link and gains[1] > _LINK_SHARE * gains[0] else every

@@ -7,18 +7,17 @@ A skip's gain depends on the function's other skips, so those are pinned too.
 
 import collections
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Iterator, Sequence
 
 from compiler_opt.llvm.sites import Site, Verb
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Pin
-from compiler_opt.problems.size import pass_prior
 from compiler_opt.reward.choices import Choices
 from compiler_opt.reward.parts import Build
 
-# Other skips are pinned in functions of over this many instructions, for passes with at least this
-# prior. In the `pins` benchmark, pinning all of them kept little more, in several times the lines.
-_LARGE_FUNCTION, _LEAST_PRIOR = 200, 0.12
+# Other skips are pinned in functions of over this many instructions, where the network gives the
+# other action at least this chance. Pinning all of them takes several times the lines.
+_LARGE_FUNCTION, _LEAST_UNCERTAINTY = 200, 0.2
 
 
 def by_site(policy: Policy, build: Build) -> Policy:
@@ -31,34 +30,49 @@ def by_site(policy: Policy, build: Build) -> Policy:
     return dataclasses.replace(policy, pins=pins)
 
 
-def lasting(policy: Policy, chosen: Container[Site], build: Build) -> Policy:
-    """A policy that should give the same build, with pins that should outlast an edit.
+def repeating(policy: Policy, build: Build) -> Policy:
+    """Pins every decision of the build, so that the policy's network need not be the build's."""
+    seen: dict[Site, dict[int, Pin]] = collections.defaultdict(dict)
+    for each in _choices(build):
+        for site, action, size in zip(each.sites, each.actions, each.sizes, strict=True):
+            seen[site][action] = Pin(action, size)
+    # The copies of a function in several modules may have gone different ways.
+    pins = {site: pin for site, ways in seen.items() for pin in ways.values() if len(ways) == 1}
+    return policy.pinned(pins).edited(policy.edits)
 
-    Pins that the build did not use are dropped, and so are stabilising pins that change nothing.
+
+def fewer(policy: Policy, build: Build) -> Iterator[Policy]:
+    """Policies that should give the same build. The first has pins that should outlast an edit.
+
+    Only the pins that overrule the network are needed.
     """
     choices = _choices(build)
     needed = {
-        site: policy.pins[site]
+        site: policy.pins.get(site) or Pin(action, size)
         for each in choices
-        for site, pinned, overruled in zip(each.sites, each.pinned, each.overruled, strict=True)
-        if pinned and (site in chosen or overruled)
+        for site, action, size, overruled in zip(
+            each.sites, each.actions, each.sizes, each.overruled, strict=True
+        )
+        if overruled
     }
-    return dataclasses.replace(policy, pins=by_callee(with_other_skips(needed, choices), choices))
+    for pins in (by_callee(with_other_skips(needed, choices), choices), needed):
+        yield dataclasses.replace(policy, pins=pins).edited(policy.edits)
 
 
 def with_other_skips(pins: dict[Site, Pin], choices: Sequence[Choices]) -> dict[Site, Pin]:
-    """In a large function with a pinned skip, also pins the passes that matter, as they went."""
+    """In a large function with a pinned skip, also pins the passes that an edit might flip."""
     skips = collections.defaultdict(list)
     for each in choices:
-        for site, action, size in zip(each.sites, each.actions, each.sizes, strict=True):
+        for site, action, size, doubt in zip(
+            each.sites, each.actions, each.sizes, each.uncertainties, strict=True
+        ):
             if size > _LARGE_FUNCTION and site.verb is Verb.SKIP:
-                skips[site.function, site.file, site.phase].append((site, Pin(action, size)))
+                skips[site.function, site.file, site.phase].append((site, Pin(action, size), doubt))
     others: dict[Site, Pin] = {}
     for seen in skips.values():
-        sites = {site for site, _ in seen}
-        # The copies of a function in several modules may have gone different ways.
+        sites = {site for site, *_ in seen}
         if len(sites) == len(seen) and not pins.keys().isdisjoint(sites):
-            others |= {site: pin for site, pin in seen if pass_prior(site) >= _LEAST_PRIOR}
+            others |= {site: pin for site, pin, doubt in seen if doubt >= _LEAST_UNCERTAINTY}
     return others | pins
 
 

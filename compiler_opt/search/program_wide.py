@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-from compiler_opt.algorithms.base import Iteration
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.options import Choice
 from compiler_opt.policy.network import Policy
@@ -11,8 +10,10 @@ from compiler_opt.reward.enforcement import Unrepairable
 from compiler_opt.reward.parts import Build, Detail
 from compiler_opt.run_dir.search_state import SearchState
 from compiler_opt.search.acceptance import Acceptance
+from compiler_opt.search.trials import Steps
 
 MOST_COMBINED = 7  # Later options gain too little to pay for their builds.
+_MOST_REPAIRED = 3  # Sets of options, best first. Each repair takes a few builds.
 
 
 def _with(policy: Policy, more: Sequence[Choice]) -> Policy:
@@ -21,30 +22,20 @@ def _with(policy: Policy, more: Sequence[Choice]) -> Policy:
     return dataclasses.replace(policy, options=tuple(sorted(by_key.values())))
 
 
-def improve(
-    policy: Policy, state: SearchState, acceptance: Acceptance, iteration: Iteration
-) -> Policy:
+def improve(policy: Policy, state: SearchState, acceptance: Acceptance, steps: Steps) -> Policy:
     """Returns the policy with the best set of options that passes every test."""
-    environment, name = iteration.environment, acceptance.name
-    builds, enforcer = environment.builds, environment.enforcer
-    corpus = builds.corpora[name]
-    untried = [
-        each
-        for each in corpus.offered_options
-        if str(each) not in state.option_gains and each not in policy.options
-    ]
-    if not untried:
+    builds, corpus = acceptance.builds, acceptance.builds.corpora[acceptance.name]
+    known = {*state.option_gains, *map(str, policy.options)}
+    if not (untried := [each for each in corpus.offered_options if str(each) not in known]):
         return policy
-    before = builds.under(name, policy, counted=False).program
-    plain = builds.baselines[name].program
+    before = builds.under(corpus.name, policy, counted=False).rank
 
     def gains(sets: Sequence[Sequence[Choice]]) -> list[float]:
         """A set gains nothing if its build fails. The best sets are repaired afterwards."""
-        sets, found = sets[: iteration.steps_left], []
-        for build in builds.build_all(corpus, [_with(policy, each) for each in sets], Detail.TRIAL):
-            gain = before.content - build.program.content if isinstance(build, Build) else 0
-            found.append(float(gain))
-            iteration.count_step(loss=100 * (before.stored - max([0, *found])) / plain.stored)
+        policies, found = [_with(policy, each) for each in sets[: steps.left()]], []
+        for build in builds.build_all(corpus, policies, Detail.TRIAL):
+            found.append(float(before.fine - build.rank.fine) if isinstance(build, Build) else 0)
+            steps.take(before.cost - max([0, *found]))
         return found
 
     alone = dict(zip(untried, gains([[each] for each in untried]), strict=False))
@@ -54,15 +45,12 @@ def improve(
         best_of_key.setdefault(each.key, each)
     ranked = list(best_of_key.values())[:MOST_COMBINED]
     prefixes = [ranked[:count] for count in range(2, len(ranked) + 1)]
-    tried = [
-        *((alone[each], [each]) for each in ranked),
-        *zip(gains(prefixes), prefixes, strict=False),
-    ]
-    for gain, choices in sorted(tried, key=lambda each: -each[0])[:3]:
+    tried = [*((alone[e], [e]) for e in ranked), *zip(gains(prefixes), prefixes, strict=False)]
+    for gain, choices in sorted(tried, key=lambda each: -each[0])[:_MOST_REPAIRED]:
         try:
-            better = enforcer.enforce(_with(policy, choices)) if gain > 0 else policy
+            better = acceptance.enforcer.enforce(_with(policy, choices)) if gain > 0 else policy
         except (CompileError, Unrepairable):
             continue
-        if builds.under(name, better).program.rank < before.rank and not acceptance.fault(better):
+        if acceptance.rank(better) < before and not acceptance.fault(better):
             return better
     return policy

@@ -1,4 +1,4 @@
-"""Finds the policy that `tune` starts or resumes from: the smallest that passes every test."""
+"""Finds the policy that a run starts or resumes from: the smallest that passes every test."""
 
 import dataclasses
 import math
@@ -7,76 +7,80 @@ from collections.abc import Sequence
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.network import Policy
+from compiler_opt.problems.objectives import Rank
 from compiler_opt.reward.enforcement import Unrepairable, leaving
-from compiler_opt.search.acceptance import Acceptance, Fault
+from compiler_opt.search import bisection
+from compiler_opt.search.acceptance import Acceptance
 
-_MOST_CULPRITS = 8  # Each costs a bisection. With more, the policy is given up.
+_MOST_SIFTS = 12  # Builds that look for the pins of a warmstart that still pay.
 
 
 def best_of(policy: Policy, acceptance: Acceptance, title: str) -> Policy:
     """Tries the policy, its network alone, and LLVM's own choices. Each keeps the user's edits."""
-    environment, name = acceptance.environment, acceptance.name
-    builds = environment.builds
-    best = environment.enforcer.informed(policy.echo().edited(policy.edits))
-    least: tuple[float, ...] = builds.baselines[name].program.rank
+    best = acceptance.enforcer.informed(policy.echo().edited(policy.edits))
+    least = acceptance.builds.baselines[acceptance.name].rank
     if policy.edits.pins:
-        least = (math.inf,) if acceptance.fault(best) else builds.under(name, best).program.rank
+        least = Rank(math.inf, math.inf) if acceptance.fault(best) else acceptance.rank(best)
     fresh = dataclasses.replace(policy.constraints, unsteered=frozenset(), not_outlined=frozenset())
     network = dataclasses.replace(policy, pins=policy.edits.pins, constraints=fresh, options=())
     found = _admitted(network, acceptance, f"{title}'s network" if policy.pins else title)
     candidates = [found]
     if policy.pins != network.pins or policy.options or policy.constraints.unsteered:
-        candidates.append(_admitted(policy, acceptance, title, network_passes=bool(found)))
+        whole = _admitted(policy, acceptance, title, network_passes=bool(found))
+        if found and whole and whole.pins and acceptance.rank(whole) > acceptance.rank(found):
+            whole = _paying_pins(whole, acceptance)
+        candidates.append(whole)
     for each in filter(None, candidates):
-        if (size := builds.under(name, each).program.rank) < least:
-            best, least = each, size
+        if (rank := acceptance.rank(each)) < least:
+            best, least = each, rank
     return best
+
+
+def _with_only(policy: Policy, sites: Sequence[Site]) -> Policy:
+    return dataclasses.replace(policy, pins={s: policy.pins[s] for s in sites} | policy.edits.pins)
+
+
+def _own_sites(policy: Policy) -> list[Site]:
+    return sorted(policy.pins.keys() - policy.edits.pins.keys(), key=str)
+
+
+def _paying_pins(policy: Policy, acceptance: Acceptance) -> Policy | None:
+    """For changed code, on which the pins together cost more than they save."""
+    shrinks = bisection.improving(lambda some: acceptance.rank(_with_only(policy, some)))
+    policy = _with_only(policy, bisection.sift(_own_sites(policy), shrinks, _MOST_SIFTS)[0])
+    return None if acceptance.fault(policy) else policy
+
+
+def _enforced(policy: Policy, acceptance: Acceptance) -> tuple[Policy, str | None]:
+    try:
+        policy = acceptance.enforcer.enforce(policy)
+    except (CompileError, Unrepairable):
+        policy = acceptance.enforcer.informed(policy)
+    return policy, acceptance.fault(policy)
 
 
 def _admitted(
     policy: Policy, acceptance: Acceptance, title: str, network_passes: bool = False
 ) -> Policy | None:
     """The policy without the parts that fail a test. None if those cannot be found."""
-    environment = acceptance.environment
-    for _ in range(_MOST_CULPRITS):
-        try:
-            policy = environment.enforcer.enforce(policy)
-        except CompileError as error:
-            fault: Fault | None = Fault(f'it does not build, as {error}', None)
-        except Unrepairable as why:
-            fault = Fault(str(why), acceptance.breaks_constraint)
-        else:
-            fault = acceptance.fault(policy)
-        if not fault:
-            return policy
-        if network_passes and policy.pins != policy.edits.pins:
-            policy, part = _without_a_pin(policy, acceptance, fault)
-        elif not fault.test and (repaired := _without_a_function(policy, acceptance, fault)):
-            policy, part = repaired
-        else:
-            break
-        environment.terminal.warn(f'{title} is used without {part}, with which {fault.message}')
-    assert fault is not None
-    environment.terminal.warn(f'{title} is not used, and must not be shipped: {fault.message}')
+    whole, fault = _enforced(policy, acceptance)
+    if not fault:
+        return whole
+    parts: list[str] = []
+    if network_passes and (sites := _own_sites(whole)):
+        kept, culprits = acceptance.sift(sites, lambda some: _with_only(whole, some))
+        policy, parts = _with_only(whole, kept), [f'the pin `{site}`' for site in culprits]
+    elif not acceptance.builds.attempt(acceptance.name, whole):
+        names = acceptance.enforcer.deciding_functions(acceptance.name, whole)
+
+        def builds(some: Sequence[str]) -> bool:
+            return bool(acceptance.builds.attempt(acceptance.name, leaving(whole, names - {*some})))
+
+        steered, failing = bisection.sift(sorted(names), builds)
+        policy, parts = leaving(whole, names - {*steered}), [f'its choices in {n}' for n in failing]
+    if parts and not (repaired := _enforced(policy, acceptance))[1]:
+        for part in parts:
+            acceptance.terminal.warn(f'{title} is used without {part}, with which {fault}')
+        return repaired[0]
+    acceptance.terminal.warn(f'{title} is not used, and must not be shipped: {fault}')
     return None
-
-
-def _without_a_pin(policy: Policy, acceptance: Acceptance, fault: Fault) -> tuple[Policy, str]:
-    def with_only(sites: Sequence[Site]) -> Policy:
-        chosen = {site: policy.pins[site] for site in sites}
-        return dataclasses.replace(policy, pins=chosen | policy.edits.pins)
-
-    sites = sorted(policy.pins.keys() - policy.edits.pins.keys(), key=str)
-    site = sites.pop(acceptance.culprit(sites, with_only, fault))
-    return with_only(sites), f'the pin `{site}`'
-
-
-def _without_a_function(
-    policy: Policy, acceptance: Acceptance, fault: Fault
-) -> tuple[Policy, str] | None:
-    """Finds one in which the network's choices do not compile, and leaves it to LLVM."""
-    every = acceptance.environment.enforcer.deciding_functions(acceptance.name, policy)
-    if not (names := sorted(every - policy.constraints.unsteered)):
-        return None
-    at = acceptance.culprit(names, lambda some: leaving(policy, {*names} - {*some}), fault)
-    return leaving(policy, {names[at]}), f'its choices in {names[at]}'

@@ -1,23 +1,40 @@
-"""The trial builds of one iteration of `tune`, and the moves that they show to be worth keeping."""
+"""One iteration's trial builds of a program: what each move gained, and which moves can be kept."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from compiler_opt.algorithms.environment import Environment
+from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.image import base_name
+from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.network import Policy
 from compiler_opt.probes import program_moves
-from compiler_opt.probes.program_moves import Move, ProgramMap
-from compiler_opt.reward.constraints import Violation
+from compiler_opt.probes.program_moves import ONE_CALL, Move, ProgramMap
+from compiler_opt.problems.base import Array
+from compiler_opt.reward.builds import Builds
+from compiler_opt.reward.constraints import CheckerRecipe, Violation
+from compiler_opt.reward.enforcement import Enforcer
 from compiler_opt.reward.parts import Build, Detail
+from compiler_opt.search import bisection
 from compiler_opt.search.bandit import Bandit
 from compiler_opt.system import interrupts
 
-# Halving finds a culprit among 1,000 moves in ten failures. Past this many, the cause is not a few
-# bad moves, and more builds would not find it.
-_MOST_FAILURES = 48
+
+class Steps(NamedTuple):
+    """Counts trials against `Budget.max_steps`, in a run that takes no optimiser steps."""
+
+    left: Callable[[], int | None] = lambda: None
+    take: Callable[[float], None] = lambda cost: None  # It is told the program's expected cost.
+
+
+class Measured(NamedTuple):
+    """A move as the critics learn from it: its first decision, and what the whole move gained."""
+
+    site: Site
+    features: Array
+    action: int
+    gain: float
 
 
 class Gain(NamedTuple):
@@ -39,6 +56,8 @@ class _Paid(NamedTuple):
     gain: Gain
     region: set[str]
     trial: int
+    build: Build
+    after: ProgramMap
 
 
 class Trials:
@@ -46,75 +65,90 @@ class Trials:
 
     def __init__(
         self,
-        environment: Environment,
-        name: str,
+        builds: Builds,
+        corpus: Corpus,
         start: Policy,
         before: Build,
         program: ProgramMap,
         bandit: Bandit,
     ) -> None:
-        self._builds, self._start = environment.builds, start
-        self._corpus, self._size = environment.builds.corpora[name], before.program.content
-        self._program, self._bandit, self._failures = program, bandit, 0
-        self._checker = environment.enforcer.checker(name, start)
-        self._recipe = environment.enforcer.recipe(name, start)
-        if self._recipe:
-            self._graph = environment.enforcer.inspect(name, start, before).graph
+        self._builds, self._corpus, self._start, self._before = builds, corpus, start, before
+        self._program, self._bandit, self._sifts_left = program, bandit, bisection.MOST_TRIES
+        self._recipe: CheckerRecipe | None = None
+        self.measured: list[Measured] = []
         self.kept: list[Gain] = []
 
-    def run(self, wave: Sequence[Sequence[Move]], are_sweeps: bool = False) -> None:
-        """Builds the trials side by side. One that fails is halved, and the halves are built."""
+    def check_with(self, enforcer: Enforcer) -> None:
+        """From now on, `keep` takes no move that breaks a constraint."""
+        self._checker = enforcer.checker(name := self._corpus.name, self._start)
+        self._recipe = enforcer.recipe(name, self._start)
+        if self._recipe:
+            self._graph = enforcer.inspect(name, self._start, self._before).graph
+
+    def measure(self, wave: Sequence[Sequence[Move]], are_sweeps: bool = False) -> list[_Paid]:
+        """Builds the trials side by side, and returns the moves that paid."""
+        paid = list[_Paid]()
+        for number, (moves, build) in enumerate(zip(wave, self._build(wave), strict=True)):
+            if isinstance(build, CompileError):
+                moves, build = self._without_failing(moves)
+            if isinstance(build, Build):
+                paid += self._read(moves, build, number, are_sweeps)
+        return paid
+
+    def keep(self, paid: list[_Paid]) -> None:
+        for chosen in self._compatible(paid).values():
+            allowed = self._allowed([each.gain for each in chosen], chosen[0].build)
+            passed = set(map(id, allowed))
+            for gain, region, *_, after in chosen:
+                self._bandit.note(gain.move, gain.bytes if id(gain) in passed else 0)
+                if id(gain) in passed:
+                    self._program.adopt(after, gain.move, region)
+            self.kept += allowed
+
+    def _build(self, wave: Sequence[Sequence[Move]]) -> list[Build | CompileError]:
         interrupts.check()
         kept = [each.move for each in self.kept]
         policies = [program_moves.with_moves(self._start, [*kept, *moves]) for moves in wave]
-        built = self._builds.build_all(self._corpus, policies, Detail.TRIAL, recipe=self._recipe)
-        paid, builds, maps, halves = list[_Paid](), {}, {}, list[Sequence[Move]]()
-        for number, (moves, policy, build) in enumerate(zip(wave, policies, built, strict=True)):
-            if isinstance(build, CompileError):
-                halves += self._after_failure(moves)
-                continue
-            builds[number], maps[number] = build, ProgramMap.of(build, policy, self._program)
-            whole = self._size - build.program.content if are_sweeps else 0
-            paid += self._read(moves, maps[number], number, whole)
-        for number, chosen in self._compatible(paid).items():
-            allowed = self._allowed([each.gain for each in chosen], builds[number])
-            passed = set(map(id, allowed))
-            for gain, region, _ in chosen:
-                self._bandit.note(gain.move, gain.bytes if id(gain) in passed else 0)
-                if id(gain) in passed:
-                    self._program.adopt(maps[number], gain.move, region)
-            self.kept += allowed
-        if halves:
-            self.run(halves)
+        return self._builds.build_all(self._corpus, policies, Detail.TRIAL, recipe=self._recipe)
 
-    def _after_failure(self, moves: Sequence[Move]) -> list[Sequence[Move]]:
-        self._failures += 1
-        if len(moves) == 1:
-            self._bandit.forbid(moves[0])
-        elif self._failures > _MOST_FAILURES:
-            for move in moves:
+    def _without_failing(self, moves: Sequence[Move]) -> tuple[list[Move], Build | CompileError]:
+        """The moves that build together, and their build."""
+        built: list[Build | CompileError] = [CompileError('no move builds')]
+
+        def builds(some: list[Move]) -> bool:
+            self._sifts_left -= 1
+            built.extend(filter(lambda each: isinstance(each, Build), found := self._build([some])))
+            return found[0] is built[-1]
+
+        rest, culprits = bisection.sift(moves, builds, self._sifts_left)
+        for move in moves:
+            if move in culprits:
+                self._bandit.forbid(move)
+            elif move not in rest:
                 self._bandit.note(move, None)
-        else:
-            return [moves[: len(moves) // 2], moves[len(moves) // 2 :]]
-        return []
+        return rest, built[-1]
 
-    def _read(
-        self, moves: Sequence[Move], after: ProgramMap, trial: int, whole: float
-    ) -> list[_Paid]:
-        """The moves that paid. `whole` is what a sweep saved in the program as a whole.
+    def _read(self, moves: Sequence[Move], build: Build, trial: int, is_sweep: bool) -> list[_Paid]:
+        """Notes each move's gain, and returns the moves that paid.
 
-        If that is more than its functions gain one by one, as where the outliner then finds more
-        to share, all the moves that change anything are kept, each with a share of it.
+        A sweep may save more in the whole program than its functions gain one by one, as where the
+        outliner then finds more to share. Then all its moves that change anything count as paying.
         """
+        after = ProgramMap.of(build, self._start, self._program)
         noise, readings = self._program.noise, self._program.read(after, moves)
-        gains = [each.gain for each in readings]
-        if whole > sum(each for each in gains if each and each >= 1 + noise):
+        gains, whole = [each.gain for each in readings], self._before.rank.fine - build.rank.fine
+        if is_sweep and whole > sum(each for each in gains if each and each >= 1 + noise):
             gains = [max(each or 0, 1 + noise) if each != 0 else each for each in gains]
         paid = []
-        for move, gain, (_, region) in zip(moves, gains, readings, strict=True):
+        for move, gain, (read, region) in zip(moves, gains, readings, strict=True):
+            site, pin = next(iter(move.pins.items()))
+            # A callee goes away only with its last call, so one call of several says little.
+            is_clear = not move.flips[1:] and move.kind.subject != ONE_CALL
+            if read is not None and is_clear and site in after.features:
+                self.measured.append(Measured(site, after.features[site], pin.action, read))
             if gain and gain >= 1 + noise:
                 functions = frozenset(base_name(each.partition(' ')[0]) for each in region)
-                paid.append(_Paid(Gain(move, gain, functions), region, trial))
+                paid.append(_Paid(Gain(move, gain, functions), region, trial, build, after))
             else:
                 self._bandit.note(move, gain, noise)
         return paid

@@ -4,13 +4,13 @@ import dataclasses
 import heapq
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from compiler_opt.algorithms.base import Algorithm, Iteration
+from compiler_opt.algorithms.base import Iteration
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.execution import routes
@@ -20,6 +20,7 @@ from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.policy.samples import Samples
 from compiler_opt.progress import Progress
 from compiler_opt.run_dir.checkpoints import State
+from compiler_opt.search import program_wide
 from compiler_opt.session import start
 from compiler_opt.system import process
 from compiler_opt.training.dataset import Dataset
@@ -27,6 +28,7 @@ from compiler_opt.training.sampling import Sampler
 from compiler_opt.training.trainer import Trainer
 
 _REHEARSED_MODULES = 24  # Enough to fit time against size, in a few seconds.
+_STARTING_BUILDS = 3  # The plain one, one of LLVM's own choices, and the starting policy's.
 _SIMULATED_ITERATIONS = 200  # Draws of modules over which the time of an iteration is averaged.
 
 
@@ -82,25 +84,6 @@ class Forecast:
     seconds: float
     limit: str  # The binding that will be reached first.
 
-    @classmethod
-    def until_a_limit(
-        cls, trainer: Trainer, first: Progress, pace: Mapping[str, float], modules: int
-    ) -> 'Forecast':
-        """From the progress before the first iteration, and what each adds to it."""
-        iterations, limit = min(
-            (max(0, math.ceil((amount - first.count(unit)) / max(pace[unit], 1e-9) - 1e-9)), name)
-            for name, unit, amount in trainer.limits()
-        )
-        return cls(
-            modules,
-            round(pace['decisions'] / pace['epochs']),
-            1 / pace['epochs'],
-            iterations,
-            round(first.compiles + iterations * pace['compiles']),
-            first.seconds + iterations * pace['seconds'],
-            limit,
-        )
-
 
 def forecast(
     trainer: Trainer,
@@ -117,7 +100,6 @@ def forecast(
     sample = [modules[int((rank + 0.5) * len(modules) / count)] for rank in range(count)]
     sampler, position = Sampler(trainer.sampling, dataset.training, trainer.seed), dict[str, int]()
     draws = [sampler.draw(position, Progress(i), None) for i in range(_SIMULATED_ITERATIONS)]
-    assert isinstance(trainer.algorithm, Algorithm)
     algorithm, visits, began = trainer.algorithm, len(draws[0]), watch.own_time()
     with process.scratch() as folder:
         environment.baselines.measure(sample, Path(folder, 'baselines'))
@@ -128,7 +110,15 @@ def forecast(
             learner = agents.learner(policy, trainer.seed, size, cloned=True)
             learner.warm_up()
         state, compiles = State({}, policy, policy, policy), environment.runner.compiles
-        rehearsal = Iteration(environment, sample, trainer.seed, Progress(), learner)
+        # All the modules of a program with LTO are probed in the same builds.
+        visited = list(
+            {
+                m.root if environment.lto_program(m) and algorithm.probes_links else m: m
+                for m in sample
+            }.values()
+        )
+        rehearsal = Iteration(environment, visited, trainer.seed, Progress(), learner)
+        rehearsal.fit_critics = agents.fit_critics
         experience = algorithm.collect(state, rehearsal)
         visit, per_visit = watch.by_size(), (environment.runner.compiles - compiles) / count
         shared = any(result.shared_parts for result in watch.results)
@@ -177,4 +167,53 @@ def forecast(
         + update_seconds
         + validations * judging(held_out)
     )
-    return Forecast.until_a_limit(trainer, first, pace, len(modules))
+    if trainer.keeps_decisions:
+        more, each = _trials(trainer, policy, environment, dataset, workers)
+        first = Progress(
+            steps=more.steps, compiles=more.compiles, seconds=first.seconds + more.seconds
+        )
+        pace |= {'steps': pace['steps'] + each.steps, 'compiles': each.compiles}
+        pace |= {'decisions': each.decisions, 'seconds': update_seconds + each.seconds}
+    iterations, limit = min(
+        (max(0, math.ceil((amount - first.count(unit)) / max(pace[unit], 1e-9) - 1e-9)), name)
+        for name, unit, amount in trainer.limits()
+    )
+    return Forecast(
+        len(modules),
+        round(pace['decisions'] / pace['epochs']),
+        1 / pace['epochs'],
+        iterations,
+        round(first.compiles + iterations * pace['compiles']),
+        first.seconds + iterations * pace['seconds'],
+        limit,
+    )
+
+
+def _trials(
+    trainer: Trainer, policy: Policy, environment: Environment, dataset: Dataset, workers: int
+) -> tuple[Progress, Progress]:
+    """What a run that keeps decisions spends on whole builds: at first, and in each iteration."""
+    (corpus,), builds, tuning = dataset.programs, environment.builds, trainer.tuning
+    builds.measure([corpus], builds.tools)
+    clock = [time.monotonic()]
+    for _ in range(2):  # The second finds its objects in the cache, and only links.
+        build = builds.under(corpus.name, dataclasses.replace(policy))
+        clock.append(time.monotonic())
+    whole, link = clock[1] - clock[0], clock[2] - clock[1]
+    side_by_side = link / min(workers, tuning.trials_at_once)
+    trial, modules = max(whole - link, 0) + side_by_side, len(build.parts) or 1
+    wide = (len(corpus.offered_options) + program_wide.MOST_COMBINED) * tuning.tries_options
+    is_frozen, opening = trainer.algorithm.is_frozen, wide + tuning.sweeps
+    confirming = 2 if is_frozen else 3  # With the kept moves, the new actor and the saved pins.
+    seconds = wide * (side_by_side if corpus.is_lto else trial) + tuning.sweeps * trial
+    first = Progress(
+        steps=opening * is_frozen,
+        compiles=(_STARTING_BUILDS + opening) * modules,
+        seconds=_STARTING_BUILDS * whole + seconds,
+    )
+    return first, Progress(
+        steps=tuning.trials * is_frozen,
+        decisions=sum(part.judged.decisions for part in (*build.parts.values(), build.at_link)),
+        compiles=(tuning.trials + confirming) * modules,
+        seconds=tuning.trials * trial + (confirming + (not is_frozen)) * whole,
+    )

@@ -30,6 +30,7 @@ def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[
     measured = f' with --measure `{command}`' if command else ''
     return {
         'problem': trainer.problem,
+        'objective': type(trainer.objective).__name__ if trainer.objective else "its problem's",
         'compiler': compiler,
         'network': network,
         'corpus': ' and '.join(
@@ -43,7 +44,7 @@ def of(trainer: Trainer, dataset: Dataset, compiler: str, network: str) -> dict[
 
 
 def requirements(trainer: Trainer) -> str:
-    tests = trainer.search.requirements if trainer.search else None
+    tests = trainer.tuning.requirements if trainer.keeps_decisions else None
     return f'{tests} may_grow_stack={trainer.tuning.may_grow_stack} constraints={_CONSTRAINTS}'
 
 

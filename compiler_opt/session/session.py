@@ -57,16 +57,22 @@ class Session:
     def run(self) -> int:
         """Returns the exit status."""
         trainer, dataset = self.setup.trainer, self.setup.dataset
-        warning = inspection.check_commands(dataset.corpora, PROBLEMS[trainer.problem])
+        problem = trainer.chosen_problem()
+        warning = inspection.check_commands(dataset.corpora, problem)
         named = next((each.name for each in dataset.corpora if each.protect), None)
-        if named and not PROBLEMS[trainer.problem].names_sites:
+        if named and not problem.names_sites:
             raise InputError(
                 f'{named} has a --protect list, which only the plugin can obey; train with '
                 '--gin_files size.gin, or extract it without the list'
             )
         roots = [corpus.root for corpus in dataset.corpora]
         summary = run_files.Summary(trainer.problem, self.command, roots, trainer.limits(), warning)
-        summary = dataclasses.replace(summary, target_bytes=trainer.size_target.target_bytes)
+        summary = dataclasses.replace(
+            summary,
+            target_bytes=trainer.size_target.target_bytes,
+            unit=problem.objective.unit,
+            is_linked=problem.objective.is_linked,
+        )
         if summary.target_bytes and (len(dataset.programs) != 1 or dataset.validation):
             raise InputError('a target in bytes is for one program; give one --data_path')
         tools = self.setup.toolchain
@@ -107,7 +113,7 @@ class Session:
         """Whether the saved best is to be tested again. A check's script may have changed."""
         trainer = self.setup.trainer
         is_new = state.identity.get(identity.REQUIREMENTS) != identity.requirements(trainer)
-        if trainer.search:
+        if trainer.keeps_decisions:
             is_new |= bool(trainer.tuning.check_command)
             is_new |= pin_edits.pending(self.root, state.best_policy) is not None
         return is_new and bool(self.setup.dataset.programs)
@@ -130,7 +136,7 @@ class Session:
         if self.setup.trainer.warmstart_policy_dir:
             terminal.say('The warmstart was not applied again: the checkpoint wins.')
         path = self.root / run_files.CONFIG
-        text = storage.read_text(path, run_files.MAX_BYTES) if path.is_file() else ''
+        text = run_files.config_text(self.root)
         # A binding that its release did not have was at its default.
         old = dict(
             each[:2] for each in gin_text.statements(config.Config().operative() + text, str(path))
@@ -153,12 +159,16 @@ class Session:
     ) -> Run:
         """Measures the baselines and, for a new run, makes the policy that it starts from."""
         trainer, agents, dataset = self.setup.trainer, self.setup.agents, self.setup.dataset
-        problem, clang = PROBLEMS[trainer.problem], self.setup.toolchain.clang
-        capable = capabilities.detect(clang, problem)
-        if state:
-            problem = problem.with_cost_version(state.identity.get(identity.COST_VERSION, 1))
-        else:
-            origin, words = start.choose(trainer, problem, agents, capable.header, clang)
+        problem = trainer.chosen_problem(
+            state.identity.get(identity.COST_VERSION, 1) if state else None
+        )
+        capable = capabilities.detect(
+            clang := self.setup.toolchain.clang, PROBLEMS[trainer.problem]
+        )
+        if not state:
+            origin, words = start.choose(
+                trainer, PROBLEMS[trainer.problem], agents, capable.header, clang
+            )
             terminal.say(
                 f'Training {problem.name} from {words}, with {self.setup.toolchain.version}.'
             )
@@ -173,14 +183,15 @@ class Session:
         environment = Environment(
             executor, problem, dataset.corpora, capable.sends_default, self.terminal
         )
-        if trainer.algorithm.batch_size:
+        if trainer.algorithm.batch_size or trainer.algorithm.probes_links:
             environment.runner.meanwhile(agents.load)
         saved = state.identity if state else {}
         broken = environment.baselines.measure(
             dataset.baseline_modules(),
             self.root / run_files.BASELINES,
             ' '.join(
-                current[key] for key in ('problem', identity.CONTENT, identity.COMPILER_FILES)
+                current[key]
+                for key in ('problem', 'objective', identity.CONTENT, identity.COMPILER_FILES)
             ),
             lambda totals: identity.require_same_baselines(saved, totals, self.root),
         )
@@ -196,7 +207,7 @@ class Session:
             if trainer.algorithm.probes_links and all(map(environment.lto_program, modules)):
                 # Each of those stands for a whole program, and may itself hold no decision.
                 modules = [m for each in dataset.corpora for m in each.trainable(True)]
-            if trainer.search and isinstance(origin, Policy) and not warning:
+            if trainer.keeps_decisions and isinstance(origin, Policy) and not warning:
                 policy, first_row = origin, Row()  # All of a small program may be protected.
             else:
                 policy, first_row = start.prepare(
@@ -210,23 +221,24 @@ class Session:
                     f'the warmstart was trained on {seen} of the validation modules, so the reward '
                     'flatters; bind Validation.corpora to code that it has not seen'
                 )
-            state = State({}, policy, policy, policy)
-            if (trainer.algorithm.probes_links or trainer.search) and origin is policy:
+            actor = policy.alone()
+            state = State({}, policy if trainer.keeps_decisions else actor, actor, policy)
+            if trainer.algorithm.probes_links and origin is policy:
                 state.learner = start.critics_of(trainer, policy)
-        environment.enforcer.confines = bool(trainer.search)
-        environment.builds.critics = Critics.among(state.learner) if trainer.search else None
+        if trainer.keeps_decisions:
+            environment.keep_decisions(trainer.tuning, Critics.among(state.learner))
         state.policy = self._as_configured(state.policy, environment)
         state.collect_policy = self._as_configured(state.collect_policy, environment)
         for line in environment.enforcer.describe(state.policy):
             terminal.say(line)
-        for program in dataset.programs if problem.measures_size else ():
+        for program in dataset.programs if problem.objective.is_linked else ():
             for line in environment.builds.linker(program).advice:
                 terminal.say(line)
         totals = saved.get(identity.BASELINES, {}) | environment.baselines.totals()
         state.identity = {
             **current,
             identity.BASELINES: totals,
-            identity.COST_VERSION: problem.cost_version,
+            identity.COST_VERSION: problem.objective.version,
             identity.REQUIREMENTS: identity.requirements(trainer),
         }
         if not (self.root / run_files.MODULES).exists():  # A run of format 1.
@@ -252,6 +264,7 @@ class Session:
             first_row,
             needs_review,
             edits,
+            agents.fit_critics,
         )
 
     def _train(self, run: Run, executor: Executor, summary: run_files.Summary) -> int:

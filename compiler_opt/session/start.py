@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from compiler_opt.algorithms import demonstrations
-from compiler_opt.algorithms.base import Learner
+from compiler_opt.algorithms.base import FitCritics, Learner
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import InputError
@@ -33,6 +33,9 @@ class Agents(Protocol):
 
     @property
     def modules_to_clone(self) -> int: ...
+
+    @property
+    def fit_critics(self) -> FitCritics: ...
 
     def load(self) -> None:
         """Does the imports that the other methods would."""

@@ -35,6 +35,7 @@ class Terminal:
         self._bar: Any = None
         self._last_line = time.monotonic()
         self._held: list[str] | None = None
+        self._warned: set[str] = set()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -53,6 +54,12 @@ class Terminal:
             return
         self.clear()
         complain('warning', message)
+
+    def warn_once(self, message: str) -> None:
+        """Once for each kind of message, whatever its numbers and names."""
+        if (kind := message[:20]) not in self._warned:
+            self._warned.add(kind)
+            self.warn(message)
 
     def progress(self, share: float, text: str, milestone: bool = False) -> None:
         """Without a terminal, it prints a line at a milestone or after some seconds."""

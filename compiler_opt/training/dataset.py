@@ -79,7 +79,7 @@ def divide(
     steers_full_lto = routes.of(problem).steers_full_lto
 
     def is_whole(corpus: Corpus) -> bool:
-        return all_whole or bool(corpus.link and (problem.measures_size or measured))
+        return all_whole or bool(corpus.link and (problem.objective.is_linked or measured))
 
     # Sorted by content, so that neither the order of the flags nor a move changes the run.
     given = [corpus.pinned() for corpus in corpora.load_all(paths)]
@@ -98,7 +98,7 @@ def divide(
             "Full LTO's own inliner does not ask the channel, so only the compiles before the link "
             'are trained on; size.gin trains on both.'
         )
-    for corpus in given if probes_links else ():
+    for corpus in given if probes_links and not all_whole else ():
         if corpus.is_lto and training[corpus.name]:  # Its largest back end stands for it.
             back_ends = [each for each in corpus.lto_modules if not each.pre_link]
             training[corpus.name] = [max(back_ends, key=lambda each: each.size)]
@@ -118,7 +118,7 @@ def divide(
         given += named
     elif measured:
         programs = list(filter(is_whole, given))
-    elif settings.reward == 'program' and problem.measures_size and not all_whole:
+    elif settings.reward == 'program' and problem.objective.is_linked and not all_whole:
         held_out, stands_for = _for_generalisation(given, training, settings, notes)
         own = [each for each in given if training[each.name]]
         if _fits(own, settings):
@@ -156,7 +156,7 @@ def divide(
     notes += inspection.profile_notes(given, problem)
     require_known(sampling.weights or (), training, 'Sampling.weights')
     require_known(settings.weights or (), settings.corpora or training, 'Validation.weights')
-    for_speed = () if problem.measures_size else training.values()
+    for_speed = () if problem.objective.is_linked else training.values()
     profiled = frozenset(module for each in for_speed for module in each if module.has_profile)
     found = Dataset(given, training, sets, notes, programs, profiled, held_out, stands_for)
     return found.without(())
@@ -167,6 +167,13 @@ def _whole_note(corpus: Corpus) -> str:
         f"The reward is of {corpus.name}'s {corpus.link_kind} link, with all its modules: it holds "
         'for this program, not for others.'
     )
+
+
+def can_keep(paths: Sequence[str], settings: validation.Validation) -> bool:
+    """Whether the reward is that of one whole program, so that a run can keep its decisions."""
+    given = corpora.load_all(paths)
+    is_own = settings.reward == 'program' and not settings.corpora
+    return is_own and len(given) == 1 and _fits(given, settings)
 
 
 def _fits(own: Sequence[Corpus], settings: validation.Validation) -> bool:

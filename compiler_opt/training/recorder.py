@@ -73,6 +73,8 @@ class Recorder:
             parts.append(f'regret {row["regret"]:.3g}')
         if state.history.scored:
             parts.append(f'reward {state.history.scores[-1]:.2f}%')
+        if 'pins' in row and (alone := row.get('network_reward')) is not None:
+            parts.append(f'network {alone:.2f}%')
         if (best := state.history.best_reward) is not None:
             parts.append(f'best {best:.2f}%')
         if size := (state.history.best or Row()).get('program_bytes'):

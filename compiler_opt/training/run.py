@@ -5,7 +5,7 @@ import dataclasses
 import time
 from collections.abc import Iterator
 
-from compiler_opt.algorithms.base import Learner
+from compiler_opt.algorithms.base import FitCritics, Learner
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.policy.pins import Edits
 from compiler_opt.progress import Progress
@@ -28,6 +28,7 @@ class Run:
     first_row: Row | None = None
     needs_review: bool = False  # It resumes with requirements that its best was not tested against.
     edits: Edits | None = None  # The user's changes to pins.txt since it was last saved.
+    fit_critics: FitCritics | None = None
 
     def __post_init__(self) -> None:
         self.phase_seconds: dict[str, float] = {}

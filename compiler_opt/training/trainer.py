@@ -7,11 +7,14 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
-from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Iteration, Method
-from compiler_opt.algorithms.policy_iteration import PolicyIteration
+from compiler_opt.algorithms.actor_critic import FrozenActor
+from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Iteration
+from compiler_opt.algorithms.ppo import PPO
 from compiler_opt.algorithms.updates import LearningRate
 from compiler_opt.policy import files
 from compiler_opt.problems import PROBLEMS
+from compiler_opt.problems.base import Problem
+from compiler_opt.problems.objectives import Objective
 from compiler_opt.progress import Progress
 from compiler_opt.run_dir.checkpoints import Checkpoints
 from compiler_opt.run_dir.history import History, Row, as_row, coverage, progress_of, score_of
@@ -46,16 +49,16 @@ from compiler_opt.training.validation import Validation, generalisation, validat
 _ALWAYS_PRESENT = ('loss', 'train_reward', 'validation_reward', 'learning_rate')
 # The keys that a validation adds to a row begin with these.
 _OF_A_VALIDATION = (
-    'validation_',
-    'held_out_',
-    'is_best',
-    'best_is_llvm',
-    'disqualified',
-    'misfit',
+    *('validation_', 'network_reward', 'held_out_'),
+    *('is_best', 'best_is_llvm', 'disqualified', 'misfit'),
 )
-_ALGORITHM = instance_of(
-    Algorithm | Tuning, '@PolicyIteration(), @PPO() or an algorithm of your own'
-)
+_OBJECTIVE = instance_of(Objective, '@Name(), for a subclass of api.Objective')
+
+
+def _as_algorithm(value: object) -> object:
+    wanted = '@ActorCritic(), @PPO(), @Tuning() or an algorithm of your own'
+    found = instance_of(Algorithm | Tuning, wanted)(value)
+    return FrozenActor() if isinstance(found, Tuning) else found
 
 
 @configurable
@@ -63,6 +66,8 @@ class Trainer(Settings):
     """A run's controls, and its loop. Nothing else changes a run's `State`."""
 
     problem: Annotated[str, lambda name: one_of(*PROBLEMS)(name)] = 'inlining'
+    objective: Annotated[Objective, _OBJECTIVE] | None = None  # By default, the problem's.
+    keeps_decisions: Flag = True  # As pins. `dataset.can_keep` says where that is possible.
     num_iterations: Whole | None = None  # Over the run's whole life.
     default_iterations: Count = 100  # Applies only when no other limit is set.
     seed: Whole = 0
@@ -75,7 +80,7 @@ class Trainer(Settings):
     # Each of these has gin bindings of its own.
     budget: Budget = dataclasses.field(default_factory=Budget)
     sampling: Sampling = dataclasses.field(default_factory=Sampling)
-    algorithm: Annotated[Method, _ALGORITHM] = dataclasses.field(default_factory=PolicyIteration)
+    algorithm: Annotated[Algorithm, _as_algorithm] = dataclasses.field(default_factory=PPO)
     learning_rate: LearningRate = dataclasses.field(default_factory=LearningRate)
     validation: Validation = dataclasses.field(default_factory=Validation)
     checkpoints: Checkpoints = dataclasses.field(default_factory=Checkpoints)
@@ -84,23 +89,20 @@ class Trainer(Settings):
     reward_threshold: RewardThreshold = dataclasses.field(default_factory=RewardThreshold)
     size_target: SizeTarget = dataclasses.field(default_factory=SizeTarget)
     annealing: Annealing = dataclasses.field(default_factory=Annealing)
-    tuning: Tuning = dataclasses.field(default_factory=Tuning)  # For `may_grow_stack`.
+    tuning: Tuning = dataclasses.field(default_factory=Tuning)
 
     def check(self) -> None:
         self.loss_threshold.require_given(self.algorithm.metrics)
 
-    @property
-    def search(self) -> Tuning | None:
-        """The search, if this run is one of `tune`. It tests each of its results itself."""
-        return self.algorithm if isinstance(self.algorithm, Tuning) else None
+    def chosen_problem(self, cost_version: int | None = None) -> Problem:
+        return PROBLEMS[self.problem].with_objective(self.objective, cost_version)
 
     def train(self, run: Run) -> Stop:
         """Goes on from wherever the run's history ends: improve, validate, save, stop?"""
         sampler = self._sampler(run)
         self._resume(run)
         if not run.history.rows:
-            first = self.algorithm.begin(run.state.policy, run.environment)
-            run.state.policy = run.state.collect_policy = first
+            run.state.policy = self.algorithm.begin(run.state.policy, run.environment)
             self._save(run, self._validate_if_due(run, run.first_row or Row(), sampler), [])
         elif run.needs_review:
             self._review(run)
@@ -120,7 +122,7 @@ class Trainer(Settings):
     def should_stop(self, history: History) -> Stop | None:
         stops = [limit.stop(history.progress) for limit in self.limits()]
         if self.budget.allows_early_stop(history.progress):
-            fits = self.size_target.has_come_to_fit(history) if self.search else None
+            fits = self.size_target.has_come_to_fit(history) if self.keeps_decisions else None
             stops[:0] = [self.size_target.should_stop(history), fits]
             rules: list[Callback] = [self.reward_threshold, self.loss_threshold, self.patience]
             rules += [self.annealing, *self.callbacks]
@@ -152,10 +154,9 @@ class Trainer(Settings):
         may_grow = state.policy.constraints.may_grow_stack  # As it is configured today.
         policy = saved.constrained(dataclasses.replace(saved.constraints, may_grow_stack=may_grow))
         latest = state.policy
-        if self.search:
+        if environment.keeper:
             policy = policy if run.edits is None else policy.edited(run.edits)
-            latest = policy = self.search.review(policy.reopened(), environment)
-            state.collect_policy = policy
+            latest = policy = environment.keeper.review(policy.reopened())
         *earlier, last = history.rows
         kept = as_row({k: v for k, v in last.items() if not k.startswith(_OF_A_VALIDATION)})
         last = kept | {'validation_reward': None, 'supersedes': True}
@@ -172,50 +173,38 @@ class Trainer(Settings):
 
     def _improve(self, run: Run, iteration: Iteration, sampler: Sampler) -> tuple[Row, list[float]]:
         """One iteration. Returns its row, and the reward in each of its modules."""
-        state, row = run.state, Row(modules=len(iteration.modules), failed_modules=0)
+        state, failures = run.state, run.environment.runner.failures
         if self.annealing.restores_now(state.history) and not state.history.best_is_llvm:
-            state.policy = state.collect_policy = state.best_policy.reopened()
+            state.policy = state.best_policy.reopened()
+            state.collect_policy = state.policy.alone()
             if run.learner:
                 run.learner.set_policy(state.best_policy)
-        if self.search:
-            with run.phase('search'):
-                found = self.search.search(state.policy, state.search, iteration)
-            state.policy = state.collect_policy = found.policy
-            state.search, rewards = found.state, list[float]()
-            self._count(run, iteration, found.decisions)
-            row |= found.row
-        else:
-            row, rewards = self._learn(run, iteration, row, sampler)
+        with run.phase('collect'):
+            experience = self.algorithm.collect(state, iteration)
+        now = run.counted(iteration.progress)
+        iteration.progress = dataclasses.replace(
+            now, decisions=now.decisions + experience.decisions
+        )
+        row = Row(modules=len(iteration.modules), failed_modules=0) | experience.row
+        health.require_working_compiles(state.history, row, sampler.size, failures.last)
+        with run.phase('update'):
+            improved = self.algorithm.update(
+                state, dataclasses.replace(experience, row=row), iteration
+            )
+        health.require_updates(state.history, iteration.progress)
+        state.policy, state.collect_policy = (
+            improved.policy,
+            improved.collect_policy or improved.policy,
+        )
+        health.require_finite_weights(state.policy, iteration.progress)
+        state.learner, state.search = improved.learner, improved.search or state.search
+        state.replay, state.credit_memory = improved.replay, dict(experience.memory)
         if steps := iteration.steps:
             means = {
                 k: statistics.fmean(s[k] for s in steps) for k in STEP_METRICS if k in steps[0]
             }
             row = as_row(means | {'learning_rate': steps[-1]['learning_rate']}) | row
-        return row | as_row(vars(iteration.progress)), rewards
-
-    def _learn(
-        self, run: Run, iteration: Iteration, row: Row, sampler: Sampler
-    ) -> tuple[Row, list[float]]:
-        """Collects experience, and updates the policy on it."""
-        state, algorithm, failures = run.state, self.algorithm, run.environment.runner.failures
-        assert isinstance(algorithm, Algorithm)
-        with run.phase('collect'):
-            experience = algorithm.collect(state, iteration)
-        self._count(run, iteration, experience.decisions)
-        experience = dataclasses.replace(experience, row=row | experience.row)
-        health.require_working_compiles(state.history, experience.row, sampler.size, failures.last)
-        with run.phase('update'):
-            improved = algorithm.update(state, experience, iteration)
-        health.require_updates(state.history, iteration.progress)
-        health.require_finite_weights(improved.policy, iteration.progress)
-        state.policy, state.learner = improved.policy, improved.learner
-        state.collect_policy = improved.collect_policy or improved.policy
-        state.replay, state.credit_memory = improved.replay, dict(experience.memory)
-        return experience.row | improved.row, experience.rewards
-
-    def _count(self, run: Run, iteration: Iteration, decisions: int) -> None:
-        now = run.counted(iteration.progress)
-        iteration.progress = dataclasses.replace(now, decisions=now.decisions + decisions)
+        return row | improved.row | as_row(vars(iteration.progress)), experience.rewards
 
     def _next_iteration(self, run: Run, sampler: Sampler) -> Iteration:
         history, position, most = run.history, run.state.sampler_position, None
@@ -233,7 +222,8 @@ class Trainer(Settings):
             lambda now: factor * self.learning_rate.at(now, history.steps_by_epochs),
             self.budget.max_steps,
             functools.partial(self._record_step, run),
-            run.environment.warn_once,
+            run.environment.terminal.warn_once,
+            run.fit_critics,
         )
 
     def _record_step(self, run: Run, metrics: Mapping[str, float], now: Progress) -> None:
@@ -266,11 +256,22 @@ class Trainer(Settings):
         judged = state.policy
         if sets or run.dataset.programs:
             stands_for = run.dataset.stands_for
-            measure = None if self.search else settings.measure
             with run.phase('validate'):
                 added, evidence, judged = validate(
-                    run.environment, sets, settings.weights, state.policy, measure, stands_for
+                    run.environment,
+                    sets,
+                    settings.weights,
+                    state.policy,
+                    settings.measure,
+                    stands_for,
                 )
+                if 'validation_reward' in added:
+                    keeper, alone = run.environment.keeper, added['validation_reward']
+                    added['network_reward'] = (
+                        keeper.network_reward(state.collect_policy, judged.constraints)
+                        if keeper
+                        else alone
+                    )
                 if run.dataset.held_out and 'validation_reward' in added:
                     added |= generalisation(
                         run.environment, run.dataset.held_out, judged, stands_for
@@ -280,7 +281,7 @@ class Trainer(Settings):
             run.environment.terminal.warn(f'iteration {now.iteration} is disqualified: {why}')
         elif 'validation_lost_modules' in added:
             failure = run.environment.runner.failures.last
-            run.environment.warn_once(
+            run.environment.terminal.warn_once(
                 f'a validation that loses a module does not count, as {failure}; '
                 'if it goes on, leave that module out, or raise --compilation_timeout'
             )
@@ -292,7 +293,7 @@ class Trainer(Settings):
         held_out &= settings.reward == 'held_out' or bool(settings.corpora)
         first = next(iter(state.history.scored), None)
         # LLVM's own choices can be saved as a policy, so a policy for size has to beat those.
-        has_floor = state.policy.problem.measures_size and not self.search
+        has_floor = run.environment.problem.objective.is_linked and not state.policy.edits.pins
         if has_floor and not added.get('judged_by_training') and (score is None or score < 0):
             if not best and (ending or settings.best_after.reached(now)):
                 added['best_is_llvm'] = True
@@ -319,7 +320,8 @@ class Trainer(Settings):
 
     def _settle(self, run: Run) -> bool:
         """Validates the last iteration if that is still to do. The rules are then asked again."""
-        health.require_updates(run.history, run.history.progress, ending=True)
+        # A run that keeps decisions may gain by its options alone.
+        health.require_updates(run.history, run.history.progress, not run.environment.keeper)
         if is_settled(run.history):
             return False
         *earlier, last = run.history.rows

@@ -168,10 +168,11 @@ class _Findings:
         after, enforcer = environment.builds.under(name, policy, afresh=True), environment.enforcer
         graph = enforcer.inspect(name, policy, after).graph
         self.stacks[name] = enforcer.checker(name, policy).stack_figures(graph)
-        old, new = before.program, after.program
-        self.tables[name] = np.array([(old.stored, old.stored - new.stored)], float)
+        self.tables[name] = np.array(
+            [(before.rank.cost, before.rank.cost - after.rank.cost)], float
+        )
         self.judged += [part.judged for part in after.decided]
-        self.functions += [(unit, name, was - now) for unit, was, now in old.changes(new)]
+        self.functions += [(unit, name, was - now) for unit, was, now in before.changes(after)]
         for module, part in before.parts.items():
             cost, now = part.judged.costs.total, after.parts[module].judged.costs.total
             self.modules.append((environment.names.label(module), cost, cost - now))
@@ -225,7 +226,7 @@ def validate(
         row['validation_link'] = ' and '.join(sorted(links | {'stand-in'} if sets else links))
     if len(programs) == 1 and not sets:
         row |= _sizes(environment, policy)
-    if measure and measure.command:
+    if measure and measure.command and not environment.keeper:  # For a keeper it is a limit.
         row = _measured(row, environment, policy, measure)
     extremes = {
         *heapq.nlargest(_KEPT_FUNCTIONS, found.functions, key=lambda each: each[2]),
@@ -300,7 +301,7 @@ def _measured(row: Row, environment: Environment, policy: Policy, measure: Measu
     except Disqualified as why:
         return _disqualified(row['validation_modules'], f'--measure fails ({why})')
     if comparison.counter_fault:
-        environment.warn_once(comparison.counter_fault)
+        environment.terminal.warn_once(comparison.counter_fault)
     if comparison.counted and (slower := -comparison.clock.saving) > 0:
         return _disqualified(row['validation_modules'], f'it is {slower:.1f}% slower by the clock')
     found = comparison.measured

@@ -75,6 +75,16 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
         if why := lost[-1].get('disqualified'):
             return 'no_signal', f'{len(lost)} policies were disqualified; the last: {why}'
         return 'no_signal', f'{len(lost)} validations lost modules, and {len(scores)} were whole'
+    # Kept decisions give a reward with no noise, so two flat iterations are enough.
+    if (
+        history.values('pins')
+        and scores[2:]
+        and scores[-3] > max(scores[0] + _NOISE, best - 2 * _NOISE)
+    ):
+        return (
+            'converged',
+            f'the last two iterations added {best - scores[-3]:.2f} points to {scores[-3]:.2f}%',
+        )
     if len(scores) < _FEWEST_VALIDATIONS:
         return (
             'too_early',
@@ -206,9 +216,7 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
         lines.append("Best: LLVM's own choices, 0.00% saved. No iteration has beaten them.")
     elif history.best and (reward := history.best_reward) is not None:
         best = history.best
-        sized = summary.problem in ('inlining', 'size')
-        what = 'linked bytes' if sized else 'estimated allocation cost'
-        what = best.get('validation_unit', what)
+        what = best.get('validation_unit', summary.unit)
         result = f'{reward:.2f}% of {what} saved'
         if round(reward, 2) < 0:
             result = f'a regression, {-reward:.2f}% more {what}'
@@ -220,7 +228,7 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
             )
         if 'validation_link' in best and not standard_error(best):
             where = f'all {best["validation_modules"]} modules'
-        where += f', by the {best.get("validation_link", "stand-in")} link' * sized
+        where += f', by the {best.get("validation_link", "stand-in")} link' * summary.is_linked
         if 'validation_unit' in best:
             result = result if reward else f'no difference in {what}'
             interval = f'{best["validation_low"]:.2f}% to {best["validation_high"]:.2f}%'

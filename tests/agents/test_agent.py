@@ -57,7 +57,9 @@ def test_numpy_agrees_with_the_tf_agents_policy(state, allocators, problem):
 
 
 def test_accumulating_4_by_64_gives_the_weights_of_1_by_256(state):
-    whole, parts = learner(state, 256, optimizer=SGD), learner(state, 64, optimizer=SGD)
+    """Also with the penalties that are not sums over samples."""
+    ppo = settings.PPOSettings(policy_l2_reg=0.01, adaptive_kl_target=1e-6, kl_cutoff_factor=2)
+    whole, parts = (learner(state, size, optimizer=SGD, ppo=ppo) for size in (256, 64))
     for _ in range(3):
         loss = whole.step([batch(state)], 0.01, Progress())['loss']
         quarters = [batch(state, start, start + 64) for start in range(0, 256, 64)]
@@ -112,6 +114,17 @@ def test_entropy_weight_and_clip_range_follow_their_schedules(state):
     assert late['entropy_regularization_loss'] == pytest.approx(-0.1 * late['entropy'], rel=1e-4)
     assert early['clip_fraction'] > 0.5 and late['clip_fraction'] == 0
     assert early['policy_gradient_loss'] > late['policy_gradient_loss']
+
+
+def test_a_scheduled_clip_gives_the_step_of_an_agent_that_was_built_with_it(state):
+    stale = batch(state)
+    stale, changes = Batch(stale.samples, stale.old_logits * 0.7), []
+    for clip in (0.05, {0: 0.05, 10: 0.5}, 0.5):
+        agent = learner(state, optimizer=SGD, ppo=settings.PPOSettings(clip))
+        agent.step([stale], 0.1, Progress())
+        changes.append(moved(state, agent.policy(False)))
+    np.testing.assert_allclose(changes[1], changes[0], atol=1e-6)
+    assert np.abs(changes[2] - changes[0]).max() > 1e-4
 
 
 def test_gradient_clipping_and_the_kl_penalty(state):

@@ -1,4 +1,4 @@
-"""The default run: PPO with critics, on real clang, judged by the whole program."""
+"""PPO with critics on real clang, with the network alone. test_keeping.py has the default run."""
 
 import dataclasses
 import shutil
@@ -19,7 +19,8 @@ from tests import driving, programs
 from tests.plugin import policies
 from tests.search.conftest import evaluate
 
-SMALL = ('Update.steps_per_iteration=96', 'ActorCritic.rounds=8', 'Critic.steps=100')
+ALONE = 'Trainer.keeps_decisions=False'
+SMALL = (ALONE, 'Update.steps_per_iteration=96', 'ActorCritic.rounds=8', 'Critic.steps=100')
 FROM_LLVM = (*SMALL, 'Trainer.start=clone', 'Cloning.steps=300')
 STEPS = []
 
@@ -113,22 +114,20 @@ def test_the_shipped_policy_has_critics():
 
 @pytest.mark.parametrize('mode', ['full', 'thin'])
 def test_it_learns_from_links(clang, tmp_path, mode):
-    programs.write_project(tmp_path, 1)
-    programs.write_main(tmp_path)
-    corpus = driving.linked_corpus(tmp_path, clang, ['main.cc', 'unit0.cc'], f'-flto={mode}')
-    train(tmp_path / 'run', corpus, 2, 'ActorCritic.probe_builds=12', quick=SMALL)
+    corpus = driving.linked_corpus(tmp_path, clang, programs.write_whole(tmp_path, 2), f'-flto={mode}')
+    train(tmp_path / 'run', corpus, 3, 'ActorCritic.probe_builds=8')
     state = checkpoints.load_latest(tmp_path / 'run')
     column = [each.terms for each in state.policy.encoder.inputs].index({'at_link': 1})
     assert len(np.unique(critic_data.Probes.among(state.learner).inputs[:, column])) == 2
     figures = evaluate(tmp_path / 'run', corpus)
     assert figures['linked_saving_percent'] == pytest.approx(state.history.best_reward)
-    assert state.history.best_reward >= 0
+    assert state.history.best_reward > max(state.history.scores[0], 0) + 0.5
 
 
 def test_if_nothing_beats_llvm_its_choices_are_saved(small_corpus, tmp_path):
     worse = policies.saved(policies.linear(1), tmp_path / 'worse')
     answer = train(
-        tmp_path / 'run', small_corpus, 0, quick=[f'Trainer.warmstart_policy_dir={worse}']
+        tmp_path / 'run', small_corpus, 0, quick=[ALONE, f'Trainer.warmstart_policy_dir={worse}']
     )
     assert (
         driving.rows(tmp_path / 'run')[0]['validation_reward'] < 0

@@ -173,10 +173,8 @@ def test_every_setting_is_checked_and_read_as_meant():
     """A plain `bool` would take the text 'false' for true."""
     fields = [field for cls in settings.CONFIGURABLES for field in dataclasses.fields(cls)]
     assert [each.name for each in fields if each.type in (bool, int, float, str)] == []
-    loaded = config.load(
-        [], ['ProgramIteration.only_link_calls=false', 'Tuning.may_grow_stack=false']
-    )
-    assert loaded.build(config.program_iteration.ProgramIteration).only_link_calls is False
+    loaded = config.load([], ['Tuning.tries_options=false', 'Tuning.may_grow_stack=false'])
+    assert loaded.build(config.tuning.Tuning).tries_options is False
     assert loaded.build(config.tuning.Tuning).may_grow_stack is False
 
 

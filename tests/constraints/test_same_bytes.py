@@ -28,8 +28,8 @@ def random_policy(corpus_path, lot):
         pins = {site: Pin(lot.randrange(site.actions)) for site in sites if lot.random() < 0.2}
         policy = policy.pinned(pins)
         build = builds.under(corpus.name, policy)
-        # With no pin chosen, only those stay that overrule the network, its odds or an option.
-        needed = pinning.lasting(policy, (), build)
+        # Only those pins stay that overrule the network, its odds or an option.
+        *_, needed = pinning.fewer(policy, build)
         assert len(needed.pins) < len(pins)
         assert builds.under(corpus.name, needed, afresh=True).program == build.program
     # The search never drops the user's own edits, whatever they cost.

@@ -2,7 +2,7 @@
 
 from compiler_opt.llvm.sites import Site
 from compiler_opt.policy.pins import Pin
-from compiler_opt.probes.program_moves import Call, Kind, PassFlip
+from compiler_opt.probes.program_moves import Call, Kind, PassFlip, pass_move
 
 
 def skips(function, phase='link', size=500, **weights):
@@ -19,3 +19,10 @@ def call(caller, callee='g', action=0, phase='link', number=1):
 
 def names(move):
     return tuple(map(str, move.pins))
+
+
+def moves(program):
+    """The first pass of each function, and every call."""
+    regions = program.pass_regions().items()
+    passes = [pass_move(f, [*program.passes[f].values()][:1], *region) for f, region in regions]
+    return [*passes, *program.call_moves()]

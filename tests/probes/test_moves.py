@@ -71,7 +71,7 @@ def test_moves_that_would_conflict_get_builds_of_their_own(favoured, count):
 def test_a_move_that_conflicted_reserves_what_it_touched():
     before, after = calling('abcdef'), calling('abcdef')
     before.passes['b'] = maps.skips('b', cse=1.0)
-    by_site = {maps.names(move): move for move in before.moves(lambda flips, _: flips[0])}
+    by_site = {maps.names(move): move for move in maps.moves(before)}
     moves = [by_site['a - link inline g 1',], by_site['b - link skip cse 1',]]
     for caller in 'ab':  # The network inlines the call in b too.
         after.calls[caller] = maps.call(caller, action=1)
@@ -99,7 +99,7 @@ def test_only_the_kept_calls_of_a_callee_with_few_are_stabilised():
 
 def test_a_callee_that_is_gone_comes_back_for_all_its_calls_or_none():
     calls = {f: maps.call(f, action=1) for f in 'ab'}
-    [move] = ProgramMap(calls, {}, Footprint({'a': 100, 'b': 100})).moves(None)
+    [move] = ProgramMap(calls, {}, Footprint({'a': 100, 'b': 100})).call_moves()
     assert (str(move.kind), move.region) == ('keep all link', {'a', 'b', 'g'})
 
 
@@ -110,4 +110,4 @@ def test_an_import_is_no_move(monkeypatch):
     for subject, count in (('gvn', 1), ('import', 0)):
         part.choices.sites[0] = Site.parse(f'render html.c compile skip {subject} 1')
         found = ProgramMap.of(program, SimpleNamespace(problem=None, edits=Edits()))
-        assert len(list(found.moves(lambda flips, _: flips[0]))) == count
+        assert len(maps.moves(found)) == count

@@ -99,7 +99,7 @@ def test_a_released_run_keeps_the_cost_that_it_began_with(
         return checkpoints.load_latest(tmp_path / name).identity['baselines']
 
     with monkeypatch.context() as released:
-        released.setitem(PROBLEMS, Priority.name, Priority().with_cost_version(1))
+        released.setitem(PROBLEMS, Priority.name, Priority().with_objective(None, version=1))
         released.setattr(identity, 'COST_VERSION', 'none was recorded')
         then, _ = train('whole', 2), train('old', 0)
     assert train('old', 1) == train('old', 2) == then != train('new', 0)

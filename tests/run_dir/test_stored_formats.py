@@ -75,7 +75,14 @@ def test_a_policy_with_deleted_moves_opens_with_one_warning(name):
 
 @pytest.mark.parametrize(
     ('version', 'name', 'iterations'),
-    [(2, 'run', 4), (2, 'tuned', 2), (4, 'run', 2), (4, 'tuned', 2)],
+    [
+        (2, 'run', 4),
+        (2, 'tuned', 2),
+        (4, 'run', 2),
+        (4, 'tuned', 2),
+        (4, 'programs', 2),
+        (4, 'ppo', 2),
+    ],
 )
 def test_a_run_resumes(version, name, iterations, tmp_path, monkeypatch, clang):
     """Each goes on with the command that it stored. Format 2's `run` was interrupted."""
@@ -94,6 +101,6 @@ def test_a_run_resumes(version, name, iterations, tmp_path, monkeypatch, clang):
     driving.call(command, *flags).succeeded()
     rows = driving.rows(root)
     assert rows[: len(before) - 1] == before[:-1] and rows[-1]['iteration'] == iterations
-    assert rows[-1]['steps'] > before[-1]['steps']
+    assert rows[-1]['steps'] > before[-1]['steps'] and ('pins' in rows[-1]) == (name == 'tuned')
     figures = driving.call('evaluate', '--data_path=corpus', f'--policy={root}', '--json').json
     assert figures['linked_saving_percent'] == pytest.approx(driving.status(root)['best_reward'])

@@ -4,6 +4,8 @@ import pytest
 
 from compiler_opt.probes import program_moves
 from compiler_opt.probes.footprint import Footprint
+from compiler_opt.run_dir import upgrades
+from compiler_opt.run_dir.history import History
 from compiler_opt.run_dir.search_state import SearchState
 from compiler_opt.search.bandit import Bandit
 from tests.probes import maps
@@ -75,6 +77,6 @@ def test_a_large_function_takes_its_known_gains_in_one_build():
 def test_the_flat_table_of_a_released_run_is_read():
     flat = {'gained skip gvn 1 link': 9, 'exposed skip gvn 1 link': 2, 'ab12': 1.5, 'ab12 at': 80}
     kind = 'skip gvn 1 link'
-    assert SearchState.from_flat(flat) == SearchState(
+    assert upgrades.memories({'credit_memory': flat}, History([{'pins': 3}]))[1] == SearchState(
         {kind: 9}, {kind: 2}, {'ab12': 1.5}, {'ab12': 80}
     )

@@ -8,8 +8,6 @@ import pytest
 
 from compiler_opt.llvm import sizes
 from compiler_opt.policy import files
-from compiler_opt.search import tuning
-from compiler_opt.search.trials import Gain
 from tests import driving, programs
 from tests.plugin import policies
 from tests.search.conftest import evaluate, tune
@@ -103,11 +101,3 @@ def test_bad_use(project, small_corpus, tmp_path):
     tune(tmp_path / 'b', project, flags=[f'--data_path={small_corpus}']).refuses('one program')
     flags = driving.train_flags(tmp_path / 'c', small_corpus, quick=())
     driving.call('tune', *flags, '--check={}').refuses('--target')
-
-
-def test_one_misread_gain_does_not_lose_the_others():
-    real = {'misread': -400, 'a': 30, 'b': 20, 'c': 10, 'd': 5}
-    read = real | {'misread': 3000}
-    gains = [Gain(name, size, frozenset()) for name, size in read.items()]
-    paying = tuning._paying(gains, lambda some: (1000 - sum(real[g.move] for g in some),), (1000,))
-    assert sorted(each.move for each in paying) == ['a', 'b', 'c', 'd']

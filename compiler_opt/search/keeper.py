@@ -1,0 +1,205 @@
+"""Keeps the moves that pay in one program, as pins and options. It is active search (Bello, 2016).
+
+1. At the start, try each program-wide option (`program_wide`), and each of the most promising
+   passes in every function.
+2. Build the program in waves of trials, each with many independent moves (`bandit`, `trials`).
+3. Build it once more with the moves that paid, and keep them if the program is smaller and passes
+   every test (`acceptance`).
+4. Once the actor has learned from the trials, put its network under the kept decisions (`settle`).
+"""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from compiler_opt.errors import CompileError, InputError
+from compiler_opt.policy import pins
+from compiler_opt.policy.constraints import Constraints
+from compiler_opt.policy.critics import Critics
+from compiler_opt.policy.network import Policy
+from compiler_opt.probes import program_moves
+from compiler_opt.probes.program_moves import Move, ProgramMap
+from compiler_opt.problems.base import Array
+from compiler_opt.problems.objectives import Rank
+from compiler_opt.reward import evaluation
+from compiler_opt.reward.parts import Build, Detail
+from compiler_opt.run_dir.history import Row
+from compiler_opt.run_dir.search_state import SearchState
+from compiler_opt.search import bisection, pinning, program_wide, starting_policy
+from compiler_opt.search.acceptance import Acceptance
+from compiler_opt.search.bandit import Bandit
+from compiler_opt.search.trials import Gain, Measured, Steps, Trials, unsuspected
+
+_MOST_HALVINGS = 8  # Extra builds, if an iteration's moves together do not shrink the program.
+
+
+class Round(NamedTuple):
+    """The result of one iteration's trials."""
+
+    policy: Policy  # With the moves that paid.
+    build: Build  # That policy's.
+    state: SearchState
+    measured: list[Measured]  # Every move whose gain was read, for the critics.
+    row: Row
+
+
+class _Alone(NamedTuple):
+    """What a network gives without pins or options. `rank` is None if it does not build."""
+
+    weights: tuple[Array, ...]
+    constraints: Constraints
+    rank: Rank | None
+
+
+class Keeper:
+    """The search of one run. All that it has learned is in a `SearchState` and in the policy."""
+
+    def __init__(self, acceptance: Acceptance) -> None:
+        self._acceptance, self.settings = acceptance, acceptance.settings
+        self._builds, self.name = acceptance.builds, acceptance.name
+        self._alone: _Alone | None = None
+
+    @property
+    def plain_cost(self) -> float:
+        return self._builds.baselines[self.name].rank.cost
+
+    def begin(self, policy: Policy) -> Policy:
+        self._acceptance.require_usable(policy)
+        return starting_policy.best_of(policy, self._acceptance, 'the starting policy')
+
+    def review(self, policy: Policy) -> Policy:
+        """The policy itself if it passes today's tests, or else the best part of it that does."""
+        acceptance, informed = self._acceptance, self._acceptance.enforcer.informed
+        acceptance.require_usable(policy)
+        if not acceptance.fault(policy := informed(policy)):
+            return policy
+        edits_alone = informed(policy.echo().edited(policy.edits))
+        if policy.edits.pins and (fault := acceptance.fault(edits_alone)):
+            raise InputError(f'with the edits in {pins.FILE}, {fault}; take them out')
+        return starting_policy.best_of(policy, acceptance, 'the saved policy')
+
+    def search(self, policy: Policy, state: SearchState, steps: Steps) -> Round:
+        builds, settings, bandit = self._builds, self.settings, Bandit(state.copy())
+        first = builds.under(self.name, policy, counted=False, afresh=True)
+        if settings.tries_options:
+            policy = program_wide.improve(policy, bandit.state, self._acceptance, steps)
+        before = builds.under(self.name, policy, counted=False)
+        program = ProgramMap.of(before, policy, may_grow_stack=settings.may_grow_stack)
+        stable = pinning.by_site(policy, before)
+        stable = stable.pinned(program.stabilising_pins() | dict(stable.pins)).edited(policy.edits)
+        trials = Trials(builds, builds.corpora[self.name], stable, before, program, bandit)
+        trials.check_with(self._acceptance.enforcer)
+        tried = 0
+
+        def run(wave: list[list[Move]], count: int, are_sweeps: bool = False) -> None:
+            nonlocal tried
+            trials.keep(trials.measure(wave := wave[: steps.left()], are_sweeps))
+            tried += sum(map(len, wave))
+            for _ in range(count)[: steps.left()]:
+                steps.take(before.rank.cost - sum(each.bytes for each in trials.kept))
+
+        if not state.tried_weight and (sweeps := bandit.sweeps(program, settings.sweeps)):
+            run(sweeps, len(sweeps), are_sweeps=True)
+        for done in range(0, settings.trials, settings.trials_at_once):
+            count = min(settings.trials_at_once, settings.trials - done)
+            run(bandit.choose(program, count) if steps.left() != 0 else [], count)
+        verified, kept, dropped = self._verify(stable, before, trials.kept, bandit)
+        policy, after = (verified, builds.under(self.name, verified)) if kept else (policy, before)
+        saved_by: dict[str, float] = collections.defaultdict(float)
+        if first.rank != before.rank:
+            saved_by['program-wide options'] = first.rank.fine - before.rank.fine
+        for each in kept:
+            for kind in (kinds := [flip.kind for flip in each.move.flips] or [each.move.kind]):
+                saved_by[kind.title] += each.bytes / len(kinds)
+        row: Row = {
+            'train_reward': evaluation.percent_saved((self.plain_cost, after.rank.cost)),
+            'regret': 100 * (first.rank.cost - after.rank.cost) / self.plain_cost,
+            'samples': tried,
+            'saved_by': dict(saved_by),
+            'failed_checks': dropped,
+        }
+        return Round(policy, after, bandit.state, trials.measured, row)
+
+    def _verify(
+        self, start: Policy, before: Build, kept: list[Gain], bandit: Bandit
+    ) -> tuple[Policy, list[Gain], list[str]]:
+        """Returns the policy to go on with, its new moves, and the sites that failed a test."""
+        acceptance, dropped, may_retry = self._acceptance, list[str](), True
+
+        def under(gains: Sequence[Gain]) -> Policy:
+            return program_moves.with_moves(start, [each.move for each in gains])
+
+        while kept:
+            build = self._builds.attempt(self.name, policy := under(kept))
+            violations = acceptance.enforcer.violations(self.name, policy, build) if build else []
+            if build and build.rank >= before.rank:  # Some gains were misread.
+                shrinks = bisection.improving(
+                    lambda some: acceptance.rank(under(some)) if some else before.rank
+                )
+                kept.sort(key=lambda each: -each.bytes)
+                kept = bisection.sift(kept, shrinks, _MOST_HALVINGS)[0] if may_retry else []
+                may_retry = False
+            elif len(rest := unsuspected(kept, violations)) < len(kept):
+                kept = rest
+            elif fault := acceptance.fault(policy):
+                kept, culprits = acceptance.sift(kept, under)
+                for move in (each.move for each in culprits):
+                    bandit.forbid(move)
+                    if not violations:
+                        dropped += map(str, move.pins)
+                        sites = ' and '.join(f'`{site}`' for site in move.pins)
+                        acceptance.terminal.warn(
+                            f'dropped the decision {sites}, with which {fault}'
+                        )
+            else:
+                return policy, kept, dropped
+        return start, [], dropped
+
+    def settle(self, found: Round, actor: Policy | None, critics: Critics | None) -> Policy:
+        """The policy to save, with the actor's new network if that is given.
+
+        Pins repeat each kept decision that the new network would change, so nothing is lost. Then
+        the pins that are not needed are dropped. Each step is taken only if a build confirms it.
+        """
+        policy, build, acceptance = found.policy, found.build, self._acceptance
+        self._builds.price_with(critics)
+        if actor:
+            learned = dataclasses.replace(policy, weights=actor.weights, encoder=actor.encoder)
+            other = pinning.repeating(learned, build)
+            if (alone := self._rank_alone(actor, policy.constraints)) and alone < build.rank:
+                fresh = dataclasses.replace(learned, pins=policy.edits.pins)
+                other = min(
+                    other,
+                    starting_policy.best_of(fresh, acceptance, 'the actor'),
+                    key=acceptance.rank,
+                )
+            made = self._builds.attempt(self.name, other)
+            is_same = made and made.linked.program == build.linked.program
+            if made and (is_same or (made.rank <= build.rank and not acceptance.fault(other))):
+                policy, build = other, made
+        for shorter in pinning.fewer(policy, build):
+            with contextlib.suppress(CompileError):
+                made = self._builds.under(self.name, shorter, afresh=True)
+                if made.linked.program == build.linked.program:
+                    return shorter
+        self._builds.under(self.name, policy, afresh=True)
+        return policy
+
+    def network_reward(self, actor: Policy, constraints: Constraints) -> float | None:
+        """The percent that the network saves without pins or options, if it builds."""
+        rank = self._rank_alone(actor, constraints)
+        return evaluation.percent_saved((self.plain_cost, rank.cost)) if rank else None
+
+    def _rank_alone(self, actor: Policy, constraints: Constraints) -> Rank | None:
+        known = self._alone
+        if not (known and known.weights is actor.weights and known.constraints == constraints):
+            network, corpus = (
+                actor.alone().constrained(constraints),
+                self._builds.corpora[self.name],
+            )
+            (build,) = self._builds.build_all(corpus, [network], Detail.TRIAL, counted=False)
+            rank = build.rank if isinstance(build, Build) else None
+            known = self._alone = _Alone(actor.weights, constraints, rank)
+        return known.rank
