@@ -90,7 +90,7 @@ def _pairs(
     with compiler.past_optimiser() if rest else contextlib.nullcontext():
         runs = [compiler.run(first), compiler.run(second)]
         if rest and runs[0].costs != runs[1].costs:
-            runs += compiler.run_in_turn(rest) if compiler.runs_in_turn else map(compiler.run, rest)
+            runs += map(compiler.run, rest)
         baseline = baseline or compiler.plain().costs
     return [
         _Pair(seed, one.costs, two.costs, baseline, len(one.advisor.actions + two.advisor.actions))

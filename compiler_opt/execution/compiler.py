@@ -4,14 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
 
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution import routes
-from compiler_opt.execution.turns import Turns
 from compiler_opt.llvm import cc1, remarks, toolchain
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.policy.advisor import Advisor
@@ -19,13 +17,7 @@ from compiler_opt.policy.network import Decider
 from compiler_opt.problems.base import ChannelProblem, Problem, Trace
 from compiler_opt.system import process
 
-T = TypeVar('T')
-ShareTasks = Callable[['Compiler', Sequence[Callable[['Compiler'], Any]]], list[Any]]
-_InTurn = tuple[list[Advisor], list[tuple[bytes, bytes]]]  # With each one's object and remarks.
-
 _OBJECT, _REMARKS = 'module.o', 'remarks.yaml'
-# Below this much bitcode, starting clang is a large share of a compile.
-_SMALL_MODULE_BYTES = 100_000
 
 # A compile is short, so glibc may take its heap in huge pages and never give it back.
 _MALLOC = {
@@ -73,12 +65,7 @@ class Compiler:
     cancelled: Callable[[], bool] | None = None
     compiles: int = 0
     as_linked: bool = True  # Costs are without what the corpus's link is known to drop or fold.
-    share: ShareTasks | None = None
     _optimised: str | None = dataclasses.field(default=None, init=False)  # See `past_optimiser`.
-
-    def each(self, tasks: Sequence[Callable[['Compiler'], T]]) -> list[T]:
-        """Runs independent tasks on this module. Idle workers may take some: they must pickle."""
-        return self.share(self, tasks) if self.share and tasks[1:] else [t(self) for t in tasks]
 
     def plain(self) -> Compiled:
         return self._compile(None, False, False)[0]
@@ -90,27 +77,17 @@ class Compiler:
         found = self.problem.edges(advisor.contexts, written) if edges else []
         return Episode(compiled.object_file, compiled.costs, advisor, found)
 
-    @property
-    def runs_in_turn(self) -> bool:
-        """Whether `run_in_turn` works and pays. A large module's compiles are better shared."""
-        is_small = self.module.size <= _SMALL_MODULE_BYTES
-        return self._is_ordinary and is_small and not _is_script(self.clang)
-
-    @property
-    def _is_channel(self) -> bool:
-        return isinstance(self.problem, ChannelProblem)
-
-    @property
-    def _is_ordinary(self) -> bool:
-        module = self.module
-        return not (module.thinlto or module.merged or module.override or module.pre_link)
-
     @contextlib.contextmanager
     def past_optimiser(self) -> Iterator[None]:
         """Optimises the module once. Until it ends, a compile runs the code generator alone."""
-        arguments = self.module.replay_arguments()
+        module, arguments = self.module, self.module.replay_arguments()
+        is_ordinary = not (module.thinlto or module.merged or module.override or module.pre_link)
         with process.scratch() as folder:
-            if self._is_ordinary and self._is_channel and '-emit-obj' in arguments:
+            if (
+                is_ordinary
+                and isinstance(self.problem, ChannelProblem)
+                and '-emit-obj' in arguments
+            ):
                 arguments[arguments.index('-emit-obj')] = '-emit-llvm-bc'
                 self.compiles += 1
                 # The order of a value's uses affects register allocation, so it is kept.
@@ -122,38 +99,6 @@ class Compiler:
                 yield
             finally:
                 self._optimised = None
-
-    def run_in_turn(self, deciders: Sequence[Decider]) -> list[Episode]:
-        """`run` with edges for each, in one process. The module must ask at least one question.
-
-        Loading clang is a quarter of a small compile. A failure here is not counted.
-        """
-        in_turn = self._channel_in_turn if self._is_channel else self._plugin_in_turn
-        with process.scratch() as folder:
-            advisors, outputs = in_turn(deciders, folder)
-        episodes = [
-            Episode(made, self._costs(made, said), each, self.problem.edges(each.contexts, said))
-            for each, (made, said) in zip(advisors, outputs, strict=True)
-        ]
-        self.compiles += len(episodes)
-        return episodes
-
-    def _channel_in_turn(self, deciders: Sequence[Decider], folder: str) -> _InTurn:
-        advisors = [Advisor(self.problem, decider) for decider in deciders]
-        turns = Turns(advisors, Path(folder, _OBJECT), Path(folder, _REMARKS))
-        with routes.ChannelRoute(self.problem).listen(turns, Path(folder, 'policy')) as connection:
-            self._call(self.module.replay_arguments(), connection, folder, True, len(advisors))
-        return advisors, turns.outputs()
-
-    def _plugin_in_turn(self, deciders: Sequence[Decider], folder: str) -> _InTurn:
-        *arguments, bitcode = self.module.replay_arguments()
-        inputs = [Path(folder, f'{turn}.bc') for turn in range(len(deciders))]
-        for each in inputs:
-            each.symlink_to(bitcode)
-        connected = routes.PluginRoute(self.problem).connect_in_turn(self.clang, deciders, folder)
-        with connected as (flags, advisors):  # With no -o, each object is named after its input.
-            self._execute([self.clang, *arguments, *map(str, inputs), *flags.for_compile()], folder)
-        return advisors, [(each.with_suffix('.o').read_bytes(), b'') for each in inputs]
 
     def _compile(
         self, decider: Decider | None, edges: bool, with_default: bool
@@ -171,9 +116,7 @@ class Compiler:
             written = record.read_bytes() if record.exists() else b''
         return Compiled(object_file, self._costs(object_file, written)), way.advisor, written
 
-    def _call(
-        self, arguments: list[str], way: routes.Connection, folder: str, edges: bool, times: int = 1
-    ) -> None:
+    def _call(self, arguments: list[str], way: routes.Connection, folder: str, edges: bool) -> None:
         problem, own = self.problem, []
         if reports := problem.objective.reports(self.module.has_profile, _tools(self.clang).major):
             own += [*remarks.flags(f'{folder}/{_REMARKS}', reports.remark_passes), *reports.flags]
@@ -184,11 +127,9 @@ class Compiler:
             own += ['-c', '-fno-crash-diagnostics']
         if self._optimised:
             arguments = [*arguments[:-1], '-disable-llvm-passes', self._optimised]
-        bitcode = arguments[-1]
-        command = [self.clang, *arguments, *[bitcode] * (times - 1), *own]
-        command += way.flags.for_compile()
+        command = [self.clang, *arguments, *own, *way.flags.for_compile()]
         if self.module.merged:  # Only a linker has the pipeline of full LTO.
-            command = [_tools(self.clang).linker(), '-r', bitcode, *way.flags.for_linker()]
+            command = [_tools(self.clang).linker(), '-r', arguments[-1], *way.flags.for_linker()]
         self._execute([*command, '-o', f'{folder}/{_OBJECT}'], folder, way.readers)
 
     def _execute(
@@ -223,10 +164,3 @@ class Compiler:
 @functools.cache
 def _tools(clang: str) -> toolchain.Toolchain:
     return toolchain.find(clang)
-
-
-@functools.cache
-def _is_script(clang: str) -> bool:
-    """A wrapper may count on one input for each call."""
-    with open(clang, 'rb') as file:
-        return file.read(2) == b'#!'

@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import CompileError
-from compiler_opt.execution.compiler import Compiler, ShareTasks
+from compiler_opt.execution.compiler import Compiler
 from compiler_opt.problems.base import Problem
 
 T = TypeVar('T')
@@ -22,7 +22,6 @@ class Result(Generic[T]):
     error: str | None
     compiles: int
     seconds: float
-    shared_parts: int = 0  # How many parts it offered to other workers.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +33,9 @@ class Job(Generic[T]):
     task: Callable[[Compiler], T]
 
     def run(
-        self,
-        clang: str,
-        timeout: float,
-        cancelled: Callable[[], bool] | None = None,
-        share: ShareTasks | None = None,
+        self, clang: str, timeout: float, cancelled: Callable[[], bool] | None = None
     ) -> Result[T]:
-        compiler = Compiler(clang, self.problem, self.module, timeout, cancelled, share=share)
+        compiler = Compiler(clang, self.problem, self.module, timeout, cancelled)
         start = time.monotonic()
         try:
             value, error = self.task(compiler), None

@@ -6,7 +6,6 @@ and its workers outlive a parent that is killed.
 
 import collections
 import contextlib
-import dataclasses
 import os
 import subprocess
 import sys
@@ -16,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import compiler_opt
-from compiler_opt.execution import sharing
 from compiler_opt.execution.jobs import Job, Result, T, longest_first
 from compiler_opt.system import interrupts
 
@@ -59,16 +57,6 @@ class _Worker:
         self.channel.close()
 
 
-@dataclasses.dataclass
-class _Assignment:
-    """What a busy worker does: a job, or a part that it has borrowed from one."""
-
-    worker: _Worker
-    index: int  # The job's index.
-    borrowed: tuple[sharing.Shared, int] | None = None
-    offered: sharing.Shared | None = None
-
-
 class LocalExecutor:
     """An `Executor` with worker processes on this machine."""
 
@@ -81,7 +69,7 @@ class LocalExecutor:
         if sys.platform == 'linux' and workers == usable_cores():
             self._unstarted = list(os.sched_getaffinity(0))
         self._idle: list[_Worker] = []
-        self._busy: dict[Any, _Assignment] = {}
+        self._busy: dict[Any, tuple[_Worker, int]] = {}  # By channel, with its job's index.
 
     def map(
         self, jobs: Sequence[Job[T]], on_result: Callable[[], None] | None = None
@@ -94,12 +82,8 @@ class LocalExecutor:
                 interrupts.check()
                 self._hand_out(jobs, waiting)
                 for channel in connection.wait(list(self._busy), timeout=0.2):
-                    index = (work := self._busy[channel]).index
-                    if (result := self._receive(work, jobs[index])) is None:
-                        continue
-                    if work.borrowed:
-                        work.borrowed[0].take_back(work.borrowed[1], result)
-                        continue
+                    worker, index = self._busy[channel]
+                    result = self._receive(worker, jobs[index])
                     deaths[index] += result.error == _DIED
                     if result.error == _DIED and deaths[index] < _ATTEMPTS:
                         waiting.appendleft(index)
@@ -110,50 +94,28 @@ class LocalExecutor:
                         on_result()
         finally:
             while self._busy:
-                self._retire(self._busy.popitem()[1].worker)
+                self._retire(self._busy.popitem()[1][0])
         return [results[index] for index in range(len(jobs))]
 
-    def _receive(self, work: _Assignment, job: Job[T]) -> Result[T] | None:
-        """Reads one message of a busy worker. Returns the result, if its work has ended."""
-        channel = work.worker.channel
+    def _receive(self, worker: _Worker, job: Job[T]) -> Result[T]:
         try:
-            message = channel.recv()
+            message: Result[T] | Exception = worker.channel.recv()
         except (EOFError, OSError):
-            self._retire(self._busy.pop(channel).worker)
+            self._retire(self._busy.pop(worker.channel)[0])
             return Result(job.module, None, _DIED, 0, 0.0)
         if isinstance(message, Exception):
             raise message
-        if isinstance(message, Result):
-            self._idle.append(self._busy.pop(channel).worker)
-            return message
-        if isinstance(message, sharing.Offer):
-            work.offered = sharing.Shared(job, message, channel)
-        assert work.offered is not None
-        work.offered.ask()
-        return None
+        self._idle.append(self._busy.pop(worker.channel)[0])
+        return message
 
     def _hand_out(self, jobs: Sequence[Job[T]], waiting: collections.deque[int]) -> None:
         while self._unstarted and len(self._idle) < len(waiting):
             self._idle.append(_Worker(self._clang, self._timeout, self._unstarted.pop()))
-        # Small jobs are kept to fill the end with. Until then an owner keeps a part for itself,
-        # so that it does not wait for the borrower.
-        self._lend(kept=1)
         while waiting and self._idle:
-            index = waiting.popleft()
-            self._assign(_Assignment(self._idle.pop(), index), jobs[index])
-        self._lend(kept=0)
-
-    def _lend(self, kept: int) -> None:
-        for work in list(self._busy.values()):
-            while self._idle and work.offered and work.offered.spare > kept:
-                number, part = work.offered.lend()
-                borrowed = (work.offered, number)
-                self._assign(_Assignment(self._idle.pop(), work.index, borrowed), part)
-
-    def _assign(self, work: _Assignment, job: Job[T]) -> None:
-        self._busy[work.worker.channel] = work
-        with contextlib.suppress(OSError):  # A dead worker is noticed when we read from it.
-            work.worker.channel.send(job)
+            worker, index = self._idle.pop(), waiting.popleft()
+            self._busy[worker.channel] = worker, index
+            with contextlib.suppress(OSError):  # A dead worker is noticed when we read from it.
+                worker.channel.send(jobs[index])
 
     def _retire(self, worker: _Worker) -> None:
         worker.end()

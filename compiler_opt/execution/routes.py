@@ -75,17 +75,10 @@ class ChannelRoute(Route):
         if isinstance(decider, Policy) and decider.defers:
             yield Connection(advisor)
             return
-        with self.listen(advisor, stem, with_default, alias) as connection:
-            yield connection._replace(advisor=advisor)
-
-    @contextlib.contextmanager
-    def listen(
-        self, responder: channel.Responder, stem: Path, with_default: bool = False, alias: str = ''
-    ) -> Iterator[Connection]:
         options = self.problem.options(f'{alias or stem.parent}/{stem.name}', with_default)
-        with contextlib.closing(channel.Channel(str(stem), responder)) as pipes:
+        with contextlib.closing(channel.Channel(str(stem), advisor)) as pipes:
             flags = PolicyFlags(tuple(options), self.problem.full_lto_options)
-            yield Connection(None, flags, {pipes.questions: pipes.answer})
+            yield Connection(advisor, flags, {pipes.questions: pipes.answer})
         if pipes.reader.mid_message:
             raise CompileError('the compiler ended in the middle of a record')
 
@@ -109,19 +102,6 @@ class PluginRoute(Route):
         loader = f'{alias or stem.parent}/{stem.name}{plugin.LOADER}'
         yield Connection(advisor, PolicyFlags(plugin=loader))
         advisor.read_record(stem)
-
-    @contextlib.contextmanager
-    def connect_in_turn(
-        self, clang: str, deciders: Sequence[Decider], folder: str
-    ) -> Iterator[tuple[PolicyFlags, list[Advisor]]]:
-        """For one clang process that has an input for each decider."""
-        advisors = [Advisor(self.problem, decider) for decider in deciders]
-        stems = [Path(folder, f'policy.{turn + 1}') for turn in range(len(deciders))]
-        for stem, decider in zip(stems, deciders, strict=True):
-            Path(f'{stem}{plugin.POLICY}').write_bytes(_packed(decider))
-        yield PolicyFlags(plugin=plugin.place(clang, Path(folder, 'policy'), b'')), advisors
-        for stem, advisor in zip(stems, advisors, strict=True):
-            advisor.read_record(stem)
 
     def flipper(self, policy: Policy, greedy: Advisor, is_sure: Sequence[bool]) -> flips.Flipper:
         return flips.ByName(policy, greedy.contexts)

@@ -1,14 +1,12 @@
 """A local worker: runs the jobs that come over a socket, and ends when its parent does."""
 
 import contextlib
-import dataclasses
 import os
 import sys
 import threading
 from multiprocessing.connection import Connection
 
 from compiler_opt.errors import Error
-from compiler_opt.execution import sharing
 
 
 def _end_with_parent() -> None:
@@ -20,11 +18,9 @@ def main(descriptor: int, clang: str, timeout: float) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with Connection(descriptor) as parent, contextlib.suppress(EOFError, OSError):
         while True:
-            job, owner = parent.recv(), sharing.Owner(parent)
+            job = parent.recv()
             try:
-                answer = job.run(clang, timeout, share=owner)
-                seconds = answer.seconds + owner.more_seconds
-                answer = dataclasses.replace(answer, seconds=seconds, shared_parts=owner.parts)
+                answer = job.run(clang, timeout)
             except (Error, OSError) as error:
                 answer = error
             parent.send(answer)

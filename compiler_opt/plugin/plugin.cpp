@@ -25,13 +25,6 @@ thread_local std::unique_ptr<ModuleState> Current;
 // lld loads the plugin again for each back end, on that one's thread.
 thread_local std::string Stem;
 
-// Training gives one process several inputs, and the Nth of them the policy STEM.N.policy.
-std::string nextStem() {
-  thread_local unsigned Turn = 0;
-  const std::string Own = Stem + "." + utostr(++Turn);
-  return sys::fs::exists(Own + ".policy") ? Own : Stem;
-}
-
 InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams Params,
                            InlineContext Context) {
   return new PolicyInlineAdvisor(M, FAM, Params, Context, Current->Decide);
@@ -54,7 +47,7 @@ bool hasProfilePass(const PassBuilder &Builder) {
 void registerCallbacks(PassBuilder &Builder) {
   if (Current && Current->Gate.isWatching()) // The flag was given twice.
     return;
-  Current = std::make_unique<ModuleState>(nextStem());
+  Current = std::make_unique<ModuleState>(Stem);
   Current->Decide.AwaitsProfile = hasProfilePass(Builder);
   Builder.registerAnalysisRegistrationCallback([](ModuleAnalysisManager &MAM) {
     MAM.registerPass([] { return PluginInlineAdvisorAnalysis(makeAdvisor); });

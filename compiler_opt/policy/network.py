@@ -156,80 +156,33 @@ class Policy:
             values = ACTIVATIONS[self.activation](values @ kernel + bias)
         return values
 
+    def _scores(self, inputs: Array) -> Array:
+        return np.asarray(self.hidden(inputs) @ self.weights[-2] + self.weights[-1])
+
     def logits(self, inputs: Array, masks: Array) -> Array:
         """[decisions, actions], from encoded inputs."""
-        values = self.hidden(inputs) @ self.weights[-2] + self.weights[-1]
-        return np.where(masks, values.reshape(masks.shape), np.float32(MASKED_LOGIT))
+        return np.where(masks, self._scores(inputs).reshape(masks.shape), np.float32(MASKED_LOGIT))
 
     def scorer(self, layout: Layout) -> Callable[[bytes], Array]:
-        """`logits` of one raw record. Clang waits on this, so all that can be is done ahead."""
+        """`logits` of one raw record. Clang waits on this, so only the legal rows are scored."""
         self.require_features(layout.header)
-        activation, weights = ACTIVATIONS[self.activation], [w.astype(float) for w in self.weights]
-        *hidden, (last_kernel, last_bias) = zip(weights[::2], weights[1::2], strict=True)
-        scalars = _is_one_row(layout)
-        names = layout.header.names if scalars else self.encoder.features
-        encode = self.encoder.function(names)
+        encode = self.encoder.function(names := self.encoder.features)
+        if all(each.dtype == '=i8' and each.count == 1 for each in layout.header.features):
+            encode = self.encoder.function(layout.header.names)  # The record is its own row.
+            return lambda record: self._scores(encode(np.frombuffer(record, np.int64)))[0]
 
-        def forward(features: Array) -> Array:
-            values = encode(features)
-            for kernel, bias in hidden:
-                values = activation(values.dot(kernel) + bias)
-            return values.dot(last_kernel) + last_bias  # type: ignore[no-any-return]
-
-        def score_legal_rows(record: bytes) -> Array:
+        def score(record: bytes) -> Array:
             decision = layout.parse([record])
             legal = layout.masks(decision).reshape(layout.rows, -1)
-            rows = legal.any(axis=1)
-            scores = np.full(legal.shape, MASKED_LOGIT)
-            scores[rows] = forward(layout.table(decision, names)[0, rows])
+            scores, rows = np.full(legal.shape, MASKED_LOGIT), legal.any(axis=1)
+            scores[rows] = self._scores(encode(layout.table(decision, names)[0, rows]))
             return scores.ravel()
 
-        @functools.lru_cache(1)  # To a priority policy, most decisions look like the one before.
-        def score_row(row: bytes) -> Array:
-            return forward(np.frombuffer(row))
-
-        if scalars:  # Such a record is its own row of features.
-            return lambda record: forward(np.frombuffer(record, np.int64).astype(float))
-        if layout.rows == 1 and not self.problem.mask_feature:
-            return lambda record: score_row(layout.table(layout.parse([record]), names).tobytes())
-        return score_legal_rows
+        return score
 
     def chooser(self, layout: Layout) -> Choose:
-        is_plain = self.activation == 'relu' and self.encoder.quantiles is None
-        if is_plain and _is_one_row(layout) and layout.actions == 2 and self.weights[2:]:
-            return self._yes_or_no(layout)
         score = self.scorer(layout)
         return lambda record: int(score(record).argmax())
-
-    def _yes_or_no(self, layout: Layout) -> Choose:
-        """`scorer` in half the calls of NumPy, which are what clang waits for when it inlines.
-
-        Standardising goes into the first layer, and each bias into a unit that is always 1.
-        """
-        self.require_features(layout.header)
-        encoder, (first, *later) = self.encoder, (w.astype(float) for w in self.weights[::2])
-        first /= encoder.scale[:, None]
-        biases = [self.weights[1] - encoder.mean @ first, *self.weights[3::2]]
-        *hidden, last = (
-            np.block([[kernel, np.zeros((len(kernel), 1))], [bias, 1]])
-            for kernel, bias in zip([first, *later], biases, strict=True)
-        )
-        odds, zero = last[:, 1] - last[:, 0], np.zeros(())
-        matrix = np.pad(encoder.matrix(layout.header.names), ((0, 0), (0, 1)))
-        low, high = (np.append(bound, np.sinh(1)) for bound in encoder.bounds)
-
-        def choose(record: bytes) -> int:
-            values = np.frombuffer(record, np.int64).dot(matrix)
-            np.arcsinh(np.fmin(np.fmax(values, low, values), high, values), values)
-            for kernel in hidden:
-                values = np.fmax(values.dot(kernel), zero)
-            return 1 if values.dot(odds) > 0 else 0
-
-        return choose
-
-
-def _is_one_row(layout: Layout) -> bool:
-    return all(f.dtype == '=i8' and f.count == 1 for f in layout.header.features)
 
 
 def probabilities(logits: Array) -> Array:

@@ -4,9 +4,7 @@ Changes that share no function can be read off one compile separately, so a comp
 of nearly exact answers to "what if this call had gone the other way?".
 """
 
-import contextlib
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -92,7 +90,7 @@ def explore(
         plans.append(_Plan(chosen, forced))
     is_sure = (uncertainty < _SURE).tolist()
     flipper = routes.of(policy.problem).flipper(policy, greedy.advisor, is_sure)
-    trials = _try_all(compiler, _Greedy(trace, flipper), plans)
+    trials = [_try(compiler, _Greedy(trace, flipper), plan) for plan in plans]
     found = [each for trial in trials for each in trial.found]
     count = len(actions) + sum(trial.decisions for trial in trials)
     failures = [trial.failure for trial in trials if trial.failure]
@@ -101,15 +99,6 @@ def explore(
     samples = Samples(inputs[which], masks[which], alternatives[which], actions[which], advantages)
     changes = [each for _, each in found]
     return Alternatives(samples, changes, count, failures, inputs[uncertainty > 0])
-
-
-def _try_all(compiler: Compiler, before: _Greedy, plans: Sequence[_Plan]) -> list[_Trial]:
-    if plans[1:] and compiler.runs_in_turn:
-        with contextlib.suppress(CompileError):  # Below, only the plan at fault is lost.
-            deciders = [before.flipper.decider(plan.forced) for plan in plans]
-            each = zip(plans, deciders, compiler.run_in_turn(deciders), strict=True)
-            return [_read_off(compiler, before, *tried) for tried in each]
-    return compiler.each([functools.partial(_try, before=before, plan=plan) for plan in plans])
 
 
 def _try(compiler: Compiler, before: _Greedy, plan: _Plan) -> _Trial:

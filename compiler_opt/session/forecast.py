@@ -121,7 +121,6 @@ def forecast(
         rehearsal.fit_critics = agents.fit_critics
         experience = algorithm.collect(state, rehearsal)
         visit, per_visit = watch.by_size(), (environment.runner.compiles - compiles) / count
-        shared = any(result.shared_parts for result in watch.results)
         if samples := experience.samples:  # As many as in an iteration, once a replay has filled.
             state.replay = Samples.join([samples] * 10)
             rows = np.arange(math.ceil(len(samples) * visits / count)) % len(samples)
@@ -136,12 +135,6 @@ def forecast(
 
     def judging(some: Sequence[Module]) -> float:
         return makespan((visit(module) / per_visit for module in some), workers)
-
-    def visiting(some: Sequence[Module]) -> float:
-        if not shared:
-            return makespan(map(visit, some), workers)
-        # At best, the longest visit takes its greedy compile and then one more.
-        return max(judging([*some] * round(per_visit)), 2 * max(map(visit, some)) / per_visit)
 
     held_out, baseline_modules = dataset.validation_modules, dataset.baseline_modules()
     spacing = math.ceil(len(modules) / agents.modules_to_clone)
@@ -163,7 +156,7 @@ def forecast(
     validations = min(1.0, pace[period.unit] / period.amount)
     pace['compiles'] = visits * per_visit + validations * len(held_out)
     pace['seconds'] = (
-        float(np.mean(list(map(visiting, draws))))
+        float(np.mean([makespan(map(visit, each), workers) for each in draws]))
         + update_seconds
         + validations * judging(held_out)
     )

@@ -114,7 +114,9 @@ def test_the_shipped_policy_has_critics():
 
 @pytest.mark.parametrize('mode', ['full', 'thin'])
 def test_it_learns_from_links(clang, tmp_path, mode):
-    corpus = driving.linked_corpus(tmp_path, clang, programs.write_whole(tmp_path, 2), f'-flto={mode}')
+    corpus = driving.linked_corpus(
+        tmp_path, clang, programs.write_whole(tmp_path, 2), f'-flto={mode}'
+    )
     train(tmp_path / 'run', corpus, 3, 'ActorCritic.probe_builds=8')
     state = checkpoints.load_latest(tmp_path / 'run')
     column = [each.terms for each in state.policy.encoder.inputs].index({'at_link': 1})

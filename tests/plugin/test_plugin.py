@@ -275,15 +275,13 @@ def test_skipping_the_passes_that_were_idle_changes_nothing(compiler):
 
 @pytest.mark.parametrize('skip_weight', [0, 1])
 def test_probes_skip_no_idle_pass_and_none_at_weight_0(compiler, skip_weight, monkeypatch):
-    pinned, run = [], Compiler.run_in_turn
-    monkeypatch.setattr(
-        Compiler, 'run_in_turn', lambda c, each: pinned.extend(each) or run(c, each)
-    )
+    pinned, run = [], Compiler.run
+    monkeypatch.setattr(Compiler, 'run', lambda c, p, **more: pinned.append(p) or run(c, p, **more))
     chosen = credit.FunctionCredit(probe_compiles=8, skip_weight=skip_weight)
     chosen.explore(compiler, policies.echo(), np.random.default_rng(0))
     plain = compiler.run(policies.echo()).advisor
     skips = {str(site) for policy in pinned for site in policy.pins if not site.is_call}
-    assert pinned and bool(skips) == skip_weight
+    assert any(each.pins for each in pinned) and bool(skips) == skip_weight
     assert skips.isdisjoint(itertools.compress(plain.contexts, plain.idle))
 
 

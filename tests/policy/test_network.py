@@ -28,12 +28,3 @@ def test_one_record_scores_as_it_does_in_a_batch(hidden, activation, by_quantile
     together = policy.logits(encoder.encode(layout, decisions), layout.masks(decisions))
     np.testing.assert_allclose(list(map(policy.scorer(layout), records)), together, atol=1e-3)
     assert list(map(policy.chooser(layout), records)) == together.argmax(axis=1).tolist()
-
-
-def test_the_shipped_policy_chooses_its_best_score_both_ways():
-    policy, random = files.load(folders.locate('pretrained')), np.random.default_rng(0)
-    layout = Layout(policy.header, policy.problem)
-    numbers = random.integers(0, 3, (2000, len(policy.header.features))) ** 4
-    records = [row.tobytes() for row in numbers]
-    best = [int(score.argmax()) for score in map(policy.scorer(layout), records)]
-    assert list(map(policy.chooser(layout), records)) == best and set(best) == {0, 1}

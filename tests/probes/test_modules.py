@@ -31,13 +31,10 @@ def record(mark):
 class Model:
     """Each call is its caller, its look to the policy, and what inlining adds to that caller."""
 
-    problem, runs_in_turn = SHIPPED.problem, False
+    problem = SHIPPED.problem
 
     def __init__(self, calls, later=None):
         self._calls, self._later, self.compiles = calls, later or calls, 0
-
-    def each(self, tasks):
-        return [task(self) for task in tasks]
 
     def run(self, decider, edges):
         calls, self.compiles = self._later if self.compiles else self._calls, self.compiles + 1
