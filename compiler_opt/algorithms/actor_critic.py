@@ -30,6 +30,8 @@ from compiler_opt.algorithms.critic_data import Critic, Probes
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.algorithms.updates import Update
 from compiler_opt.errors import InputError
+from compiler_opt.moves.keeper import Keeper, Round
+from compiler_opt.moves.trials import Steps
 from compiler_opt.policy import critics as ensembles
 from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy, probabilities
@@ -38,8 +40,6 @@ from compiler_opt.problems.base import Array
 from compiler_opt.progress import Schedule
 from compiler_opt.run_dir.checkpoints import State
 from compiler_opt.run_dir.history import History, Row, as_row, score_of
-from compiler_opt.search.keeper import Keeper, Round
-from compiler_opt.search.trials import Steps
 from compiler_opt.settings import Count, NonNegative, Scheduled, configurable
 from compiler_opt.system import seeds
 

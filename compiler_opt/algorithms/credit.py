@@ -11,10 +11,10 @@ import numpy as np
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.execution.compiler import Compiler, Episode
 from compiler_opt.llvm.sizes import Costs
+from compiler_opt.moves import module_probes
 from compiler_opt.policy.advisor import Stochastic
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
-from compiler_opt.probes import module_probes
 from compiler_opt.problems.base import Array
 from compiler_opt.reward.link import Change, LinkModel
 from compiler_opt.settings import Count, NonNegative, Positive, Settings, Share, configurable

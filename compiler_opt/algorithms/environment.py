@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from compiler_opt.corpus.corpus import Corpus, Module, ModuleNames
 from compiler_opt.execution.jobs import Executor
 from compiler_opt.execution.runner import FailureLog, Runner
+from compiler_opt.moves.acceptance import Acceptance
+from compiler_opt.moves.keeper import Keeper
+from compiler_opt.moves.tuning import Tuning
 from compiler_opt.policy.critics import Critics
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward.baselines import Baselines
 from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.enforcement import Enforcer
-from compiler_opt.search.acceptance import Acceptance
-from compiler_opt.search.keeper import Keeper
-from compiler_opt.search.tuning import Tuning
 from compiler_opt.system.terminal import Terminal
 
 

@@ -14,15 +14,15 @@ from compiler_opt.algorithms.base import Experience
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
+from compiler_opt.moves.bandit import Bandit
+from compiler_opt.moves.program_moves import ProgramMap
+from compiler_opt.moves.trials import Measured, Trials
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.samples import Samples
-from compiler_opt.probes.program_moves import ProgramMap
 from compiler_opt.reward import evaluation
 from compiler_opt.reward.parts import Build
 from compiler_opt.run_dir.history import Row, as_row
 from compiler_opt.run_dir.search_state import SearchState
-from compiler_opt.search.bandit import Bandit
-from compiler_opt.search.trials import Measured, Trials
 
 
 def experience(

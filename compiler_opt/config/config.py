@@ -18,8 +18,8 @@ from compiler_opt.algorithms import ppo as ppo
 from compiler_opt.config import gin_text, mlgo
 from compiler_opt.config.gin_text import Statement
 from compiler_opt.errors import InputError
+from compiler_opt.moves import tuning as tuning
 from compiler_opt.progress import Point, Schedule
-from compiler_opt.search import tuning as tuning
 from compiler_opt.settings import CONFIGURABLES, Settings, gin_name
 from compiler_opt.system import storage
 from compiler_opt.training import sampling

@@ -1,5 +1,5 @@
 // Records the frame that LLVM gives each function, and what it knows of the function's calls
-// through a register. reward/call_graph.py checks its reading of the linked instructions against
+// through a register. constraints/call_graph.py checks its reading of the linked instructions against
 // these.
 //
 // LLVM reports a frame that is over a function's "warn-stack-size" as a diagnostic, so the limit is

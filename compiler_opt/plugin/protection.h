@@ -152,7 +152,7 @@ private:
                          Name));
   }
 
-  // reward/vector_table.py looks for the same words in the linked file.
+  // constraints/vector_table.py looks for the same words in the linked file.
   static bool isVectorTable(const GlobalVariable &Table) {
     const StringRef Section = Table.getSection();
     return Table.hasInitializer() && !Section.contains("_Z") &&

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from compiler_opt.constraints.checker import CheckerRecipe
 from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution.jobs import Job
@@ -24,7 +25,6 @@ from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward import evaluation, parts, programs
-from compiler_opt.reward.constraints import CheckerRecipe
 from compiler_opt.reward.object_cache import ObjectCache, PinIndex
 from compiler_opt.reward.parts import Build, Detail, Part, Request
 from compiler_opt.system import interrupts, storage

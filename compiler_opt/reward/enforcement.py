@@ -9,6 +9,7 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence, Set
 
+from compiler_opt.constraints.checker import REASONS, Checker, CheckerRecipe, Inspected, Violation
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.llvm.image import base_name
 from compiler_opt.llvm.plugin import Note
@@ -17,7 +18,6 @@ from compiler_opt.llvm.sites import ANY, Phase, Site
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Policy
 from compiler_opt.reward.builds import Builds
-from compiler_opt.reward.constraints import REASONS, Checker, CheckerRecipe, Inspected, Violation
 from compiler_opt.reward.inlining_rules import InliningRules, inlined_into
 from compiler_opt.reward.parts import Build
 from compiler_opt.system import interrupts

@@ -9,12 +9,12 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Set
 
+from compiler_opt.constraints import vector_table
+from compiler_opt.constraints.checker import Violation
 from compiler_opt.llvm.image import Image
 from compiler_opt.llvm.linker_command import Redefinitions
 from compiler_opt.llvm.plugin import Note
 from compiler_opt.llvm.references import reachable
-from compiler_opt.reward import vector_table
-from compiler_opt.reward.constraints import Violation
 from compiler_opt.reward.parts import Build
 
 _MAIN = 'main'

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from compiler_opt.constraints.checker import Checked, CheckerRecipe
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm import elf, sizes, toolchain
@@ -21,7 +22,6 @@ from compiler_opt.problems.base import Problem
 from compiler_opt.problems.objectives import LinkedSize, Objective, Rank
 from compiler_opt.reward import evaluation, programs
 from compiler_opt.reward.choices import Choices
-from compiler_opt.reward.constraints import Checked, CheckerRecipe
 
 
 class Detail(enum.Enum):

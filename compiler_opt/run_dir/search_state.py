@@ -5,7 +5,7 @@ import dataclasses
 
 @dataclasses.dataclass
 class SearchState:
-    """The statistics of `search.bandit`."""
+    """The statistics of `moves.bandit`."""
 
     # By kind of move: the bytes that such moves saved, and the total weight of those tried.
     saved_bytes: dict[str, float] = dataclasses.field(default_factory=dict)

@@ -15,12 +15,12 @@ from compiler_opt.algorithms.environment import Environment
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.execution import routes
 from compiler_opt.execution.jobs import Executor, Job, Result, T
+from compiler_opt.moves import program_wide
 from compiler_opt.policy import files
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.policy.samples import Samples
 from compiler_opt.progress import Progress
 from compiler_opt.run_dir.checkpoints import State
-from compiler_opt.search import program_wide
 from compiler_opt.session import start
 from compiler_opt.system import process
 from compiler_opt.training.dataset import Dataset

@@ -11,6 +11,7 @@ from compiler_opt.algorithms.actor_critic import FrozenActor
 from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Iteration
 from compiler_opt.algorithms.ppo import PPO
 from compiler_opt.algorithms.updates import LearningRate
+from compiler_opt.moves.tuning import Tuning
 from compiler_opt.policy import files
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Problem
@@ -18,7 +19,6 @@ from compiler_opt.problems.objectives import Objective
 from compiler_opt.progress import Progress
 from compiler_opt.run_dir.checkpoints import Checkpoints
 from compiler_opt.run_dir.history import History, Row, as_row, coverage, progress_of, score_of
-from compiler_opt.search.tuning import Tuning
 from compiler_opt.settings import (
     Count,
     Flag,

@@ -16,8 +16,8 @@ from compiler_opt.run_dir import checkpoints
 from compiler_opt.run_dir.history import History
 from compiler_opt.training.callbacks import Callback
 from tests import driving, programs
+from tests.moves.conftest import evaluate
 from tests.plugin import policies
-from tests.search.conftest import evaluate
 
 ALONE = 'Trainer.keeps_decisions=False'
 SMALL = (ALONE, 'Update.steps_per_iteration=96', 'ActorCritic.rounds=8', 'Critic.steps=100')

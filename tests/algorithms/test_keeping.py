@@ -12,8 +12,8 @@ from compiler_opt.problems import PROBLEMS
 from compiler_opt.run_dir import checkpoints, run_files
 from tests import driving, programs
 from tests.algorithms import costs
+from tests.moves.conftest import evaluate
 from tests.plugin import policies
-from tests.search.conftest import evaluate
 
 SHORT = (*driving.SHORT_TUNE, 'Update.steps_per_iteration=96', 'ActorCritic.rounds=8')
 FROM_LLVM = ('Trainer.start=clone', 'Cloning.steps=300', 'Critic.steps=100')

@@ -11,7 +11,7 @@ from compiler_opt.policy.network import probabilities
 from compiler_opt.reward.link import LinkModel
 from compiler_opt.run_dir import checkpoints
 from tests import driving
-from tests.probes.test_modules import NEVER, Model
+from tests.moves.test_modules import NEVER, Model
 
 PPO = ['--gin_files=ppo.gin']
 

@@ -8,10 +8,10 @@ import pytest
 
 from benchmarks.workspace import Workspace
 from compiler_opt.llvm import elf
+from compiler_opt.moves import pinning
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.pins import Edits, Pin, text
-from compiler_opt.search import pinning
 from tests import driving, programs
 
 KINDS = ('-flto=thin', '-fno-lto', '-flto=full')

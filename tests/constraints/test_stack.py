@@ -4,10 +4,10 @@ import re
 
 import pytest
 
+from compiler_opt.constraints import stack
+from compiler_opt.constraints.call_graph import CallGraph, Node
 from compiler_opt.llvm import sizes, toolchain
 from compiler_opt.llvm.image import Image
-from compiler_opt.reward import stack
-from compiler_opt.reward.call_graph import CallGraph, Node
 from tests import boards, driving, programs
 
 SOURCE = """

@@ -19,7 +19,7 @@ from compiler_opt.execution.compiler import Compiled, Compiler
 from compiler_opt.llvm import disassembly, elf, sizes, toolchain
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.system import interrupts, process, seeds, storage
-from tests.probes.test_modules import SHIPPED, record
+from tests.moves.test_modules import SHIPPED, record
 
 
 @gin.configurable

@@ -13,9 +13,9 @@ import numpy as np
 from compiler_opt.errors import CompileError
 from compiler_opt.execution import flips, routes
 from compiler_opt.execution.compiler import Compiler, Episode
+from compiler_opt.moves import engine
 from compiler_opt.policy.network import Decider, Policy, probabilities
 from compiler_opt.policy.samples import Samples
-from compiler_opt.probes import engine
 from compiler_opt.problems.base import Array, Probe, Trace
 from compiler_opt.reward.link import Change
 

@@ -15,22 +15,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from compiler_opt.errors import CompileError, InputError
+from compiler_opt.moves import bisection, pinning, program_moves, program_wide, starting_policy
+from compiler_opt.moves.acceptance import Acceptance
+from compiler_opt.moves.bandit import Bandit
+from compiler_opt.moves.program_moves import Move, ProgramMap
+from compiler_opt.moves.trials import Gain, Measured, Steps, Trials, unsuspected
 from compiler_opt.policy import pins
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy
-from compiler_opt.probes import program_moves
-from compiler_opt.probes.program_moves import Move, ProgramMap
 from compiler_opt.problems.base import Array
 from compiler_opt.problems.objectives import Rank
 from compiler_opt.reward import evaluation
 from compiler_opt.reward.parts import Build, Detail
 from compiler_opt.run_dir.history import Row
 from compiler_opt.run_dir.search_state import SearchState
-from compiler_opt.search import bisection, pinning, program_wide, starting_policy
-from compiler_opt.search.acceptance import Acceptance
-from compiler_opt.search.bandit import Bandit
-from compiler_opt.search.trials import Gain, Measured, Steps, Trials, unsuspected
 
 _MOST_HALVINGS = 8  # Extra builds, if an iteration's moves together do not shrink the program.
 

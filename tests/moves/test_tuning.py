@@ -9,8 +9,8 @@ import pytest
 from compiler_opt.llvm import sizes
 from compiler_opt.policy import files
 from tests import driving, programs
+from tests.moves.conftest import evaluate, tune
 from tests.plugin import policies
-from tests.search.conftest import evaluate, tune
 
 
 def test_it_only_shrinks_and_evaluate_agrees(tuned, project):

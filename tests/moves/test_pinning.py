@@ -5,9 +5,9 @@ from unittest import mock
 import pytest
 
 from compiler_opt.llvm.sites import Site
+from compiler_opt.moves import pinning
 from compiler_opt.policy.pins import Pin
 from compiler_opt.reward.choices import Choices
-from compiler_opt.search import pinning
 from tests.plugin import policies
 
 A, B, EVERY_CALL = (

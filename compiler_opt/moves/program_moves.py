@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 from compiler_opt.llvm import sizes
 from compiler_opt.llvm.sites import Phase, Site, Verb
+from compiler_opt.moves import engine
+from compiler_opt.moves.footprint import Footprint, local_names
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Edits, Pin
-from compiler_opt.probes import engine
-from compiler_opt.probes.footprint import Footprint, local_names
 from compiler_opt.problems import call_graph, size
 from compiler_opt.problems.base import Array, Probe, Trace
 from compiler_opt.reward.choices import Choices

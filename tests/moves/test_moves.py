@@ -7,14 +7,14 @@ import pytest
 
 from compiler_opt.llvm import sizes
 from compiler_opt.llvm.sites import Site
+from compiler_opt.moves.bandit import Bandit
+from compiler_opt.moves.footprint import Footprint
+from compiler_opt.moves.program_moves import ProgramMap
 from compiler_opt.policy.pins import Edits, Pin
-from compiler_opt.probes.footprint import Footprint
-from compiler_opt.probes.program_moves import ProgramMap
 from compiler_opt.reward import evaluation, parts
 from compiler_opt.reward.choices import Choices
 from compiler_opt.run_dir.search_state import SearchState
-from compiler_opt.search.bandit import Bandit
-from tests.probes import maps
+from tests.moves import maps
 
 CALL = 'to_xml - compile inline render 1'
 

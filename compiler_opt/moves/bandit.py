@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from compiler_opt.llvm.sites import Phase, Site
-from compiler_opt.probes.program_moves import (
+from compiler_opt.moves.program_moves import (
     ALL_CALLS,
     ONE_CALL,
     Kind,

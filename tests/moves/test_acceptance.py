@@ -11,8 +11,8 @@ from compiler_opt.llvm import sizes
 from compiler_opt.policy import files
 from compiler_opt.reward import measure, user_commands
 from tests import driving
+from tests.moves.conftest import evaluate, tune
 from tests.plugin import policies
-from tests.search.conftest import evaluate, tune
 
 CROWDED = '_Z9crowded_0Pii'
 

@@ -1,8 +1,8 @@
 """Small hand-made maps of programs."""
 
 from compiler_opt.llvm.sites import Site
+from compiler_opt.moves.program_moves import Call, Kind, PassFlip, pass_move
 from compiler_opt.policy.pins import Pin
-from compiler_opt.probes.program_moves import Call, Kind, PassFlip, pass_move
 
 
 def skips(function, phase='link', size=500, **weights):

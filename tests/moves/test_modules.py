@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from compiler_opt.errors import CompileError
 from compiler_opt.execution.compiler import Episode
 from compiler_opt.llvm.sizes import Costs
+from compiler_opt.moves import module_probes
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.layout import Layout
-from compiler_opt.probes import module_probes
 
 SHIPPED = files.load(folders.locate('pretrained'))
 # It keeps every call, and is not sure.

@@ -2,13 +2,13 @@
 
 import pytest
 
-from compiler_opt.probes import program_moves
-from compiler_opt.probes.footprint import Footprint
+from compiler_opt.moves import program_moves
+from compiler_opt.moves.bandit import Bandit
+from compiler_opt.moves.footprint import Footprint
 from compiler_opt.run_dir import upgrades
 from compiler_opt.run_dir.history import History
 from compiler_opt.run_dir.search_state import SearchState
-from compiler_opt.search.bandit import Bandit
-from tests.probes import maps
+from tests.moves import maps
 
 
 def with_passes(**weights):

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.options import Choice
+from compiler_opt.moves.acceptance import Acceptance
+from compiler_opt.moves.trials import Steps
 from compiler_opt.policy.network import Policy
 from compiler_opt.reward.enforcement import Unrepairable
 from compiler_opt.reward.parts import Build, Detail
 from compiler_opt.run_dir.search_state import SearchState
-from compiler_opt.search.acceptance import Acceptance
-from compiler_opt.search.trials import Steps
 
 MOST_COMBINED = 7  # Later options gain too little to pay for their builds.
 _MOST_REPAIRED = 3  # Sets of options, best first. Each repair takes a few builds.

@@ -10,13 +10,13 @@ import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from compiler_opt.constraints import stack, vector_table
+from compiler_opt.constraints.call_graph import CallGraph
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.llvm import disassembly, symbols
 from compiler_opt.llvm.image import MAIN_REGION, Function, Image
 from compiler_opt.llvm.plugin import Note
 from compiler_opt.llvm.toolchain import Toolchain
-from compiler_opt.reward import stack, vector_table
-from compiler_opt.reward.call_graph import CallGraph
 
 # The plugin's reasons to protect a function, and the words for them.
 REASONS = {

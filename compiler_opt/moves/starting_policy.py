@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.sites import Site
+from compiler_opt.moves import bisection
+from compiler_opt.moves.acceptance import Acceptance
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.objectives import Rank
 from compiler_opt.reward.enforcement import Unrepairable, leaving
-from compiler_opt.search import bisection
-from compiler_opt.search.acceptance import Acceptance
 
 _MOST_SIFTS = 12  # Builds that look for the pins of a warmstart that still pay.
 

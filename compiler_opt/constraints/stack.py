@@ -8,8 +8,8 @@ import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from compiler_opt.reward import unknown_depths
-from compiler_opt.reward.call_graph import CallGraph, Node, Path
+from compiler_opt.constraints import unknown_depths
+from compiler_opt.constraints.call_graph import CallGraph, Node, Path
 
 
 class Allowance(NamedTuple):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from compiler_opt.errors import CompileError, InputError
+from compiler_opt.moves import bisection
+from compiler_opt.moves.tuning import Tuning
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.objectives import Rank
 from compiler_opt.reward import user_commands
@@ -13,8 +15,6 @@ from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.enforcement import Enforcer
 from compiler_opt.reward.measure import Disqualified
 from compiler_opt.reward.parts import Build
-from compiler_opt.search import bisection
-from compiler_opt.search.tuning import Tuning
 from compiler_opt.system.terminal import Terminal
 
 T = TypeVar('T')

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from compiler_opt.llvm import sizes
-from compiler_opt.probes.footprint import Footprint
+from compiler_opt.moves.footprint import Footprint
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.reward import evaluation, parts
 from tests import driving

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from compiler_opt.constraints.call_graph import CallGraph, Path
 from compiler_opt.problems.base import Array
-from compiler_opt.reward.call_graph import CallGraph, Path
 
 _UNREACHED = -(1 << 30)  # It stays negative when the frames of a path are added to it.
 

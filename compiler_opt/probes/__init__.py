@@ -1,1 +1,0 @@
-"""Measures single decisions by flipping many independent ones in one compile or build."""
