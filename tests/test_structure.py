@@ -10,8 +10,8 @@ from tests import driving
 PACKAGE = driving.REPOSITORY / 'compiler_opt'
 LAYERS = """
     __main__ api train_locally cli commands sample_projects session config reporting agents
-    training algorithms moves reward constraints deploy execution run_dir policy corpus problems llvm
-    system settings progress errors __version__
+    training algorithms moves reward constraints deploy execution run_dir policy corpus problems
+    llvm system settings progress errors __version__
 """.split()
 DEPTH = {name: depth for depth, name in enumerate(LAYERS)} | {'__init__': 0}
 
