@@ -21,6 +21,15 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile('seeded')
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """long.txt has the beginnings of the names of slow tests, mostly second cases of others."""
+    names = tuple((driving.REPOSITORY / 'tests' / 'long.txt').read_text().splitlines())
+    for item in items:
+        if item.name.startswith(names):
+            item.add_marker('long')
+
+
 @pytest.fixture(autouse=True)
 def _fresh_gin():
     gin.clear_config()
