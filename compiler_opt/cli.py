@@ -16,7 +16,7 @@ COMMANDS = {
     'extract': 'capture a corpus from compile_commands.json',
     'plan': 'say how long a config will take, without training',
     'train': 'train a policy, or resume a run',
-    'tune': 'fit one program, and never make it larger',
+    'tune': 'train on one program with the network frozen',
     'status': "show a run's progress and verdict",
     'report': 'write an HTML page on one run or several',
     'evaluate': 'measure what a policy saves on a corpus',

@@ -40,14 +40,14 @@ def test_a_cmake_project_ends_with_the_smaller_file_that_evaluate_measures(tmp_p
         'cmake_minimum_required(VERSION 3.16)\nproject(p CXX)\n'
         'add_executable(app main.cc unit0.cc)\ntarget_compile_options(app PRIVATE -fwrapv)\n'
     )
-    follow(CMAKE, tmp_path)
+    short = ' '.join(
+        f'--gin_bindings={b}' for b in ('Trainer.num_iterations=1', *driving.SHORT_TUNE)
+    )
+    follow(CMAKE.replace('opt train', f'opt train {short}'), tmp_path)
     figures, built = evaluate(tmp_path), elf.Elf((tmp_path / 'build/app').read_bytes()).stored_bytes
     assert figures['baseline_linked_bytes'] > figures['policy_linked_bytes'] == built
     stale = policies.saved(policies.echo(), tmp_path / 'stale')
     driving.call('bundle', '--policy', stale, '--output_dir', tmp_path / 'policy').succeeded()
-    short = ' '.join(
-        f'--gin_bindings={b}' for b in ('Trainer.num_iterations=2', *driving.SHORT_TUNE)
-    )
     answer = follow(IN_CI.replace('opt tune', f'opt tune {short}'), tmp_path)
     assert answer.err.count('is below --min_saving') == 1
 

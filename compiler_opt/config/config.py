@@ -233,10 +233,14 @@ def load(
     if unset := sorted(used - {each.name for each in found}):
         raise InputError(f'the macro %{unset[0]} is used but not set; add {unset[0]} = VALUE')
     values = [each.value for each in found]
+    # A user's copy of the problem's own config changes nothing, even if another algorithm runs.
+    own = shipped_folder() / f'{problem}.gin'
+    usual = {each[:2] for each in config._read_file(str(own))} if own.is_file() else set()
     for statement in found:
         if statement.place not in config._shipped:
             config.typed.add(name := statement.name)
-            if not _is_same(statement.value, (_defaults() | config.bindings).get(name)):
+            was = (_defaults() | config.bindings).get(name)
+            if not (_is_same(statement.value, was) or statement[:2] in usual):
                 config.changed.add(name)
         config._apply(statement, used, values)
     return config

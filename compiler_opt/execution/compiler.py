@@ -15,6 +15,7 @@ from compiler_opt.llvm.sizes import Costs
 from compiler_opt.policy.advisor import Advisor
 from compiler_opt.policy.network import Decider
 from compiler_opt.problems.base import ChannelProblem, Problem, Trace
+from compiler_opt.problems.objectives import LinkedSize
 from compiler_opt.system import process
 
 _OBJECT, _REMARKS = 'module.o', 'remarks.yaml'
@@ -118,7 +119,9 @@ class Compiler:
 
     def _call(self, arguments: list[str], way: routes.Connection, folder: str, edges: bool) -> None:
         problem, own = self.problem, []
-        if reports := problem.objective.reports(self.module.has_profile, _tools(self.clang).major):
+        if not isinstance(objective := problem.objective, LinkedSize) and (
+            reports := objective.reports(self.module.has_profile, _tools(self.clang).major)
+        ):
             own += [*remarks.flags(f'{folder}/{_REMARKS}', reports.remark_passes), *reports.flags]
         elif edges and isinstance(problem, ChannelProblem):
             own += remarks.flags(f'{folder}/{_REMARKS}', problem.remark_pass)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from compiler_opt.algorithms.actor_critic import ActorCritic
+from compiler_opt.config import config
 from compiler_opt.policy import critics, files
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.run_dir import checkpoints, run_files
@@ -142,3 +143,8 @@ def test_an_objective_decides_what_is_kept_and_names_it(
 def test_a_binding_that_the_algorithm_ignores_is_refused(small_corpus, tmp_path, bindings):
     name = bindings[-1].partition('=')[0]
     driving.train(tmp_path, small_corpus, quick=bindings).refuses(f'does not read {name}')
+
+
+def test_a_copy_of_a_shipped_config_is_not_refused(tmp_path):
+    copy = shutil.copy(config.shipped_folder() / 'regalloc_eviction.gin', tmp_path / 'mine.gin')
+    assert config.load([str(copy)], ['Update.blur=2']).changed == {'Update.blur'}

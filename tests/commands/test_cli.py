@@ -74,13 +74,13 @@ def test_no_clang(small_corpus, tmp_path, monkeypatch):
     assert doctor.status == 1 and 'PROBLEM  clang' in doctor.out
 
 
-def test_the_demo_trains_tunes_and_runs_the_smaller_program(tmp_path, monkeypatch, clang):
+def test_the_demo_trains_builds_and_runs_the_smaller_program(tmp_path, monkeypatch, clang):
     """With a generated project in the cache, in place of the fetched one."""
     plugins = plugin.built(clang).parent.parent
     monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path))
     shutil.copytree(plugins, storage.cache() / plugins.name)
-    for name in ('_TRAINING', '_TUNING'):
-        monkeypatch.setattr(f'compiler_opt.commands.demo.{name}', ['Trainer.num_iterations=1'])
+    short = ['Trainer.num_iterations=1', *driving.SHORT_TUNE]
+    monkeypatch.setattr('compiler_opt.commands.demo._TRAINING', short)
     project = projects.BY_NAME['cmark']
     monkeypatch.setitem(
         projects.BY_NAME, 'cmark', dataclasses.replace(project, patterns='*.cc', flags='-fwrapv')
@@ -90,7 +90,7 @@ def test_the_demo_trains_tunes_and_runs_the_smaller_program(tmp_path, monkeypatc
     )
     programs.write_main(folder)
     answer = driving.call('demo', '--output_dir', tmp_path / 'demo').succeeded()
-    assert 'critic_error' in driving.rows(tmp_path / 'demo/run')[-1]
+    assert driving.rows(tmp_path / 'demo/run')[-1].keys() >= {'critic_error', 'step_size', 'pins'}
     *_, sizes, printed = answer.out.splitlines()
     after, before = (int(n.replace(',', '')) for n in re.findall(r' (\d,\d{3})\b', sizes))
     plain = driving.execute(tmp_path / 'demo/corpus-build/program', 'sample.md').out

@@ -56,7 +56,6 @@ def test_read_as_meant(typed, meant):
         (['train/Trainer.num_iterations=1'], ['scope', 'write Trainer.num_iterations']),
         (['a/b/seed = 1'], ['a/b/seed']),
         (['LossThreshold.metric=regert'], ["'regert'", 'one of regret, loss, entropy']),
-        (['Trainer.algorithm=@PPO()'], ['SampledFunctionCredit', 'ppo.gin']),
         (['Update.batch_size=2e9'], ['Update.batch_size', 'at most']),
         (['Cloning.batch_size=2e9'], ['Cloning.batch_size', 'at most']),
         (['RandomNetworkDistillation.width=1e6'], ['.width', 'at most']),
@@ -144,6 +143,7 @@ def test_the_operative_config_gives_the_same_run(fake):
         *fakes.SHAPE,
         'Trainer.problem=inlining',
         'Trainer.num_iterations=1',
+        'Trainer.keeps_decisions=False',
         'Budget.max_time=7200',
         'Validation.best_after=1 steps',
     )

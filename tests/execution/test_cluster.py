@@ -99,7 +99,12 @@ def test_a_cluster_gives_the_result_of_a_local_run(cluster, clang, trained, corp
 
 def test_the_default_run_is_the_same_on_a_cluster(cluster, clang, small_corpus, tmp_path):
     cluster.worker('only', clang)
-    short = ['Trainer.num_iterations=1', 'Update.steps_per_iteration=16', *driving.SHORT_TUNE]
+    short = [
+        'Trainer.num_iterations=1',
+        'Update.steps_per_iteration=16',
+        'Tuning.trials=4',
+        *driving.SHORT_TUNE,
+    ]
     for name, flags in (('local', []), ('remote', cluster.flags)):
         driving.train(tmp_path / name, small_corpus, flags=flags, quick=short).succeeded()
     assert driving.timeless(tmp_path / 'local') == driving.timeless(tmp_path / 'remote')

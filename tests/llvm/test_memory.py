@@ -120,7 +120,12 @@ def test_tune_stops_as_soon_as_the_image_fits(tmp_path, clang):
     board.extract().succeeded()
     start = f'Trainer.warmstart_policy_dir={policies.saved(policies.echo(), tmp_path / "echo")}'
     driving.call(
-        'tune', *driving.train_flags(tmp_path / 'run', board.corpus, quick=[start])
+        'tune',
+        *driving.train_flags(
+            tmp_path / 'run',
+            board.corpus,
+            quick=[start, 'ImprovementPatience.patience=9', 'Critic.steps=50'],
+        ),
     ).succeeded()
     *before, last = driving.rows(tmp_path / 'run')
     assert before[0]['overflow_bytes'] == 4 and all(row['misfit'] for row in before)

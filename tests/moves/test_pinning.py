@@ -48,19 +48,17 @@ def test_a_search_gets_a_pin_for_each_call_again():
     assert pinning.by_site(policy, build).pins == {A: Pin(1, 50), B: Pin(1, 50)}
 
 
-def test_a_large_functions_skip_is_saved_with_its_others_that_matter():
+def test_a_large_functions_skip_is_saved_with_its_others_that_are_in_doubt():
     apart = [
-        Site.parse('a - compile skip reassociate 1'),
-        Site.parse('a - compile skip frame_pointer_omission 1'),
         A,
-    ]
-    apart += [
         Site.parse('a - link skip licm 1'),
         Site.parse('a a.c compile skip licm 1'),
         Site.parse('b - compile skip licm 1'),
     ]
     choices = [module({GVN: (1, 0, 0)} | dict.fromkeys([LICM, *apart], (0, 0, 0)), 500)]
     assert pinning.with_other_skips({GVN: Pin(1)}, choices) == {GVN: Pin(1), LICM: Pin(0, 500)}
+    sure = choices[0]._replace(uncertainties=[0.01] * len(choices[0].sites))
+    assert pinning.with_other_skips({GVN: Pin(1)}, [sure]) == {GVN: Pin(1)}
 
 
 @pytest.mark.parametrize(('size', 'copies'), [(50, 1), (500, 2)], ids=['small', 'in two modules'])

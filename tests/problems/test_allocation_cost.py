@@ -85,7 +85,7 @@ def test_real_code_costs_its_instructions_and_more_in_a_loop(clang, tmp_path):
     ],
 )
 def test_the_map_is_asked_for_where_it_is_needed_and_known(major, has_profile, passes, mapped):
-    reports = PROBLEMS['regalloc_eviction'].reports(has_profile, major)
+    reports = PROBLEMS['regalloc_eviction'].objective.reports(has_profile, major)
     assert reports.remark_passes == passes and (reports.flags == FLAGS) == mapped
 
 
