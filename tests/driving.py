@@ -102,7 +102,9 @@ def spawn(*arguments, **options):
 def train_flags(root, corpora, *bindings, flags=(), quick=QUICK):
     corpora = corpora if isinstance(corpora, list) else [corpora]
     is_quick = 'Validation.reward=held_out' in quick  # Those bindings are for the channel.
-    if any(re.search('Evolution|=regalloc_|=es.gin', each) for each in map(str, (*bindings, *flags))):
+    if any(
+        re.search('Evolution|=regalloc_|=es.gin', each) for each in map(str, (*bindings, *flags))
+    ):
         quick = [each for each in quick if not each.startswith('Update.')]  # It reads none.
     return [
         *['--gin_files=inlining.gin'] * is_quick,

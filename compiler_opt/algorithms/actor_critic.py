@@ -12,7 +12,8 @@ from compiles. An iteration goes:
    takes steps under its clipped loss. The critics' value is a lower confidence bound, so the actor
    follows LLVM where they disagree.
 4. Backtracking. If validation shows that an update made the program clearly larger, the actor goes
-   back to its best weights, and later steps are shortened.
+   back to its best weights, and later steps are shortened. On one program each step is first
+   built, and is shortened or dropped if the network alone would do worse.
 5. On one program, put the new actor under the kept decisions, which stay as they were.
 """
 
@@ -46,6 +47,7 @@ from compiler_opt.system import seeds
 _MET, _PRIOR, _FIRST_ACTOR, _BEST_ACTOR = 'met', 'prior.', 'first_actor.', 'best_actor.'
 _MET_PER_MODULE = 1500  # So that one large module does not fill the buffer.
 _SHORTEST_STEP = 1 / 16  # Four halvings, so that learning never stops altogether.
+_LINE_SEARCH = (1, 1 / 3, 1 / 9)  # The shares of a step that are tried on one program. Set by hand.
 _FALL_SHARE = 0.1  # A rollback also needs a fall of over this share of the best reward.
 _LARGEST_PRIOR_ODDS = 2.0  # The cap on the first actor's log-odds, when they are the prior.
 
@@ -213,10 +215,21 @@ class ActorCritic(CreditAlgorithm):
         start, row = learner.policy(averaged=False), Row(discarded_batches=0)
         if len(memory.get(_MET, ())) and (critics := Critics.among(memory)):
             row |= self._improve_actor(critics, memory[_MET], iteration, random)
-        pairs = zip(start.weights, learner.policy(averaged=True).weights, strict=True)
-        weights = tuple(old + np.float32(step) * (new - old) for old, new in pairs)
-        learner.set_policy(actor := dataclasses.replace(start, weights=weights))
-        return actor, row | {'step_size': step, 'rolled_back': rolls_back}
+        pairs = list(zip(start.weights, learner.policy(averaged=True).weights, strict=True))
+
+        def moved(share: float) -> Policy:
+            weights = tuple(old + np.float32(share) * (new - old) for old, new in pairs)
+            return dataclasses.replace(start, weights=weights)
+
+        if keeper := iteration.environment.keeper:  # A build tells at once if a step does harm.
+            actor, given = state.collect_policy, state.policy.constraints
+            steps = ((step * each, moved(step * each)) for each in _LINE_SEARCH)
+            harmless = (each for each in steps if keeper.is_no_worse(each[1], actor, given))
+            step, actor = next(harmless, (0.0, actor))
+        else:
+            actor = moved(step)
+        learner.set_policy(actor)
+        return actor, row | {'step_size': step, 'rolled_back': rolls_back or not step}
 
     def _improve_actor(
         self, critics: Critics, met: Array, iteration: Iteration, random: np.random.Generator

@@ -26,22 +26,13 @@ _FLAGS = {
     'check': 'Tuning.check_command',
     'target_bytes': 'SizeTarget.target_bytes',
 }
-# A run that keeps its decisions and has no rule or limit of the user's stops by its rate of gain.
+# A run that keeps its decisions and has none of these stops by its rate of gain.
 _RULES = (
-    'Trainer.num_iterations',
-    'Trainer.default_iterations',
-    'Budget.max_',
-    'ImprovementPatience.patience',
-    'Annealing.max_anneals',
-    'LossThreshold.loss_threshold',
-    'RewardThreshold.',
-    'Trainer.callbacks',
+    *('Trainer.num_iterations', 'Budget.max_', 'Annealing.max_anneals', 'Trainer.callbacks'),
+    *('ImprovementPatience.patience', 'LossThreshold.loss_threshold', 'RewardThreshold.'),
 )
-_BY_RATE_OF_GAIN = {
-    'Trainer.default_iterations': 40,
-    'ImprovementPatience.patience': 2,
-    'ImprovementPatience.min_delta': 0.1,
-}
+_BY_RATE_OF_GAIN = {'ImprovementPatience.patience': 2, 'ImprovementPatience.min_delta': 0.1}
+_MOST_ITERATIONS = 40
 
 
 def from_flags(flags: argparse.Namespace) -> Setup:
@@ -106,18 +97,15 @@ def _keeps(trainer: Trainer, paths: list[str]) -> bool:
 
 def _bind_for_keeping(loaded: config.Config) -> None:
     """An iteration builds the whole program, so it is an epoch, and its last build validates it."""
-    more: dict[str, object] = {
-        'Sampling.modules_per_iteration': None,
-        'Sampling.max_module_bytes': None,
-    }
+    loaded.bind('Sampling.modules_per_iteration', None)
+    loaded.bind('Sampling.max_module_bytes', None)
+    defaults: dict[str, object] = {'Trainer.default_iterations': _MOST_ITERATIONS}
     if not any(name.startswith('Validation.every_') for name in loaded.typed):
-        more['Validation.every_iterations'] = 1
+        defaults['Validation.every_iterations'] = 1
     if not any(name.startswith(_RULES) for name in loaded.typed):
-        more |= {
-            name: value for name, value in _BY_RATE_OF_GAIN.items() if name not in loaded.typed
-        }
-    for name, value in more.items():
-        loaded.bind(name, value)
+        defaults |= _BY_RATE_OF_GAIN
+    for name in defaults.keys() - loaded.typed:
+        loaded.bind(name, defaults[name])
 
 
 def _new(flags: argparse.Namespace, bindings: list[str]) -> config.Config:

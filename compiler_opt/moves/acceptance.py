@@ -18,6 +18,7 @@ from compiler_opt.reward.parts import Build
 from compiler_opt.system.terminal import Terminal
 
 T = TypeVar('T')
+FAILS = Rank(math.inf, math.inf)  # Of a policy that does not build, so that it comes last.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +48,8 @@ class Acceptance:
             )
 
     def rank(self, policy: Policy) -> Rank:
-        """A policy that does not build ranks last."""
         build = self.builds.attempt(self.name, policy)
-        return build.rank if build else Rank(math.inf, math.inf)
+        return build.rank if build else FAILS
 
     def fault(self, policy: Policy) -> str | None:
         """Why its program cannot be kept, if that is so. The cheapest test comes first."""

@@ -14,9 +14,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.moves import bisection, pinning, program_moves, program_wide, starting_policy
-from compiler_opt.moves.acceptance import Acceptance
+from compiler_opt.moves.acceptance import FAILS, Acceptance
 from compiler_opt.moves.bandit import Bandit
 from compiler_opt.moves.program_moves import Move, ProgramMap
 from compiler_opt.moves.trials import Gain, Measured, Steps, Trials, unsuspected
@@ -31,6 +33,7 @@ from compiler_opt.reward.parts import Build, Detail
 from compiler_opt.run_dir.history import Row
 from compiler_opt.run_dir.search_state import SearchState
 
+_CACHED_NETWORKS = 4
 _MOST_HALVINGS = 8  # Extra builds, if an iteration's moves together do not shrink the program.
 
 
@@ -44,21 +47,13 @@ class Round(NamedTuple):
     row: Row
 
 
-class _Alone(NamedTuple):
-    """What a network gives without pins or options. `rank` is None if it does not build."""
-
-    weights: tuple[Array, ...]
-    constraints: Constraints
-    rank: Rank | None
-
-
 class Keeper:
     """The search of one run. All that it has learned is in a `SearchState` and in the policy."""
 
     def __init__(self, acceptance: Acceptance) -> None:
         self._acceptance, self.settings = acceptance, acceptance.settings
         self._builds, self.name = acceptance.builds, acceptance.name
-        self._alone: _Alone | None = None
+        self._alone: list[tuple[tuple[Array, ...], Constraints, Rank]] = []  # The latest few.
 
     @property
     def plain_cost(self) -> float:
@@ -164,10 +159,10 @@ class Keeper:
         """
         policy, build, acceptance = found.policy, found.build, self._acceptance
         self._builds.price_with(critics)
-        if actor:
+        if actor and not all(map(np.array_equal, actor.weights, policy.weights)):
             learned = dataclasses.replace(policy, weights=actor.weights, encoder=actor.encoder)
             other = pinning.repeating(learned, build)
-            if (alone := self._rank_alone(actor, policy.constraints)) and alone < build.rank:
+            if self._rank_alone(actor, policy.constraints) < build.rank:
                 fresh = dataclasses.replace(learned, pins=policy.edits.pins)
                 other = min(
                     other,
@@ -189,16 +184,17 @@ class Keeper:
     def network_reward(self, actor: Policy, constraints: Constraints) -> float | None:
         """The percent that the network saves without pins or options, if it builds."""
         rank = self._rank_alone(actor, constraints)
-        return evaluation.percent_saved((self.plain_cost, rank.cost)) if rank else None
+        return None if rank == FAILS else evaluation.percent_saved((self.plain_cost, rank.cost))
 
-    def _rank_alone(self, actor: Policy, constraints: Constraints) -> Rank | None:
-        known = self._alone
-        if not (known and known.weights is actor.weights and known.constraints == constraints):
-            network, corpus = (
-                actor.alone().constrained(constraints),
-                self._builds.corpora[self.name],
-            )
-            (build,) = self._builds.build_all(corpus, [network], Detail.TRIAL, counted=False)
-            rank = build.rank if isinstance(build, Build) else None
-            known = self._alone = _Alone(actor.weights, constraints, rank)
-        return known.rank
+    def is_no_worse(self, actor: Policy, other: Policy, constraints: Constraints) -> bool:
+        return self._rank_alone(other, constraints) >= self._rank_alone(actor, constraints)
+
+    def _rank_alone(self, actor: Policy, constraints: Constraints) -> Rank:
+        for weights, given, rank in self._alone:
+            if weights is actor.weights and given == constraints:
+                return rank
+        network, corpus = actor.alone().constrained(constraints), self._builds.corpora[self.name]
+        (build,) = self._builds.build_all(corpus, [network], Detail.TRIAL, counted=False)
+        rank = build.rank if isinstance(build, Build) else FAILS
+        self._alone = [(actor.weights, constraints, rank), *self._alone[:_CACHED_NETWORKS]]
+        return rank

@@ -1,15 +1,13 @@
 """Finds the policy that a run starts or resumes from: the smallest that passes every test."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.sites import Site
 from compiler_opt.moves import bisection
-from compiler_opt.moves.acceptance import Acceptance
+from compiler_opt.moves.acceptance import FAILS, Acceptance
 from compiler_opt.policy.network import Policy
-from compiler_opt.problems.objectives import Rank
 from compiler_opt.reward.enforcement import Unrepairable, leaving
 
 _MOST_SIFTS = 12  # Builds that look for the pins of a warmstart that still pay.
@@ -20,7 +18,7 @@ def best_of(policy: Policy, acceptance: Acceptance, title: str) -> Policy:
     best = acceptance.enforcer.informed(policy.echo().edited(policy.edits))
     least = acceptance.builds.baselines[acceptance.name].rank
     if policy.edits.pins:
-        least = Rank(math.inf, math.inf) if acceptance.fault(best) else acceptance.rank(best)
+        least = FAILS if acceptance.fault(best) else acceptance.rank(best)
     fresh = dataclasses.replace(policy.constraints, unsteered=frozenset(), not_outlined=frozenset())
     network = dataclasses.replace(policy, pins=policy.edits.pins, constraints=fresh, options=())
     found = _admitted(network, acceptance, f"{title}'s network" if policy.pins else title)

@@ -42,7 +42,8 @@ def test_what_ships_never_grows_and_the_network_learns(kept, program, tmp_path):
     rows = driving.rows(kept)
     shipped, alone = ([row[key] for row in rows] for key in ('validation_reward', 'network_reward'))
     assert shipped == sorted(shipped) and shipped[-1] > shipped[0] + 2
-    assert alone[-1] > alone[0] + 0.5 and rows[-1]['pins'] and rows[-1]['steps'] == 3 * 96
+    assert alone == sorted(alone) and alone[-1] > alone[0] + 0.5
+    assert rows[-1]['pins'] and rows[-1]['steps'] == 3 * 96
     assert evaluate(kept, program)['linked_saving_percent'] == pytest.approx(shipped[-1])
     network = evaluate(kept / 'saved_collect_policy', program)
     assert 'pins' not in network and network['linked_saving_percent'] == pytest.approx(alone[-1])
