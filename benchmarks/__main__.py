@@ -14,12 +14,10 @@ from compiler_opt.system import storage
 
 NAMES = (
     'pretrained',
-    'default_runs',
     'size',
     'echo',
     'bundles',
     'headline',
-    'release',
     'rust',
     'large',
     'pins',

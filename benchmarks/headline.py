@@ -28,15 +28,17 @@ def curve(root: Path, seconds: float) -> list[tuple[float, float]]:
     return found[1:]
 
 
-def fitted(workspace: Workspace, command: str, corpus: Path) -> list[tuple[float, float]]:
-    """The curve of a run with default settings."""
+def fitted(workspace: Workspace, command: str, corpus: Path) -> Figures:
+    """The curve of a run with default settings, and its rewards by iteration."""
 
     def measure() -> Figures:
         began = cpu_seconds()
         root = workspace.fit(command, f'{command}-{corpus.name}', corpus)
-        return {'curve': curve(root, cpu_seconds() - began)}
+        history = run_files.read_history(root)
+        rewards = {key: history.values(key) for key in ('validation_reward', 'network_reward')}
+        return {command: curve(root, cpu_seconds() - began), f'{command} by iteration': rewards}
 
-    return list(workspace.once(f'{command}-{corpus.name}', measure)['curve'])
+    return workspace.once(f'{command}-{corpus.name}', measure)
 
 
 def _gcc_wins(theirs: bytes, ours: bytes) -> Figures:
@@ -59,12 +61,11 @@ def _peers(workspace: Workspace, project: projects.Project, target: str | None) 
     gcc = [(cpu_seconds() - began, peers.size(made, bool(target)))]
     flags = peers.flag_search(workspace, project, bool(target))
     plain = flags[0][1]
-    figures = ask(
-        'evaluate', f'--data_path={workspace.captured(project)}', '--policy=pretrained-size'
-    )
+    bundled = workspace.bundle('pretrained-size', corpus := workspace.captured(project))
+    policy = workspace.root / 'bundles' / 'pretrained-size'
+    figures = ask('evaluate', f'--data_path={corpus}', f'--policy={policy}')
     if figures['baseline_linked_bytes'] != plain:
         raise SystemExit(f'the peers of {project.name} are measured in another way')
-    bundled = workspace.bundle('pretrained-size')
     began = cpu_seconds()
     project.build(workspace.root / 'flags', toolchain.find(), *bundled)
     shipped = [(cpu_seconds() - began, figures['policy_linked_bytes'])]
@@ -78,8 +79,8 @@ def run(workspace: Workspace) -> Figures:
     for project, target in programs(workspace):
         corpus = workspace.captured(project)
         row = workspace.once(project.name, functools.partial(_peers, workspace, project, target))
-        row |= {command: fitted(workspace, command, corpus) for command in ('tune', 'train')}
-        policy, made = workspace.root / 'runs' / f'tune-{corpus.name}', workspace.root / 'tuned'
+        row |= fitted(workspace, 'train', corpus) | fitted(workspace, 'tune', corpus)
+        policy, made = workspace.root / 'runs' / f'train-{corpus.name}', workspace.root / 'ours'
         ask('evaluate', f'--data_path={corpus}', f'--policy={policy}', f'--output_file={made}')
         theirs = workspace.root / f'{project.name}-gcc'
         figures[project.name] = row | _gcc_wins(theirs.read_bytes(), made.read_bytes())

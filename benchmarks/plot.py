@@ -1,7 +1,5 @@
 """Draws docs/reward.png and docs/savings.png from the recorded results."""
 
-from typing import Any
-
 from matplotlib.figure import Figure
 
 from benchmarks.workspace import RESULTS, Workspace, recorded
@@ -17,7 +15,7 @@ def run(workspace: Workspace) -> None:
 def _savings() -> None:
     figure, rows = Figure(figsize=(9, 2.6), layout='constrained'), recorded('headline')
     for axes, (name, row) in zip(figure.subplots(1, len(rows)), rows.items(), strict=True):
-        for colour, way in enumerate(('tune', 'flags', 'train', 'pretrained-size', 'gcc')):
+        for colour, way in enumerate(('train', 'flags', 'tune', 'pretrained-size', 'gcc')):
             seconds, savings = zip(*row[way], strict=True)
             style = '-' if seconds[1:] else 'o'
             axes.step(seconds, savings, style, where='post', color=f'C{colour}', label=way)
@@ -31,15 +29,12 @@ def _savings() -> None:
 def _rewards() -> None:
     figure = Figure(figsize=(7, 2.8), layout='constrained')
     axes = figure.subplots()
-    for colour, (name, runs) in enumerate(recorded('default_runs').items()):
-        for seed, each in enumerate(runs):
-            style: dict[str, Any] = {
-                'color': f'C{colour}',
-                'alpha': 0.4 if seed else 1,
-                'linewidth': 1.3,
-            }
-            axes.plot(*zip(*each['curve'], strict=True), label=None if seed else name, **style)
-    axes.set(xlabel='compiles, in builds of the program', ylabel='reward: % of bytes saved', xlim=0)
+    for colour, (name, row) in enumerate(recorded('headline').items()):
+        rewards, label = row['train by iteration'], name.removesuffix('-lto-full')
+        axes.plot(rewards['validation_reward'], color=f'C{colour}', label=label)
+        axes.plot(rewards['network_reward'], color=f'C{colour}', linestyle='--', linewidth=1)
+    axes.plot([], color='grey', linestyle='--', linewidth=1, label='the network alone')
+    axes.set(xlabel='iteration', ylabel='reward: % of bytes saved', xlim=0)
     axes.spines[['top', 'right']].set_visible(False)
     figure.legend(loc='outside right upper', frameon=False, fontsize=9)
     figure.savefig(_DOCS / 'reward.png', dpi=110)

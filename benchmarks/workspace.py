@@ -102,10 +102,10 @@ class Workspace:
             builds.measure([corpus], tools)
             yield builds, corpus
 
-    def bundle(self, policy: object) -> tuple[list[str], list[str]]:
+    def bundle(self, policy: object, fitted_to: Path | None = None) -> tuple[list[str], list[str]]:
         """The flags that apply it: for compiles, and for the link."""
         folder = self.root / 'bundles' / Path(str(policy)).name
-        flags = [f'--policy={policy}', f'--output_dir={folder}']
+        flags = arguments.words(policy=policy, output_dir=folder, data_path=fitted_to)
         subprocess.run([*COMMAND, 'bundle', *flags], check=True, capture_output=True)
         return [f'@{folder}/compile.rsp'], [f'@{folder}/link.rsp']
 
