@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains on a real program, tunes it, builds it and runs it. Arguments go to `compiler-opt demo`.
+# Trains on a real program, builds it with the policy and runs it. Arguments go to `compiler-opt demo`.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 scripts/setup.sh
