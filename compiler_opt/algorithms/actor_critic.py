@@ -14,7 +14,7 @@ from compiles. An iteration goes:
 4. Backtracking. If validation shows that an update made the program clearly larger, the actor goes
    back to its best weights, and later steps are shortened. On one program each step is first
    built, and is shortened or dropped if the network alone would do worse.
-5. On one program, put the new actor under the kept decisions, which stay as they were.
+5. On one program, what ships is the new actor with pins that hold the kept decisions.
 """
 
 import dataclasses

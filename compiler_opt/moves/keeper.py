@@ -5,7 +5,7 @@
 2. Build the program in waves of trials, each with many independent moves (`bandit`, `trials`).
 3. Build it once more with the moves that paid, and keep them if the program is smaller and passes
    every test (`acceptance`).
-4. Once the actor has learned from the trials, put its network under the kept decisions (`settle`).
+4. To ship them, put the actor's latest network under the kept decisions (`with_actor`).
 """
 
 import collections
@@ -45,6 +45,10 @@ class Round(NamedTuple):
     state: SearchState
     measured: list[Measured]  # Every move whose gain was read, for the critics.
     row: Row
+
+
+def _with_network(policy: Policy, actor: Policy) -> Policy:
+    return dataclasses.replace(policy, weights=actor.weights, encoder=actor.encoder)
 
 
 class Keeper:
@@ -152,27 +156,33 @@ class Keeper:
         return start, [], dropped
 
     def settle(self, found: Round, actor: Policy | None, critics: Critics | None) -> Policy:
-        """The policy to save, with the actor's new network if that is given.
+        """The policy that the search goes on from.
 
-        Pins repeat each kept decision that the new network would change, so nothing is lost. Then
-        the pins that are not needed are dropped. Each step is taken only if a build confirms it.
+        It keeps its network, so that the moves' records stay true, unless the actor alone wins.
         """
         policy, build, acceptance = found.policy, found.build, self._acceptance
         self._builds.price_with(critics)
-        if actor and not all(map(np.array_equal, actor.weights, policy.weights)):
-            learned = dataclasses.replace(policy, weights=actor.weights, encoder=actor.encoder)
-            other = pinning.repeating(learned, build)
-            if self._rank_alone(actor, policy.constraints) < build.rank:
-                fresh = dataclasses.replace(learned, pins=policy.edits.pins)
-                other = min(
-                    other,
-                    starting_policy.best_of(fresh, acceptance, 'the actor'),
-                    key=acceptance.rank,
-                )
-            made = self._builds.attempt(self.name, other)
-            is_same = made and made.linked.program == build.linked.program
-            if made and (is_same or (made.rank <= build.rank and not acceptance.fault(other))):
-                policy, build = other, made
+        if actor and self._rank_alone(actor, policy.constraints) < build.rank:
+            fresh = dataclasses.replace(_with_network(policy, actor), pins=policy.edits.pins)
+            other = starting_policy.best_of(fresh, acceptance, 'the actor')
+            if acceptance.rank(other) < build.rank:
+                policy, build = other, self._builds.under(self.name, other)
+        return self._with_fewer_pins(policy, build)
+
+    def with_actor(self, policy: Policy, actor: Policy) -> Policy:
+        """The policy to ship: the actor, with a pin wherever it would change a kept decision.
+
+        If that does not give the same program, it is the policy as it was, so nothing is lost.
+        """
+        if all(map(np.array_equal, actor.weights, policy.weights)):
+            return policy
+        build = self._builds.under(self.name, policy, counted=False, afresh=True)
+        other = pinning.repeating(_with_network(policy, actor), build)
+        made = self._builds.attempt(self.name, other)
+        is_same = made and made.linked.program == build.linked.program
+        return self._with_fewer_pins(other, made) if made and is_same else policy
+
+    def _with_fewer_pins(self, policy: Policy, build: Build) -> Policy:
         for shorter in pinning.fewer(policy, build):
             with contextlib.suppress(CompileError):
                 made = self._builds.under(self.name, shorter, afresh=True)

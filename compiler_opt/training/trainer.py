@@ -253,7 +253,9 @@ class Trainer(Settings):
         """Judges the latest policy, keeps it if it is the best, and returns what `row` gains."""
         state, sets, settings = run.state, run.dataset.validation, self.validation
         added, evidence = Row(judged_by_training=True), None
-        judged = state.policy
+        judged, keeper = state.policy, run.environment.keeper
+        if keeper and run.learner and row.get('iteration') and not row.get('supersedes'):
+            judged = keeper.with_actor(judged, state.collect_policy)
         if sets or run.dataset.programs:
             stands_for = run.dataset.stands_for
             with run.phase('validate'):
@@ -261,12 +263,12 @@ class Trainer(Settings):
                     run.environment,
                     sets,
                     settings.weights,
-                    state.policy,
+                    judged,
                     settings.measure,
                     stands_for,
                 )
                 if 'validation_reward' in added:
-                    keeper, alone = run.environment.keeper, added['validation_reward']
+                    alone = added['validation_reward']
                     added['network_reward'] = (
                         keeper.network_reward(state.collect_policy, judged.constraints)
                         if keeper

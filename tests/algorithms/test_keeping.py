@@ -51,9 +51,13 @@ def test_what_ships_never_grows_and_the_network_learns(kept, program, tmp_path):
         assert driving.curve(kept, tag) == [0, 1, 2, 3]
 
 
-def test_the_policy_that_ships_has_the_latest_network(kept):
+def test_it_ships_the_learned_network_and_saves_what_tune_does(kept, program, tmp_path):
     state = checkpoints.load_latest(kept)
-    np.testing.assert_equal(state.policy.weights, state.collect_policy.weights)
+    assert not np.array_equal(state.best_policy.weights[0], state.policy.weights[0])
+    quick = (*driving.SHORT_TUNE, *FROM_LLVM, 'Trainer.num_iterations=3')
+    driving.call('tune', *driving.train_flags(tmp_path, program, quick=quick)).succeeded()
+    ours, frozen = ([r['program_bytes'] for r in driving.rows(each)] for each in (kept, tmp_path))
+    assert ours == frozen
 
 
 def test_a_resumed_run_equals_an_unbroken_one(kept, program, tmp_path):
