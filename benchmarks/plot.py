@@ -16,13 +16,15 @@ def _savings() -> None:
     figure, rows = Figure(figsize=(9, 2.6), layout='constrained'), recorded('headline')
     for axes, (name, row) in zip(figure.subplots(1, len(rows)), rows.items(), strict=True):
         for colour, way in enumerate(('train', 'flags', 'tune', 'pretrained-size', 'gcc')):
+            if way not in row:
+                continue
             seconds, savings = zip(*row[way], strict=True)
             style = '-' if seconds[1:] else 'o'
             axes.step(seconds, savings, style, where='post', color=f'C{colour}', label=way)
         axes.set(xlabel='CPU seconds', title=name.removesuffix('-lto-full'))
         axes.spines[['top', 'right']].set_visible(False)
     figure.supylabel('% of bytes saved', fontsize=10)
-    figure.legend(*axes.get_legend_handles_labels(), loc='outside right upper', frameon=False)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc='outside right upper', frameon=False)
     figure.savefig(_DOCS / 'savings.png', dpi=110)
 
 
