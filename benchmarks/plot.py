@@ -24,7 +24,9 @@ def _savings() -> None:
         axes.set(xlabel='CPU seconds', title=name.removesuffix('-lto-full'))
         axes.spines[['top', 'right']].set_visible(False)
     figure.supylabel('% of bytes saved', fontsize=10)
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc='outside right upper', frameon=False)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc='outside right upper', frameon=False
+    )
     figure.savefig(_DOCS / 'savings.png', dpi=110)
 
 

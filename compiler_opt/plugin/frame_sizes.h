@@ -1,6 +1,6 @@
 // Records the frame that LLVM gives each function, and what it knows of the function's calls
-// through a register. constraints/call_graph.py checks its reading of the linked instructions against
-// these.
+// through a register. constraints/call_graph.py checks its reading of the linked instructions
+// against these.
 //
 // LLVM reports a frame that is over a function's "warn-stack-size" as a diagnostic, so the limit is
 // set to 0. A `.stack_sizes` section would serve too, but a linker script's `*(.stack*)` takes it.
