@@ -67,6 +67,9 @@ class Keeper:
         self._acceptance.require_usable(policy)
         return starting_policy.best_of(policy, self._acceptance, 'the starting policy')
 
+    def passes(self, policy: Policy) -> bool:
+        return not self._acceptance.fault(policy)
+
     def review(self, policy: Policy) -> Policy:
         """The policy itself if it passes today's tests, or else the best part of it that does."""
         acceptance, informed = self._acceptance, self._acceptance.enforcer.informed

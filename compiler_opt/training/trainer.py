@@ -156,7 +156,10 @@ class Trainer(Settings):
         latest = state.policy
         if environment.keeper:
             policy = policy if run.edits is None else policy.edited(run.edits)
-            latest = policy = environment.keeper.review(policy.reopened())
+            policy = environment.keeper.review(policy.reopened())
+            # The saved policy has the actor's network, and an unbroken search would not take that.
+            if not (run.learner and run.edits is None and environment.keeper.passes(latest)):
+                latest = policy
         *earlier, last = history.rows
         kept = as_row({k: v for k, v in last.items() if not k.startswith(_OF_A_VALIDATION)})
         last = kept | {'validation_reward': None, 'supersedes': True}

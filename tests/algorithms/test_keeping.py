@@ -62,7 +62,8 @@ def test_it_ships_the_learned_network_and_saves_what_tune_does(kept, program, tm
 
 def test_a_resumed_run_equals_an_unbroken_one(kept, program, tmp_path):
     train(tmp_path, program, 1, *FROM_LLVM).succeeded()
-    train(tmp_path, program, 3, *FROM_LLVM, flags=['--num_workers=1']).succeeded()
+    flags = ['--num_workers=1', '--check=test -s {}']  # A check has the saved policy reviewed.
+    train(tmp_path, program, 3, *FROM_LLVM, flags=flags).succeeded()
     assert driving.timeless(tmp_path) == driving.timeless(kept)
     assert driving.contents(tmp_path / 'saved_policy') == driving.contents(kept / 'saved_policy')
 
