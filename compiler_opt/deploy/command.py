@@ -4,11 +4,10 @@ import itertools
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from compiler_opt.errors import InputError
+from compiler_opt.errors import CompileError, InputError
 from compiler_opt.llvm import cc1, driver
 
 _MAKES_NO_CODE = re.compile(
@@ -83,15 +82,19 @@ def compiler_at(words: Sequence[str]) -> int:
     return 0
 
 
+def _answer(question: Sequence[str]) -> str:
+    """What a compiler prints, or nothing. It is run as any tool is, so it cannot outlive us."""
+    from compiler_opt.system import process  # Most launches pass through, and need not import it.
+
+    try:
+        return os.fsdecode(process.run(question, 60, keep_output=driver.MAX_RESPONSE_BYTES).output)
+    except CompileError:
+        return ''
+
+
 def _driver_jobs(command: Sequence[str]) -> str:
     """What the driver would run. A config file or a script may add flags to the command's own."""
-    try:
-        answer = subprocess.run(
-            [*command, '-###'], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ''
-    return os.fsdecode(answer.stderr)
+    return _answer([*command, '-###'])
 
 
 def hidden_level(command: Sequence[str]) -> str:
@@ -127,12 +130,4 @@ def is_clang(compiler: str) -> bool:
     name = real_name(compiler)
     if re.search(r'\b(clang-cl\b|gcc\b|g\+\+)', f'{os.path.basename(compiler)} {name}'):
         return False
-    if 'clang' in name:
-        return True
-    try:
-        answer = subprocess.run(
-            [compiler, '--version'], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return b'clang version' in answer.stdout
+    return 'clang' in name or 'clang version' in _answer([compiler, '--version'])

@@ -110,10 +110,14 @@ def test_ccache_keeps_its_settings_and_never_a_stale_object(clang, tmp_path):
 
 
 @pytest.fixture
-def held(clang, tmp_path):
-    """A launch whose compiler has begun, and waits for the file `go`. SIGTERM makes it tidy up."""
+def held(clang, request):
+    """A launch whose compiler has begun, and waits for the file `go`. SIGTERM makes it tidy up.
+
+    The parameter is a word of the command that waits: the compile, or a question to the driver.
+    """
+    word = getattr(request, 'param', 'channel')
     waiting = 'trap "rm a.tmp; exit 1" TERM; echo $$ >a.tmp; until [ -e go ]; do sleep 0.05; done'
-    slow = shell('clang', f'exec 2>/dev/null; {waiting}; exec {clang} "$@"')
+    slow = shell('clang', f'case "$*" in *{word}*) exec 2>&-; {waiting};; esac; exec {clang} "$@"')
     with subprocess.Popen(
         [*LAUNCH, '--strict', slow, '-Oz', *COMPILE], start_new_session=True
     ) as job:
@@ -133,6 +137,7 @@ def test_ctrl_z_stops_the_compiler_too(held):
     assert held.wait() == 0 and Path('a.o').exists()
 
 
+@pytest.mark.parametrize('held', ['channel', '-###'], indirect=True)
 def test_an_interrupted_compiler_gets_to_remove_its_temporary_file(held):
     held.terminate()
     assert held.wait() == 143
