@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,6 +64,7 @@ class Usage:
     frame: int = 0
     calls: list[Transfer] = dataclasses.field(default_factory=list)
     targets: dict[int, int] = dataclasses.field(default_factory=dict)  # By each direct branch.
+    at_end: int = 0  # The depth after its last instruction.
     is_exact: bool = True  # Each change of the stack pointer has a known size.
     is_decoded: bool = True  # The disassembler knows each instruction.
 
@@ -73,10 +74,12 @@ def follow(
     instruction_set: InstructionSet,
     word_bytes: int,
     external: Set[int],
+    leaves: Mapping[int, int],
 ) -> Usage:
     """One pass in address order. A forward branch hands its depth on to its target.
 
     The branches at the `external` addresses are to undefined symbols, and have no real target.
+    `leaves` has, by address, the bytes that a routine leaves on the stack when it returns.
     """
     usage, start, end = Usage(), code[0][0], code[-1][0]
     return_address = word_bytes * instruction_set.call_pushes_address
@@ -113,8 +116,10 @@ def follow(
             at_target.setdefault(target, at_branch := depth)  # Thumb-1's long jump is a call.
         elif flow is Flow.CALL:
             usage.calls.append(Transfer(target, depth + return_address))
+            depth += leaves.get(_NOWHERE if target is None else target, 0)
+            usage.frame = max(usage.frame, depth)
             at_call = min(at_call or depth, depth or at_call)
         elif flow in (Flow.JUMP, Flow.BRANCH):
             usage.calls.append(Transfer(target, depth, depth <= 0))
-    usage.frame += return_address
+    usage.frame, usage.at_end = usage.frame + return_address, depth
     return usage

@@ -176,13 +176,17 @@ class Image:
 
     def _read_code(self, external: Set[int]) -> None:
         code, addresses = self._code, self._addresses
-        for each in self.functions:
+        # RISC-V's outliner takes prologues too, so an outlined routine may leave a frame behind.
+        leaves: dict[int, int] = {}
+        for each in sorted(self.functions, key=lambda each: not each.is_outlined):
             first = bisect.bisect_left(addresses, each.address)
             each.code = code[first : bisect.bisect_left(addresses, each.end, first)]
             if each.code and self.instruction_set:
                 each.usage = disassembly.follow(
-                    each.code, self.instruction_set, self.file.address_bytes, external
+                    each.code, self.instruction_set, self.file.address_bytes, external, leaves
                 )
+            if each.is_outlined:
+                leaves[each.address] = each.usage.at_end
             for target, depth, is_tail in each.usage.calls:
                 callee = None if target is None else self._behind_thunk(self.at(target))
                 if not (callee and callee.is_save_routine):

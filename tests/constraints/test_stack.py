@@ -53,6 +53,19 @@ def test_frames_are_those_of_the_compiler(clang, tmp_path, flags, return_address
     assert 70000 < path.bytes < 70100
 
 
+def test_an_outlined_prologue_is_under_the_functions_calls(clang, tmp_path):
+    (tmp_path / 'a.s').write_text(
+        '.macro function name; .globl \\name; .type \\name, @function; \\name: ; .endm\n'
+        'function _start; jal t0, OUTLINED_FUNCTION_0; call leaf; addi sp, sp, 32; ret\n'
+        'function leaf; addi sp, sp, -16; addi sp, sp, 16; ret\n'
+        'function OUTLINED_FUNCTION_0; addi sp, sp, -32; sw ra, 28(sp); jr t0\n'
+    )
+    words = [clang, '--target=riscv32-unknown-elf', '-nostdlib', '-fuse-ld=lld', '-Wl,-q', 'a.s']
+    driving.execute(*words, '-o', 'a', cwd=tmp_path).succeeded()
+    image = Image([toolchain.find(clang).objdump()], (tmp_path / 'a').read_bytes())
+    assert CallGraph.of(image).deepest_path().bytes == 32 + 16
+
+
 @pytest.mark.parametrize(
     'target', ['thumbv7em-none-eabi', 'riscv32-unknown-elf', 'x86_64-linux-gnu']
 )
