@@ -14,6 +14,7 @@ from compiler_opt.system import storage
 
 NAMES = (
     'pretrained',
+    'option_scan',
     'size',
     'echo',
     'bundles',
@@ -39,11 +40,11 @@ def main() -> None:
         'names',
         nargs='*',
         metavar='NAME',
-        help=f'of {", ".join(NAMES)} (default: all); or ship',
+        help=f'of {", ".join(NAMES)} (default: all); or orders or ship, which change the package',
     )
     parser.add_argument('--work_dir', type=Path, default=storage.cache() / 'benchmarks')
     flags = parser.parse_args()
-    if unknown := set(flags.names) - {*NAMES, 'ship'}:
+    if unknown := set(flags.names) - {*NAMES, 'orders', 'ship'}:
         parser.error(f'there is no benchmark {", ".join(sorted(unknown))}')
     workspace = Workspace(flags.work_dir.resolve())
     for name in flags.names or NAMES:

@@ -16,7 +16,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks import executables, forced_moves
+from benchmarks import executables, forced_moves, samples
 from benchmarks.workspace import COMMAND, Figures, Workspace
 from compiler_opt.execution import local
 from compiler_opt.llvm import options, plugin, toolchain
@@ -24,19 +24,20 @@ from compiler_opt.llvm.sites import GLOBAL, Phase, Site, Verb
 from compiler_opt.policy import packed
 from compiler_opt.policy.pins import Pin
 from compiler_opt.run_dir import run_files
-from compiler_opt.sample_projects import projects
 from compiler_opt.system import storage
 
-_TUNED, _BY_LOT = 100, 180  # Programs. Each takes the next of the nine kinds.
+_TUNED, _BY_LOT = 36, 120  # Programs. Each takes the next of the twelve kinds.
 _FEWEST_BYTES = 20_000  # Of source. A smaller program often has no code left after the optimiser.
-_TRIPLES = {'x86-64': 'x86_64', 'm4': 'thumbv7em', 'riscv': 'riscv32'}
+_TRIPLES = {'x86-64': 'x86_64', 'm4': 'thumbv7em', 'riscv': 'riscv32', 'aarch64': 'aarch64'}
 _KINDS = list(itertools.product(('-fno-lto', '-flto=full', '-flto=thin'), _TRIPLES))
 _RUNNERS = {
     'x86-64': '',
     'm4': 'qemu-system-arm -M mps2-an386 -display none -semihosting -kernel',
     'riscv': 'qemu-riscv32',
+    'aarch64': 'qemu-aarch64',
 }
-# Csmith prints one checksum. `host` makes a semihosting call on Arm, and a system call on RISC-V.
+# Csmith prints one checksum. `host` makes a semihosting call on Arm, and a system call elsewhere.
+# AArch64 is linked with no C library.
 _START = r"""
 static char text[12];
 #ifdef __arm__
@@ -46,6 +47,17 @@ static void host(int call, const void *value) {
 }
 #define WRITE host(4, text)
 #define EXIT host(0x18, (void *)0x20026)
+#elif defined __aarch64__
+static void host(long call, long first) {
+  register long x0 __asm__("x0") = first, x2 __asm__("x2") = 11, x8 __asm__("x8") = call;
+  register const void *x1 __asm__("x1") = text;
+  __asm__ volatile("svc 0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x8) : "memory");
+}
+#define WRITE host(64, 1)
+#define EXIT host(93, 0)
+void *memcpy(char *to, char *from, unsigned long n) { while (n--) to[n] = from[n]; return to; }
+void *memset(char *to, int value, unsigned long n) { while (n--) to[n] = value; return to; }
+int strcmp(const char *one, const char *other) { return 1; }
 #else
 static void host(int call, int first) {
   register int a0 __asm__("a0") = first, a2 __asm__("a2") = 11, a7 __asm__("a7") = call;
@@ -90,7 +102,7 @@ class _Program:
     def compiler(self) -> list[str]:
         words = [toolchain.find().clang, '-w', '-I/usr/include/csmith', '-ffunction-sections']
         if self.target != 'x86-64':
-            words += [*projects.TARGETS[self.target].split(), f'-I{projects.NEWLIB}']
+            words += samples.TARGETS[self.target].split()
         return words + ['-mfloat-abi=soft'] * (self.target == 'm4')
 
     @functools.cached_property
@@ -99,10 +111,12 @@ class _Program:
         if self.target == 'x86-64':
             return words
         (self.folder / 'start.c').write_text(_START)
-        (self.folder / 'board.ld').write_text(_BOARD % (0x10000 * (self.target == 'riscv')))
+        (self.folder / 'board.ld').write_text(_BOARD % (0x10000 * (self.target != 'm4')))
         self.run(*self.compiler, '-O1', '-ffreestanding', '-c', 'start.c')
         words += ['-nostdlib', '-Tboard.ld', '-Wl,-e,reset', 'start.o']
-        return words + executables.libraries(self.target).split()
+        return words + (
+            executables.libraries(self.target).split() if self.target in executables.GCC else []
+        )
 
     def output(self, *flags: str, timeout: float = 20) -> bytes | None:
         """What it prints when it is built with these flags. None if that fails."""
@@ -141,17 +155,20 @@ def _tuned(program: _Program, seed: int) -> Figures:
 
 
 def _by_lot(program: _Program, seed: int) -> Figures:
-    """Each decision and each option is taken at even odds. Pins choose the branch odds."""
+    """Each decision and each option is taken at even odds. Pins choose among more actions."""
     expected, lot, clang = program.generate(seed), random.Random(seed), program.compiler[0]
     phases = (Phase.COMPILE, Phase.LINK)[: 1 + (program.lto != '-fno-lto')]
     offered = options.offered(_TRIPLES[program.target], phases, program.lto == '-flto=thin')
     chosen = {each.key: each for each in offered if lot.random() < 0.5}
     names = ['main', *(f'func_{number}' for number in range(200))]
     places = ((GLOBAL, Phase.LINK), (GLOBAL, Phase.COMPILE), ('a.c', Phase.COMPILE))
-    pins = {
-        Site(name, file, phase, Verb.ADD, 'branch_odds', '1'): Pin(lot.randrange(5))
-        for name, (file, phase) in itertools.product(names, places)
-    }
+    sites = (
+        Site(name, *place, Verb.ADD, subject, '1')
+        for name, place, subject in itertools.product(
+            names, places, ('branch_odds', 'allocation_order')
+        )
+    )
+    pins = {site: Pin(lot.randrange(site.actions)) for site in sites}
     even = forced_moves.linear_policy(clang, {})
     policy = dataclasses.replace(even, options=tuple(chosen.values()), pins=pins)
     loaded = plugin.place(clang, program.folder / 'policy', packed.pack(policy, seed=seed))

@@ -1,6 +1,7 @@
 """With the plugin repeating LLVM's choices, every object and LTO program is plain clang's."""
 
 import contextlib
+from collections.abc import Sequence
 
 from benchmarks.workspace import Figures, Workspace
 from compiler_opt.corpus import corpus
@@ -11,7 +12,7 @@ from compiler_opt.llvm import plugin, toolchain
 from compiler_opt.policy import packed
 from compiler_opt.policy.advisor import Heuristic
 from compiler_opt.problems import PROBLEMS
-from compiler_opt.sample_projects import projects
+from compiler_opt.sample_projects import projects, size_projects
 from compiler_opt.system import storage
 
 
@@ -33,9 +34,9 @@ def _same_program(
     return made[0] == made[1]
 
 
-def _with(workspace: Workspace, clang: str | None) -> Figures:
+def _with(workspace: Workspace, clang: str | None, chosen: Sequence[projects.Project]) -> Figures:
     tools = toolchain.find(clang)
-    corpora = [corpus.load(workspace.captured(p, clang)) for p in projects.BY_NAME.values()]
+    corpora = [corpus.load(workspace.captured(p, clang)) for p in chosen]
     jobs = [Job(PROBLEMS['size'], m, _compare) for each in corpora for m in each.modules]
     with contextlib.closing(local.LocalExecutor(tools.clang, 600, local.usable_cores())) as workers:
         results = workers.map(jobs)
@@ -50,4 +51,10 @@ def _with(workspace: Workspace, clang: str | None) -> Figures:
 
 
 def run(workspace: Workspace) -> Figures:
-    return {'22': _with(workspace, None), '19': _with(workspace, 'clang-19')}
+    few = [size_projects.BY_NAME[name] for name in ('lua', 'leveldb')]
+    few += [few[0].for_target(target) for target in projects.TARGETS]
+    more = [size_projects.BY_NAME[name] for name in 'zlib wasm3 yara ninja protobuf-lite'.split()]
+    return {
+        '22': _with(workspace, None, [*few, *more]),
+        '19': _with(workspace, 'clang-19', few),
+    }

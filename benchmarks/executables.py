@@ -87,6 +87,57 @@ void reset(void) {
   for (;;) {}
 }
 """,
+    'libdeflate.c': """
+#include "libdeflate.h"
+unsigned char input[4096], packed[4096];
+void reset(void) {
+  struct libdeflate_compressor *packer = libdeflate_alloc_compressor(input[0]);
+  size_t size = libdeflate_gzip_compress(packer, input, 4096, packed, 4096);
+  libdeflate_gzip_decompress(libdeflate_alloc_decompressor(), packed, size, input, 4096, 0);
+  for (;;) {}
+}
+""",
+    'ppmd.c': """
+#include <stdlib.h>
+#include "Ppmd7.h"
+#include "Ppmd8.h"
+volatile unsigned char port;
+static Byte get(const IByteIn *self) { return port; }
+static void put(const IByteOut *self, Byte value) { port = value; }
+void reset(void) {
+  static const IAlloc heap = {malloc, free};
+  static IByteIn in = {get}; static IByteOut out = {put};
+  static CPpmd7 old; static CPpmd8 new;
+  CPpmd7z_RangeEnc encoder = {.Stream = &out}; CPpmd7z_RangeDec decoder = {.Stream = &in};
+  Ppmd7_Construct(&old); Ppmd7_Alloc(&old, 1 << 16, &heap); Ppmd7_Init(&old, port);
+  Ppmd8_Construct(&new); Ppmd8_Alloc(&new, 1 << 16, &heap); Ppmd8_Init(&new, port, port);
+  Ppmd7z_RangeEnc_Init(&encoder); Ppmd7z_RangeDec_Init(&decoder);
+  new.Stream.Out = &out; Ppmd8_RangeEnc_Init(&new);
+  while (port) Ppmd8_EncodeSymbol(&new, Ppmd7_DecodeSymbol(&old, &decoder));
+  Ppmd8_RangeEnc_FlushData(&new); new.Stream.In = &in; Ppmd8_RangeDec_Init(&new);
+  while (port) Ppmd7_EncodeSymbol(&old, &encoder, Ppmd8_DecodeSymbol(&new));
+  Ppmd7z_RangeEnc_FlushData(&encoder);
+  for (;;) {}
+}
+""",
+    'vorbis.c': """
+unsigned char input[4096]; short *output;
+int stb_vorbis_decode_memory(const unsigned char *, int, int *, int *, short **);
+void reset(void) {
+  int channels, rate;
+  stb_vorbis_decode_memory(input, sizeof input, &channels, &rate, &output);
+  for (;;) {}
+}
+""",
+    'tinyobj.cc': """
+#include <cstdio>
+#include "tiny_obj_loader.h"
+int main(int count, char **words) {
+  tinyobj::ObjReader reader;
+  if (count < 2 || !reader.ParseFromFile(words[1])) return 1;
+  for (const auto &each : reader.GetShapes())
+    printf("%s %zu\\n", each.name.c_str(), each.mesh.indices.size());
+}""",
 }
 _START = """
 void *_sbrk(int more) { static char heap[1 << 20], *end = heap; end += more; return end - more; }

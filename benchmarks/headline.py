@@ -1,4 +1,4 @@
-"""Four real programs under GCC, clang, a search over flags, and each of our three ways."""
+"""Four held-out programs under GCC, clang, a search over flags, `pretrained-size` and `train`."""
 
 import functools
 from pathlib import Path
@@ -14,9 +14,9 @@ _LISTED = 5  # The sections and the functions in which GCC wins the most.
 
 def programs(workspace: Workspace) -> list[tuple[projects.Project, str | None]]:
     """Each with its microcontroller, if it is firmware."""
-    chosen = (('libyaml', 'm4'), ('hoedown', 'm0'), ('lzma', 'riscv'))
+    chosen = (('libdeflate', 'm4'), ('ppmd', 'm0'), ('vorbis', 'riscv'))
     firmware = [(executables.firmware(workspace, *each), each[1]) for each in chosen]
-    return [*firmware, (projects.BY_NAME['cmark'].linked('full'), None)]
+    return [*firmware, (executables.executable(workspace, 'tinyobj', 'full'), None)]
 
 
 def curve(root: Path, seconds: float) -> list[tuple[float, float]]:
@@ -59,7 +59,7 @@ def _peers(workspace: Workspace, project: projects.Project, target: str | None) 
     began = cpu_seconds()
     made = peers.gcc(workspace, project, target)
     gcc = [(cpu_seconds() - began, peers.size(made, bool(target)))]
-    flags = peers.flag_search(workspace, project, bool(target))
+    flags = peers.flag_search(workspace, project, target)
     plain = flags[0][1]
     bundled = workspace.bundle('pretrained-size', corpus := workspace.captured(project))
     policy = workspace.root / 'bundles' / 'pretrained-size'
@@ -69,7 +69,14 @@ def _peers(workspace: Workspace, project: projects.Project, target: str | None) 
     began = cpu_seconds()
     project.build(workspace.root / 'flags', toolchain.find(), *bundled)
     shipped = [(cpu_seconds() - began, figures['policy_linked_bytes'])]
-    curves = {'gcc': gcc, 'clang': flags[:1], 'flags': flags, 'pretrained-size': shipped}
+    six = [(flags[0][0], peers.six_options(workspace, project, target))]
+    curves = {
+        'six options': six,
+        'gcc': gcc,
+        'clang': flags[:1],
+        'flags': flags,
+        'pretrained-size': shipped,
+    }
     savings = {n: [(s, 100 - 100 * size / plain) for s, size in c] for n, c in curves.items()}
     return {'bytes': plain, **savings}
 

@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 from benchmarks import executables
-from benchmarks.workspace import Workspace, cpu_seconds
-from compiler_opt.llvm import elf, memory, toolchain
+from benchmarks.workspace import Workspace, cpu_seconds, recorded
+from compiler_opt.llvm import elf, memory, options, toolchain
 from compiler_opt.sample_projects import projects
 
 # Each needs the sources compiled again.
@@ -14,9 +14,10 @@ _COMPILE_FLAGS = """-fno-jump-tables -fno-slp-vectorize -fno-unroll-loops -fomit
 -fno-optimize-sibling-calls -fno-builtin -msave-restore -mllvm=-inline-threshold=-15
 -mllvm=-inline-threshold=25 -mllvm=-instcombine-code-sinking=false -mllvm=-replexitval=never
 -mllvm=-simplifycfg-branch-fold-threshold=0 -mllvm=-enable-gvn-hoist -mllvm=-enable-gvn-sink
--mllvm=-disable-licm-promotion -mllvm=-enable-load-pre=false""".split()
+-mllvm=-disable-licm-promotion -mllvm=-enable-load-pre=false
+-mllvm=-enable-gvn-memdep=false""".split()
 _LLD_FLAGS = '-O2 --lto-O1 --lto-O3 --sort-section=alignment'.split()
-# LLVM's options in the link. They include all of ours, and three that we hold to be unsafe.
+# LLVM's options in the link. `_link_flags` adds ours, and the finds of `option_scan`.
 _LLVM_FLAGS = """-inline-threshold=-15 -inline-threshold=5 -inline-threshold=25
 -disable-machine-licm -disable-block-placement -machine-outliner-reruns=2 -tail-merge-size=1
 -enable-shrink-wrap=false -instcombine-code-sinking=false -disable-lsr -replexitval=never
@@ -29,7 +30,23 @@ _LLVM_FLAGS = """-inline-threshold=-15 -inline-threshold=5 -inline-threshold=25
 -enable-misched=false -sink-insts-to-avoid-spills -disable-cgp-branch-opts -disable-machine-cse
 -disable-machine-sink -disable-complex-addr-modes -tail-dup-size=0 -disable-ifcvt-diamond
 -twoaddr-reschedule=false -disable-post-ra -disable-cgp -enable-machine-outliner=always
--enable-merge-functions -enable-ipra""".split()
+-enable-merge-functions -enable-ipra -outliner-benefit-threshold=4 -huge-size-for-split=0
+-arm-prera-ldst-opt-reorder-limit=0""".split()
+# A constant that needs no search: the options that did best in a scan for Cortex-M4.
+_SIX_OPTIONS = """-grow-region-complexity-budget=0 -apply-ext-tsp-for-size -disable-machine-licm
+-enable-load-pre=false -arm-prera-ldst-opt-reorder-limit=0 -aggressive-machine-cse""".split()
+
+
+def _link_flags(target: str | None) -> list[str]:
+    """They include every setting that paid in the scan, also those that can make wrong code."""
+    scanned = recorded('option_scan')[target or 'x86-64']['best']
+    paying = sorted(
+        (s for s in scanned if scanned[s]['everywhere'] > 0),
+        key=lambda s: -scanned[s]['everywhere'],
+    )
+    every = (*paying, *(each.text for each in options.OF_LLVM), *_LLVM_FLAGS)
+    distinct = dict.fromkeys(each.removesuffix('=true') for each in every)
+    return [*(f'--mllvm={each}' for each in distinct), *_LLD_FLAGS]
 
 
 def size(program: Path, is_firmware: bool) -> int:
@@ -43,20 +60,27 @@ def gcc(workspace: Workspace, project: projects.Project, target: str | None) -> 
     ours = (*projects.TARGETS.get(target or '', '').split(), '-flto=full')
     flags = [word for word in project.flags.split() if word not in ours]
     linking = (project.link_flags or '').replace(',--icf=all', '').split()
-    if target:  # The first word is the object of the program's `reset`.
-        linking[0] = str(workspace.root / 'mains' / f'{project.name.split("-")[0]}.c')
+    # The first word is the object of the program's `reset` or `main`.
+    linking[0] = str(next((workspace.root / 'mains').glob(f'{project.name.split("-")[0]}.c*')))
     made = workspace.root / f'{project.name}-gcc'
-    command = [*executables.GCC.get(target or '', 'gcc').split(), '-Os', '-flto', '-DNDEBUG', '-w']
+    command = [*executables.GCC.get(target or '', 'g++').split(), '-Os', '-flto', '-DNDEBUG', '-w']
     command += ['-ffunction-sections', *flags, *project.sources(), *linking, '-o', str(made)]
     subprocess.run(command, check=True, cwd=project.fetch(), stderr=subprocess.DEVNULL)
     return made
 
 
+def six_options(workspace: Workspace, project: projects.Project, target: str | None) -> int:
+    own, linking = ([f'{way}={each}' for each in _SIX_OPTIONS] for way in ('-mllvm', '-Wl,--mllvm'))
+    project.build(folder := workspace.root / 'flags', toolchain.find(), own, linking)
+    return size(folder / 'program', bool(target))
+
+
 def flag_search(
-    workspace: Workspace, project: projects.Project, is_firmware: bool
+    workspace: Workspace, project: projects.Project, target: str | None
 ) -> list[tuple[float, int]]:
     """One greedy pass, which keeps each flag that pays. Returns the CPU seconds and each size."""
     tools, folder, began = toolchain.find(), workspace.root / 'flags', cpu_seconds()
+    is_firmware = bool(target)
     shutil.rmtree(folder, ignore_errors=True)
     link, own, linking = project.build(folder, tools), list[str](), list[str]()
     curve = [(cpu_seconds() - began, size(folder / 'program', is_firmware))]
@@ -70,7 +94,7 @@ def flag_search(
         if flag != '-msave-restore' or 'riscv' in project.name:
             own += [flag] * pays(bool(project.build(folder, tools, [*own, flag])))
     project.build(folder, tools, own)
-    for flag in (*(f'--mllvm={each}' for each in _LLVM_FLAGS), *_LLD_FLAGS):
+    for flag in _link_flags(target):
         done = subprocess.run([*link, *linking, f'-Wl,{flag}'], capture_output=True)
         linking += [f'-Wl,{flag}'] * pays(not done.returncode)
     return curve

@@ -1,4 +1,4 @@
-"""Three Rust programs: the best Cargo profile, a bundle of `pretrained-size`, and `tune`."""
+"""Rust programs: the best Cargo profile, a bundle of `pretrained-size`, and a short default run."""
 
 import functools
 import os
@@ -9,7 +9,10 @@ from compiler_opt.llvm import elf
 from compiler_opt.sample_projects import crates
 
 _INPUT = b'[1, 2.5, "a *b*"]'
-_ITERATIONS = 2  # A link takes seconds, since it holds the standard library.
+_TRAINED, _ITERATIONS = (
+    'serde_json',
+    1,
+)  # A link takes seconds, since it holds the standard library.
 
 
 def _measure(workspace: Workspace, crate: crates.Crate) -> Figures:
@@ -30,14 +33,15 @@ def _measure(workspace: Workspace, crate: crates.Crate) -> Figures:
     folding = '--config=build.rustflags=["-Clink-arg=-Wl,--icf=all"]'
     levels = (f'--config=profile.release.opt-level="{level}"' for level in 'zs')
     seconds, best = min((build(*profile, folding, each) for each in levels), key=lambda b: b[1])
-    untuned, corpus = bundled('pretrained-size'), folder / 'corpus'
-    run([*COMMAND, 'extract', '--link_archive=link.tar', f'--output_dir={corpus}'])
-    began = cpu_seconds()
-    root = workspace.fit('tune', crate.name, corpus, f'Trainer.num_iterations={_ITERATIONS}')
-    tuned = cpu_seconds() - began, bundled(root)[1]
+    ways = {'profile': (seconds, best), 'without the rule': bundled(workspace.without_rules())}
+    ways['pretrained-size'], corpus = bundled('pretrained-size'), folder / 'corpus'
+    if crate.name == _TRAINED:
+        run([*COMMAND, 'extract', '--link_archive=link.tar', f'--output_dir={corpus}'])
+        began = cpu_seconds()
+        root = workspace.fit('train', crate.name, corpus, f'Trainer.num_iterations={_ITERATIONS}')
+        ways['train'] = cpu_seconds() - began, bundled(root)[1]
     if len(printed) != 1:
         raise SystemExit(f'the builds of {crate.name} print different things')
-    ways = {'profile': (seconds, best), 'pretrained-size': untuned, 'tune': tuned}
     return {'bytes': best} | {
         name: (s, 100 - 100 * size / best) for name, (s, size) in ways.items()
     }

@@ -4,13 +4,16 @@ from benchmarks import executables
 from benchmarks.workspace import Figures, Workspace, saving
 from compiler_opt.sample_projects import projects
 
-_PORTABLE = ('libyaml', 'cmark')  # The others need an operating system's headers.
-
 
 def run(workspace: Workspace) -> Figures:
-    unseen = [*projects.TEST, *projects.SELECTION]
-    unseen += [projects.BY_NAME[name].for_target(t) for name in _PORTABLE for t in projects.TARGETS]
-    unseen += [executables.executable(workspace, 'fasttext', m) for m in ('none', 'thin', 'full')]
-    unseen += [projects.BY_NAME['cmark'].linked(mode) for mode in ('thin', 'full')]
-    unseen.append(executables.firmware(workspace))
-    return {each.name: saving(workspace.captured(each), 'pretrained-size') for each in unseen}
+    unseen = [*projects.TEST, *(projects.BY_NAME['cmark'].for_target(t) for t in projects.TARGETS)]
+    for mode in ('thin', 'full'):
+        unseen += [executables.executable(workspace, name, mode) for name in ('fasttext', 'cmark')]
+    figures = {each.name: saving(workspace.captured(each), 'pretrained-size') for each in unseen}
+    return figures | {
+        f'{each.name} without the import rule': saving(
+            workspace.captured(each), workspace.without_rules()
+        )
+        for each in unseen
+        if each.name.endswith('thin')
+    }

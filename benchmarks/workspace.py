@@ -16,6 +16,7 @@ from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.execution import local
 from compiler_opt.execution.runner import FailureLog, Runner
 from compiler_opt.llvm import toolchain
+from compiler_opt.policy import files, folders
 from compiler_opt.problems.base import Problem
 from compiler_opt.reward.builds import Builds
 from compiler_opt.run_dir import run_files
@@ -101,6 +102,14 @@ class Workspace:
             builds = Builds(runner, problem, sends_default=False)
             builds.measure([corpus], tools)
             yield builds, corpus
+
+    def without_rules(self) -> Path:
+        """`pretrained-size` without its hand-written rules for imports and for Rust's library."""
+        shipped = files.load(folders.locate(folders.PRETRAINED_SIZE))
+        files.save(
+            dataclasses.replace(shipped, limits_imports=False), path := self.root / 'no-rules'
+        )
+        return path
 
     def bundle(self, policy: object, fitted_to: Path | None = None) -> tuple[list[str], list[str]]:
         """The flags that apply it: for compiles, and for the link."""

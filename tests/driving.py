@@ -41,8 +41,14 @@ QUICK = (
 )
 # Where the algorithm is not the point: this needs no clone and no PPO step, which XLA compiles.
 LIGHT = ('Trainer.start=pretrained', 'Trainer.algorithm=@EvolutionStrategies()')
-# Where the program-wide moves are not the point, this spares their 25 builds.
-SHORT_TUNE = ('Tuning.tries_options=False', 'Tuning.sweeps=0', 'Critic.steps=50')
+# Where the size of the search is not the point, this spares most of its builds.
+SHORT_TUNE = (
+    'Tuning.tries_options=False',
+    'Tuning.sweeps=0',
+    'Tuning.trials=8',
+    'Tuning.codegen_trials=4',
+    'Critic.steps=50',
+)
 _TIMES = ('seconds', 'phase_seconds')
 
 

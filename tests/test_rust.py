@@ -75,7 +75,7 @@ def test_a_cargo_project_gets_smaller_than_by_any_profile(tmp_path, monkeypatch)
     assert 'dropped\ncaught: true' in printed
     follow(UNTUNED, tmp_path)
     untuned = result()
-    short = ('Trainer.num_iterations=1', 'Tuning.trials=2', *driving.SHORT_TUNE)
+    short = ('Trainer.num_iterations=1', *driving.SHORT_TUNE, 'Tuning.trials=2')
     bindings = ' '.join(f'--gin_bindings={each}' for each in short)
     follow(TUNED.replace('compiler-opt tune', f'compiler-opt tune {bindings}'), tmp_path)
     tuned = result()

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import importlib.metadata
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,12 +12,12 @@ from compiler_opt.corpus import corpus, inspection
 from compiler_opt.errors import CompileError, Error, InputError
 from compiler_opt.execution import capabilities, local, routes
 from compiler_opt.execution.compiler import Compiler
-from compiler_opt.llvm import plugin, toolchain
+from compiler_opt.llvm import options, plugin, toolchain
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.advisor import Heuristic
 from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Problem
-from compiler_opt.system import seeds, terminal
+from compiler_opt.system import process, seeds, storage, terminal
 
 _PACKAGES = ('tensorflow', 'tf-agents', 'tf-keras', 'gin-config', 'absl-py', 'tensorboard', 'numpy')
 _SAMPLED_MODULES = 8  # Few enough to compile in seconds.
@@ -50,6 +51,16 @@ def _channel(clang: str, problem: Problem) -> str:
         fits = not shipped.missing_features(capable.header)
         found += f'; the pretrained policy {"fits" if fits else "does not fit, so runs clone"}'
     return found
+
+
+def _moves(tools: toolchain.Toolchain) -> str:
+    """The code generator's moves that this clang is too old for."""
+    asked = [tools.clang, '-cc1', '-mllvm', '--help-list-hidden']
+    listed = process.run(asked, 60, keep_output=storage.MEGABYTE).output.decode(errors='replace')
+    known = set(re.findall(r'^ +-(-[\w-]+)', listed, re.MULTILINE))
+    missing = [each.text for each in options.OF_LLVM if each.text.partition('=')[0] not in known]
+    missing += ['orders of register allocation'] * (tools.major < plugin.OLDEST_WITH_ORDERS)
+    return f'this clang is too old for {", ".join(missing)}' if missing else 'this clang has all'
 
 
 def _optional(check: Callable[[], str]) -> str:
@@ -92,6 +103,7 @@ def _checks(flags: argparse.Namespace) -> Iterator[Check]:
         check = functools.partial(_channel, tools.clang, problem)
         optional = routes.of(problem).can_bundle and flags.problem != problem.name
         yield problem.name, functools.partial(_optional, check) if optional else check
+    yield 'moves', functools.partial(_moves, tools)
     for path in flags.data_path or ():
         yield path, functools.partial(_corpus, path, tools.clang, PROBLEMS[flags.problem])
 

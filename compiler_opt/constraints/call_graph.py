@@ -171,6 +171,19 @@ class CallGraph:
             nodes |= {each: other.nodes[each] for each in new}
         return dataclasses.replace(self, nodes=nodes)
 
+    def with_frames_grown(self, growth: Mapping[str, int]) -> 'CallGraph':
+        """With the functions of these names holding so many more bytes. None is made smaller."""
+        grown = {
+            key: node._replace(
+                frame=node.frame + more,
+                calls={callee: depth and depth + more for callee, depth in node.calls.items()},
+                unknown=tuple(depth and depth + more for depth in node.unknown),
+            )
+            for key, node in self.nodes.items()
+            if (more := growth.get(key.partition(' ')[0], 0)) > 0
+        }
+        return dataclasses.replace(self, nodes={**self.nodes, **grown}) if grown else self
+
     @functools.cached_property
     def components(self) -> list[list[str]]:
         """The strongly connected ones, callees first."""

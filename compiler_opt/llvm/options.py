@@ -1,16 +1,29 @@
-"""The options that `tune` may apply to every function that it steers, and why each is safe.
+"""The program-wide options, which apply to every function that a policy steers.
 
 Each leaves an optimisation out, or changes a cost, an order or a tie-break. None changes what a
-program may assume. LLVM has reports of wrong code for IPRA, NewGVN, MergeFunctions and the IR
-outliner, and with -machine-outliner-reruns LLVM 22 makes Thumb code that loses its return address,
-so those are not here. Nor are lld's own flags, which could not be kept from the other programs of a
-build.
+program may assume. lld's own flags are not here, since they could not be kept from the other
+programs of a build. plugin/options.def lists LLVM's options, which are also decided by function.
 """
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from compiler_opt.llvm import sites
 from compiler_opt.llvm.sites import Phase
+
+_FAMILIES = {  # plugin/targets.h has the same rule.
+    'thumb1': '(thumb|arm)(eb)?(v6m|v8m.base)',
+    'aarch64': 'aarch64|arm64',
+    'arm': 'thumb|arm',
+    'riscv': 'riscv',
+    'x86': 'x86|i.86',
+}
+
+
+def family(triple: str) -> str:
+    """The family of targets for which options are admitted and allocation orders are learned."""
+    return next((name for name, start in _FAMILIES.items() if re.match(start, triple)), 'other')
 
 
 class Option(NamedTuple):
@@ -18,15 +31,16 @@ class Option(NamedTuple):
 
     text: str  # `-NAME=VALUE` is one of LLVM's options, and `NAME=VALUE` one of the plugin's.
     why_safe: str
-    targets: str = ''  # A pattern for the target triples on which it can pay.
-    skips: str = (
-        ''  # If it only turns a pass of passes.def off, the plugin skips that pass instead.
+    families: tuple[str, ...] = ()  # If it can pay only for some families of targets.
+    flag: str = ''  # The feature of the decision that it makes for every function, if there is one.
+    is_of_code_generator: bool = (
+        False  # It is one of options.def, and is decided after the optimiser.
     )
 
     @property
     def is_global(self) -> bool:
         """Whether it is state of the whole process, which ThinLTO's threads would share."""
-        return self.text.startswith('-') and not self.skips
+        return self in OF_LLVM
 
 
 class Choice(NamedTuple):
@@ -50,41 +64,61 @@ class Choice(NamedTuple):
     @property
     def for_plugin(self) -> str:
         """As plugin/options.h reads it."""
-        skips = self.option.skips
-        return f'{self.phase.value} pass_{skips}=1' if skips else str(self)
+        flag = next((each.flag for each in OPTIONS if each.text == self.text), '')
+        return f'{self.phase.value} {flag}=1' if flag else str(self)
 
 
-_RISC_V = '^riscv'
-_TIE = 'it only breaks a tie in the register allocator'
+def _of_llvm() -> Iterator[Option]:
+    entry = r'^OPTION\((\w+),\s+"([^ "]+)[^"]*",\s+(\w+),\s+"([^"]*)",\s+"([^"]*)"\)'
+    for name, setting, before, families, why in re.findall(
+        entry, sites.listing('options.def'), re.M
+    ):
+        yield Option(
+            f'-{setting}',
+            why,
+            tuple(families.split()),
+            f'pass_add_{name}',
+            before == 'codegenprepare',
+        )
+
+
 _ODDS = 'it only shifts the log-odds with which the network inlines'
+_THRESHOLD = "it only moves the threshold of LLVM's cost model for inlining"
 _SAVE_RESTORE = 'save_restore=1'
-
-# The list comes from trials on the programs that docs/benchmarks.md names under Tuning.
+OF_LLVM = tuple(_of_llvm())
 OPTIONS = (
-    Option('inline_odds=-1.5', _ODDS),
-    Option('inline_odds=1', _ODDS),
-    Option(_SAVE_RESTORE, 'prologues call the routines that -msave-restore uses', _RISC_V),
-    Option('-replexitval=never', "it only stops a loop's result from being replaced by a formula"),
-    Option('-tail-merge-size=1', 'it only lets blocks share shorter identical tails'),
+    *(Option(f'inline_odds={each}', _ODDS) for each in (-1.5, 1)),
+    *(Option(f'inline_threshold={each}', _THRESHOLD) for each in (-15, 25)),
     Option(
-        '-enable-misched=false', 'it only keeps instructions in order', _RISC_V, 'machine_scheduler'
+        _SAVE_RESTORE,
+        'prologues call the routines that -msave-restore uses',
+        ('riscv',),
+        'pass_add_save_restore',
     ),
-    Option('-pre-RA-sched=list-burr', 'this scheduler is the default of other targets'),
-    Option('-disable-lsr=true', 'it only skips loop strength reduction', skips='loop_reduce'),
-    Option('-disable-licm-promotion=true', 'it only keeps memory out of registers in loops'),
+    Option(
+        '-enable-misched=false',
+        'it only keeps instructions in order',
+        ('riscv', 'aarch64'),
+        'pass_machine_scheduler',
+    ),
+    Option(  # It changes no function's size, but lets the machine outliner find more.
+        '-disable-post-ra=true',
+        'it only keeps instructions in order',
+        ('arm', 'aarch64'),
+        'pass_post_machine_scheduler',
+    ),
+    Option('-disable-lsr=true', 'it only skips loop strength reduction', flag='pass_loop_reduce'),
     Option(
         '-disable-machine-licm=true',
         'it only leaves invariant instructions in their loops',
-        skips='early_machinelicm',
+        flag='pass_early_machinelicm',
     ),
     Option(
         '-disable-block-placement=true',
         'it only keeps basic blocks in source order',
-        skips='block_placement',
+        flag='pass_block_placement',
     ),
-    Option('-enable-load-pre=false', 'it only leaves partly redundant loads in place'),
-    Option('-greedy-reverse-local-assignment=true', _TIE),
-    Option('-split-spill-mode=size', 'it only chooses where the copies of a split range go'),
+    *OF_LLVM,
 )
 
 
@@ -101,8 +135,8 @@ def offered(
     return [
         Choice(phase, each.text)
         for each in OPTIONS
-        if re.search(each.targets, triple)
+        if (not each.families or family(triple) in each.families)
         and not (has_threads and each.is_global)
         and not (abi.endswith('e') and each.text == _SAVE_RESTORE)
-        for phase in (phases if each.why_safe == _ODDS else phases[-1:])
+        for phase in (phases if each.why_safe in (_ODDS, _THRESHOLD) else phases[-1:])
     ]

@@ -12,6 +12,7 @@ from compiler_opt.system import locks, process, storage
 
 SOURCE = Path(__file__).parent.with_name('plugin')
 OLDEST_CLANG = 19
+OLDEST_WITH_ORDERS = 21  # Of register allocation: see plugin/allocation_order.h.
 LOADER, PLUGIN, POLICY = '.so', '.plugin', '.policy'  # The suffixes of one stem.
 _BUILD_SECONDS = 900
 _FLAGS = (
@@ -84,6 +85,11 @@ def records(stem: Path) -> Iterator[tuple[list[str], list[str], bytes]]:
         if not names or len(rows) != 4 * (len(names) + 2) * len(sites):
             raise CompileError("the plugin's record is cut short; free some disk space")
         yield names, sites, rows
+
+
+def snapshots(stem: Path) -> list[bytes]:
+    """Each module's optimised bitcode, if the policy asked for it."""
+    return sorted(path.read_bytes() for path in stem.parent.glob(f'{stem.name}.*.bc'))
 
 
 class Note(NamedTuple):

@@ -27,14 +27,16 @@ class Verb(str, enum.Enum):
 
     INLINE = 'inline'
     SKIP = 'skip'
-    ADD = 'add'  # One of plugin/extras.def.
+    ADD = 'add'  # One of plugin/extras.def, or one of LLVM's options in plugin/options.def.
 
 
 # Earlier releases could add these passes to a function. A stored pin of one is dropped.
 DELETED_EXTRAS = frozenset(
     'early_cse gvn ranges instcombine jump_threading offsets sink reassociate comparisons'.split()
 )
-_LISTINGS = {Verb.SKIP: 'passes.def', Verb.ADD: 'extras.def'}
+_LISTINGS = {Verb.SKIP: ('passes.def',), Verb.ADD: ('extras.def', 'options.def')}
+ORDERS = 6  # Of register allocation, for each family of targets in plugin/orders.def.
+_ACTIONS = {'branch_odds': 5, 'allocation_order': 1 + ORDERS}  # plugin/extras.h has the 5.
 
 
 class Site(NamedTuple):
@@ -63,8 +65,13 @@ class Site(NamedTuple):
 
     @property
     def actions(self) -> int:
-        """How many actions the decision has. plugin/extras.h has the same numbers."""
-        return 5 if (self.verb, self.subject) == (Verb.ADD, 'branch_odds') else 2
+        """How many actions the decision has."""
+        return _ACTIONS.get(self.subject, 2) if self.verb is Verb.ADD else 2
+
+    @property
+    def place(self) -> str:
+        """The words that all the sites of its function share."""
+        return ' '.join(self[:3])
 
     @property
     def run(self) -> str:
@@ -72,13 +79,22 @@ class Site(NamedTuple):
         return f'{"add_" * (self.verb is Verb.ADD)}{self.subject} {self.number}'
 
     @property
+    def flag(self) -> str:
+        """For a pass or an extra: the feature that marks its decisions, such as `pass_gvn`."""
+        return f'pass_{self.run.partition(" ")[0]}'
+
+    @property
     def every_call(self) -> 'Site | None':
         """The wildcard site for all calls to this call's callee. A pass has none."""
         return Site(ANY, ANY, self.phase, self.verb, self.subject, ANY) if self.is_call else None
 
 
+def listing(name: str) -> str:
+    """The text of one of the plugin's lists, such as `passes.def`."""
+    return (Path(__file__).parent.with_name('plugin') / name).read_text()
+
+
 @functools.cache
 def passes(verb: Verb) -> list[str]:
     """The names of what the plugin can skip, or add."""
-    listing = Path(__file__).parent.with_name('plugin') / _LISTINGS[verb]
-    return re.findall(r'^[A-Z]+\((\w+),', listing.read_text(), re.MULTILINE)
+    return re.findall(r'^[A-Z]+\((\w+),', '\n'.join(map(listing, _LISTINGS[verb])), re.MULTILINE)

@@ -30,6 +30,7 @@ class Footprint:
     imports: dict[str, int] = dataclasses.field(default_factory=dict)  # With each one's bytes.
     # By symbol: the name that sites use, where that differs. See plugin/lasting_names.h.
     lasting: dict[str, str] = dataclasses.field(default_factory=dict)
+    folded: set[str] = dataclasses.field(default_factory=set)  # Units that share their code.
 
     @classmethod
     def of(cls, build: Build, local: frozenset[str]) -> 'Footprint':
@@ -53,6 +54,10 @@ class Footprint:
     def unit_of(self, function: str) -> str:
         return self.aliases.get(function, function)
 
+    def ships_alone(self, function: str) -> bool:
+        """Whether the program holds the function, and the linker has folded no other into it."""
+        return (unit := self.unit_of(function)) in self.units and unit not in self.folded
+
     def _weigh(
         self,
         objects: Sequence[tuple[str, sizes.Costs]],
@@ -75,6 +80,7 @@ class Footprint:
             name = self.qualified(unit, module)
             share = (cost + is_size * program.index_bytes) / copies[unit] + dynamic.get(unit, 0)
             self.units[name] = self.units.get(name, 0) + share
+            self.folded.update([name] * (copies[unit] > 1))
         self.aliases = {name: unit for name, unit in self.aliases.items() if unit in self.units}
 
     def _note_uses(self, module: str, uses: Mapping[str, Set[str]], program: sizes.Program) -> None:

@@ -3,8 +3,9 @@
 1. At the start, try each program-wide option (`program_wide`), and each of the most promising
    passes in every function.
 2. Build the program in waves of trials, each with many independent moves (`bandit`, `trials`).
-3. Build it once more with the moves that paid, and keep them if the program is smaller and passes
+   Build it once more with the moves that paid, and keep them if the program is smaller and passes
    every test (`acceptance`).
+3. Do the same with the code generator's moves, whose trials need no whole build (`codegen_trials`).
 4. To ship them, put the actor's latest network under the kept decisions (`with_actor`).
 """
 
@@ -20,8 +21,9 @@ from compiler_opt.errors import CompileError, InputError
 from compiler_opt.moves import bisection, pinning, program_moves, program_wide, starting_policy
 from compiler_opt.moves.acceptance import FAILS, Acceptance
 from compiler_opt.moves.bandit import Bandit
+from compiler_opt.moves.codegen_trials import CodegenTrials
 from compiler_opt.moves.program_moves import Move, ProgramMap
-from compiler_opt.moves.trials import Gain, Measured, Steps, Trials, unsuspected
+from compiler_opt.moves.trials import Gain, Measured, StackForecast, Steps, Trials, unsuspected
 from compiler_opt.policy import pins
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.critics import Critics
@@ -47,6 +49,16 @@ class Round(NamedTuple):
     row: Row
 
 
+class _Stage(NamedTuple):
+    """What one set of trials found, once a real build has confirmed it."""
+
+    policy: Policy
+    kept: list[Gain]
+    dropped: list[str]  # The sites that failed a test.
+    measured: list[Measured]
+    tried: int
+
+
 def _with_network(policy: Policy, actor: Policy) -> Policy:
     return dataclasses.replace(policy, weights=actor.weights, encoder=actor.encoder)
 
@@ -58,6 +70,7 @@ class Keeper:
         self._acceptance, self.settings = acceptance, acceptance.settings
         self._builds, self.name = acceptance.builds, acceptance.name
         self._alone: list[tuple[tuple[Array, ...], Constraints, Rank]] = []  # The latest few.
+        self._builds.keeps_snapshots = bool(self.settings.codegen_trials)
 
     @property
     def plain_cost(self) -> float:
@@ -87,12 +100,45 @@ class Keeper:
         if settings.tries_options:
             policy = program_wide.improve(policy, bandit.state, self._acceptance, steps)
         before = builds.under(self.name, policy, counted=False)
-        program = ProgramMap.of(before, policy, may_grow_stack=settings.may_grow_stack)
-        stable = pinning.by_site(policy, before)
+        whole = self._in_whole_builds(policy, bandit, steps, with_sweeps=not state.tried_weight)
+        late = self._in_code_generator(whole.policy, bandit)
+        policy, after = late.policy, builds.under(self.name, late.policy)
+        saved_by: dict[str, float] = collections.defaultdict(float)
+        if first.rank != before.rank:
+            saved_by['program-wide options'] = first.rank.fine - before.rank.fine
+        for each in (*whole.kept, *late.kept):
+            for kind in (kinds := [flip.kind for flip in each.move.flips] or [each.move.kind]):
+                saved_by[kind.title] += each.bytes / len(kinds)
+        row: Row = {
+            'train_reward': evaluation.percent_saved((self.plain_cost, after.rank.cost)),
+            'regret': 100 * (first.rank.cost - after.rank.cost) / self.plain_cost,
+            'samples': whole.tried + late.tried,
+            'saved_by': dict(saved_by),
+            'failed_checks': whole.dropped + late.dropped,
+        }
+        return Round(policy, after, bandit.state, whole.measured + late.measured, row)
+
+    def _survey(self, policy: Policy) -> tuple[Build, ProgramMap, Policy]:
+        """The policy's build and its decisions, and the same policy with a pin for each call."""
+        build = self._builds.under(self.name, policy, counted=False)
+        program = ProgramMap.of(build, policy, may_grow_stack=self.settings.may_grow_stack)
+        stable = pinning.by_site(policy, build)
         stable = stable.pinned(program.stabilising_pins() | dict(stable.pins)).edited(policy.edits)
-        trials = Trials(builds, builds.corpora[self.name], stable, before, program, bandit)
-        trials.check_with(self._acceptance.enforcer)
-        tried = 0
+        return build, program, stable
+
+    def _waves(self, total: int) -> list[int]:
+        """How many of these trials run side by side, each time."""
+        at_once = self.settings.trials_at_once
+        return [min(at_once, total - done) for done in range(0, total, at_once)]
+
+    def _in_whole_builds(
+        self, policy: Policy, bandit: Bandit, steps: Steps, with_sweeps: bool
+    ) -> _Stage:
+        builds, name, tried = self._builds, self.name, 0
+        before, program, stable = self._survey(policy)
+        CodegenTrials(builds, name, stable, before, program)  # It takes its own flips away.
+        stack = StackForecast(self._acceptance.enforcer, name, stable, before)
+        trials = Trials(builds, builds.corpora[name], stable, before, program, bandit, stack)
 
         def run(wave: list[list[Move]], count: int, are_sweeps: bool = False) -> None:
             nonlocal tried
@@ -101,27 +147,24 @@ class Keeper:
             for _ in range(count)[: steps.left()]:
                 steps.take(before.rank.cost - sum(each.bytes for each in trials.kept))
 
-        if not state.tried_weight and (sweeps := bandit.sweeps(program, settings.sweeps)):
+        if with_sweeps and (sweeps := bandit.sweeps(program, self.settings.sweeps)):
             run(sweeps, len(sweeps), are_sweeps=True)
-        for done in range(0, settings.trials, settings.trials_at_once):
-            count = min(settings.trials_at_once, settings.trials - done)
+        for count in self._waves(self.settings.trials):
             run(bandit.choose(program, count) if steps.left() != 0 else [], count)
         verified, kept, dropped = self._verify(stable, before, trials.kept, bandit)
-        policy, after = (verified, builds.under(self.name, verified)) if kept else (policy, before)
-        saved_by: dict[str, float] = collections.defaultdict(float)
-        if first.rank != before.rank:
-            saved_by['program-wide options'] = first.rank.fine - before.rank.fine
-        for each in kept:
-            for kind in (kinds := [flip.kind for flip in each.move.flips] or [each.move.kind]):
-                saved_by[kind.title] += each.bytes / len(kinds)
-        row: Row = {
-            'train_reward': evaluation.percent_saved((self.plain_cost, after.rank.cost)),
-            'regret': 100 * (first.rank.cost - after.rank.cost) / self.plain_cost,
-            'samples': tried,
-            'saved_by': dict(saved_by),
-            'failed_checks': dropped,
-        }
-        return Round(policy, after, bandit.state, trials.measured, row)
+        return _Stage(verified if kept else policy, kept, dropped, trials.measured, tried)
+
+    def _in_code_generator(self, policy: Policy, bandit: Bandit) -> _Stage:
+        if not self.settings.codegen_trials:
+            return _Stage(policy, [], [], [], 0)
+        before, program, stable = self._survey(policy)
+        trials, tried = CodegenTrials(self._builds, self.name, stable, before, program), 0
+        stack = StackForecast(self._acceptance.enforcer, self.name, stable, before)
+        for count in self._waves(self.settings.codegen_trials):
+            trials.run(wave := bandit.choose(trials.program, count), bandit, stack)
+            tried += sum(map(len, wave))
+        verified, kept, dropped = self._verify(stable, before, trials.kept, bandit)
+        return _Stage(verified if kept else policy, kept, dropped, trials.measured, tried)
 
     def _verify(
         self, start: Policy, before: Build, kept: list[Gain], bandit: Bandit

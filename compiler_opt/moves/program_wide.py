@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.options import Choice
 from compiler_opt.moves.acceptance import Acceptance
@@ -22,21 +23,28 @@ def _with(policy: Policy, more: Sequence[Choice]) -> Policy:
     return dataclasses.replace(policy, options=tuple(sorted(by_key.values())))
 
 
+def worth_trying(corpus: Corpus) -> list[Choice]:
+    """Trials in the code generator price its options for each function, and for much less."""
+    return [each for each in corpus.offered_options if not each.option.is_of_code_generator]
+
+
 def improve(policy: Policy, state: SearchState, acceptance: Acceptance, steps: Steps) -> Policy:
     """Returns the policy with the best set of options that passes every test."""
     builds, corpus = acceptance.builds, acceptance.builds.corpora[acceptance.name]
     known = {*state.option_gains, *map(str, policy.options)}
-    if not (untried := [each for each in corpus.offered_options if str(each) not in known]):
+    if not (untried := [each for each in worth_trying(corpus) if str(each) not in known]):
         return policy
     before = builds.under(corpus.name, policy, counted=False).rank
+    at_once = acceptance.settings.trials_at_once
 
     def gains(sets: Sequence[Sequence[Choice]]) -> list[float]:
         """A set gains nothing if its build fails. The best sets are repaired afterwards."""
         policies, found = [_with(policy, each) for each in sets[: steps.left()]], []
-        for build in builds.build_all(corpus, policies, Detail.TRIAL):
-            found.append(float(before.fine - build.rank.fine) if isinstance(build, Build) else 0)
-            steps.take(before.cost - max([0, *found]))
-        return found
+        for first in range(0, len(policies), at_once):  # So that few builds are in memory.
+            for build in builds.build_all(corpus, policies[first : first + at_once], Detail.TRIAL):
+                found.append(before.fine - build.rank.fine if isinstance(build, Build) else 0)
+                steps.take(before.cost - max([0, *found]))
+        return list(map(float, found))
 
     alone = dict(zip(untried, gains([[each] for each in untried]), strict=False))
     state.option_gains |= {str(each): gain for each, gain in alone.items()}

@@ -4,7 +4,8 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from compiler_opt.constraints.checker import CheckerRecipe, Violation
+from compiler_opt.constraints.call_graph import CallGraph
+from compiler_opt.constraints.checker import Violation
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.image import base_name
@@ -49,6 +50,31 @@ def unsuspected(gains: Sequence[Gain], violations: Sequence[Violation]) -> list[
     return [each for each in gains if suspects.isdisjoint(each.functions)]
 
 
+class StackForecast:
+    """Predicts the call graph with the moves kept so far, so that none breaks the stack's limit."""
+
+    def __init__(self, enforcer: Enforcer, name: str, start: Policy, before: Build) -> None:
+        self._checker, self._graph = enforcer.checker(name, start), None
+        self.recipe = enforcer.recipe(name, start)  # None if trials need no check.
+        if self.recipe and not start.constraints.may_grow_stack:
+            self._graph = enforcer.inspect(name, start, before).graph
+
+    def admit(
+        self, gains: list[Gain], changed: Callable[[CallGraph, set[str]], CallGraph]
+    ) -> list[Gain]:
+        """The gains that the stack has room for. `changed` applies the moves of some functions."""
+        while gains and self._graph:
+            graph = changed(self._graph, {name for each in gains for name in each.functions})
+            if graph is self._graph:
+                break
+            rest = unsuspected(gains, self._checker.stack_violations(graph))
+            if len(rest) == len(gains):
+                self._graph = graph
+                break
+            gains = rest
+        return gains
+
+
 class _Paid(NamedTuple):
     """A gain, and the trial that showed it."""
 
@@ -70,19 +96,14 @@ class Trials:
         before: Build,
         program: ProgramMap,
         bandit: Bandit,
+        stack: StackForecast | None = None,
     ) -> None:
+        """With `stack`, trials are checked, and `keep` takes no move that breaks a constraint."""
         self._builds, self._corpus, self._start, self._before = builds, corpus, start, before
         self._program, self._bandit, self._sifts_left = program, bandit, bisection.MOST_TRIES
-        self._recipe: CheckerRecipe | None = None
+        self._stack = stack
         self.measured: list[Measured] = []
         self.kept: list[Gain] = []
-
-    def check_with(self, enforcer: Enforcer) -> None:
-        """From now on, `keep` takes no move that breaks a constraint."""
-        self._checker = enforcer.checker(name := self._corpus.name, self._start)
-        self._recipe = enforcer.recipe(name, self._start)
-        if self._recipe:
-            self._graph = enforcer.inspect(name, self._start, self._before).graph
 
     def measure(self, wave: Sequence[Sequence[Move]], are_sweeps: bool = False) -> list[_Paid]:
         """Builds the trials side by side, and returns the moves that paid."""
@@ -108,7 +129,8 @@ class Trials:
         interrupts.check()
         kept = [each.move for each in self.kept]
         policies = [program_moves.with_moves(self._start, [*kept, *moves]) for moves in wave]
-        return self._builds.build_all(self._corpus, policies, Detail.TRIAL, recipe=self._recipe)
+        recipe = self._stack.recipe if self._stack else None
+        return self._builds.build_all(self._corpus, policies, Detail.TRIAL, recipe=recipe)
 
     def _without_failing(self, moves: Sequence[Move]) -> tuple[list[Move], Build | CompileError]:
         """The moves that build together, and their build."""
@@ -144,7 +166,7 @@ class Trials:
             # A callee goes away only with its last call, so one call of several says little.
             is_clear = not move.flips[1:] and move.kind.subject != ONE_CALL
             if read is not None and is_clear and site in after.features:
-                self.measured.append(Measured(site, after.features[site], pin.action, read))
+                self.measured.append(Measured(site, after.features[site].copy(), pin.action, read))
             if gain and gain >= 1 + noise:
                 functions = frozenset(base_name(each.partition(' ')[0]) for each in region)
                 paid.append(_Paid(Gain(move, gain, functions), region, trial, build, after))
@@ -175,17 +197,11 @@ class Trials:
         The trial also holds moves that did not pay. So the stack is judged by a call graph that
         takes from the trial only the functions of the moves that did.
         """
-        if not build.checked:
+        if not (build.checked and self._stack):
             return gains
-        code_violations, trial_graph = build.checked
-        gains = unsuspected(gains, code_violations)
-        while gains and not self._start.constraints.may_grow_stack:
-            changed = {name for each in gains for name in each.functions}
-            keys = [key for key in trial_graph.nodes if key.partition(' ')[0] in changed]
-            graph = self._graph.taking(trial_graph, keys)
-            rest = unsuspected(gains, self._checker.stack_violations(graph))
-            if len(rest) == len(gains):
-                self._graph = graph
-                break
-            gains = rest
-        return gains
+        code_violations, trial = build.checked
+
+        def changed(graph: CallGraph, names: set[str]) -> CallGraph:
+            return graph.taking(trial, [k for k in trial.nodes if k.partition(' ')[0] in names])
+
+        return self._stack.admit(unsuspected(gains, code_violations), changed)

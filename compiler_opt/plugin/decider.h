@@ -3,6 +3,7 @@
 #pragma once
 
 #include "advice.h"
+#include "allocation_order.h"
 #include "lasting_names.h"
 #include "options.h"
 #include "ordering.h"
@@ -12,7 +13,9 @@
 #include "record.h"
 #include "rust.h"
 #include "scope.h"
+#include "snapshot.h"
 #include "summary.h"
+#include "targets.h"
 #include "twins.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -30,6 +33,7 @@ struct Question {
   std::optional<Feature> Flag = {}; // Of a pass or an extra. The network needs an input for it.
   bool NeedsPin = false;            // Without a pin, it is left to LLVM and is not recorded.
   uint32_t Actions = 2; // A pin can give any of them. The network chooses between 0 and 1.
+  std::optional<bool> ByThreshold = {}; // The answer of a program-wide inline threshold.
 };
 
 class Decider {
@@ -41,6 +45,7 @@ public:
   int64_t ModuleSize = 0; // Instructions, before any pass.
   Record Log;
   Twins Alike; // Under LTO alone.
+  OrdersByFunction ChosenOrders;
 
   explicit Decider(const std::string &Stem)
       : Stem(Stem), Policy(Stem + ".policy"), Protect(Policy.Given, Log), Order(Policy.Given, Log) {
@@ -54,6 +59,9 @@ public:
       M.getContext().emitError("cannot write a record beside " + Stem + "; free some disk space");
     advice::removeReminder(M);
     Target = Triple(M.getTargetTriple());
+    Family = targetFamily(Target);
+    if (isTrial())
+      return beginTrial(M);
     findScope(M);
     for (const Function &F : M) {
       int32_t Size = 0;
@@ -81,7 +89,7 @@ public:
       return;
     Order.find(M, AtLink);
     markMeasured(M);
-    Chosen.read(Policy.GivenOptions, AtLink, !AtLink || IsMerged);
+    readOptions(!AtLink || IsMerged);
     for (Function &F : M)
       if (!Chosen.empty() && !F.isDeclaration() && isFree(F))
         noteChange(F);
@@ -98,6 +106,22 @@ public:
       advice::addReminder(M);
   }
 
+  // Whether only the code generator runs, on a snapshot.
+  bool isTrial() const { return !Policy.Generated.empty(); }
+
+  // It is called after the optimiser, unless a link is still to come.
+  void saveSnapshot(Module &M) const {
+    if (!Policy.SavesSnapshot || !IsInScope)
+      return;
+    std::error_code Failure;
+    raw_fd_ostream File(Log.snapshotPath(), Failure);
+    snapshot::write(M, File, [this](const Function &F) -> std::optional<snapshot::Origin> {
+      if (F.isDeclarationForLinker() || !steers(F))
+        return std::nullopt;
+      return {{place(F), First.lookup(F.getName()).Size, isFree(F), ThinLTO, FullLTO}};
+    });
+  }
+
   // It is called before each pass over the whole module.
   void lookForProfile(Module &M) {
     if (AwaitsProfile && M.getProfileSummary(false)) {
@@ -108,6 +132,8 @@ public:
 
   // Code that is not compiled for size is left to LLVM.
   bool steers(const Function &F) const {
+    if (isTrial())
+      return snapshot::hasOrigin(F);
     return Policy.Fault.empty() && IsInScope && F.hasOptSize() && !F.hasOptNone() &&
            !AwaitsProfile && !Protection::coversBody(F) && isMeasured(F);
   }
@@ -118,21 +144,44 @@ public:
 
   // Whether the network and the options apply to it. A pin applies in any steered function.
   bool isFree(const Function &F) const {
+    if (isTrial())
+      return snapshot::originOf(F).IsFree;
     return steers(F) &&
            (Policy.Given.Unsteered.empty() || !Policy.Given.Unsteered.contains(baseName(F)));
   }
 
   // It is called before each pass, with the function that the pass runs on, if there is just one.
   void enter(const Function *F) {
-    if (Chosen.hasLLVMOptions())
-      Chosen.setLLVMOptions(F && isFree(*F));
+    if (Chosen.maySetAny())
+      Chosen.enter(F, F && isFree(*F));
   }
+
+  // Decides the options of options.def that are asked about before this pass. `Body` describes F.
+  void chooseOptions(Function &F, Feature Pass, const Features &Body) {
+    Chosen.choose(F, Pass, [&](const FunctionOption &Option) {
+      Features Row = Body;
+      Row[Option.Flag] = 1;
+      return decide(F, {"add", Option.Name, 1, Option.Flag}, Row) != 0;
+    });
+  }
+
+  void chooseOrder(Function &F, Features Row) {
+    if (Orders.empty())
+      return;
+    Row[pass_add_allocation_order] = 1;
+    const auto Actions = static_cast<uint32_t>(1 + Orders.size());
+    const Question Asked{"add", "allocation_order", 1, pass_add_allocation_order, false, Actions};
+    if (const uint32_t Action = decide(F, Asked, Row))
+      ChosenOrders[F.getName()] = Orders[Action - 1];
+  }
+
+  bool mayOrderRanges() const { return !Orders.empty(); }
 
   bool skipsEverywhere(const Function &F, Feature Pass) const {
-    return Chosen.skips(Pass) && isFree(F);
+    return Chosen.isEverywhere(Pass) && isFree(F);
   }
 
-  bool recordsFrames() const { return Policy.TakesNotes || Policy.OmitsSkips; }
+  bool recordsFrames() const { return Policy.TakesNotes || Policy.OmitsSkips || isTrial(); }
 
   bool mayGrowStack() const { return Policy.Given.MayGrowStack; }
 
@@ -147,11 +196,11 @@ public:
       noteChange(Caller);
   }
 
-  double setting(StringRef Name) const { return Chosen.get(Name); }
+  std::optional<double> setting(StringRef Name) const { return Chosen.get(Name); }
 
-  // Whether any answer of extras.def could be yes, or is recorded. Else the questions are spared.
-  bool mayAdd() const {
-    return Policy.Records || !Policy.Pins.empty() || knows(pass_add_branch_odds);
+  // Whether an extra's answer could be yes, or is recorded. Else the question is spared.
+  bool mayAdd(Feature Extra) const {
+    return Policy.Records || !Policy.Pins.empty() || knows(Extra) || Chosen.isEverywhere(Extra);
   }
 
   bool isBeforeLink() const { return (ThinLTO || FullLTO) && !AtLink; }
@@ -170,6 +219,8 @@ public:
     Row[min_size] = F.hasMinSize();
     Row[is_x86] = Target.isX86();
     Row[is_arm] = Target.isARM() || Target.isThumb();
+    Row[is_thumb1] = Family == "thumb1";
+    Row[is_aarch64] = Target.isAArch64();
     Row[is_riscv] = Target.isRISCV();
     const FirstCounts Caller = First.lookup(F.getName());
     const FirstCounts Callee = Row[is_pass] ? FirstCounts() : First.lookup(Asked.Object);
@@ -200,6 +251,34 @@ private:
   // A compile puts it on each function of a source that was measured, for the LTO link to see.
   static constexpr StringLiteral MeasuredMark = "compiler-opt-measured";
 
+  void beginTrial(Module &M) {
+    snapshot::select(M, Policy.Generated);
+    for (const Function &F : make_filter_range(M, snapshot::hasOrigin)) {
+      const snapshot::Origin Known = snapshot::originOf(F);
+      First[F.getName()].Size = Known.FirstSize;
+      AtLink = StringRef(Known.Place).ends_with(" link");
+      ThinLTO = Known.ThinLTO;
+      FullLTO = Known.FullLTO;
+    }
+    readOptions(!AtLink || FullLTO);
+  }
+
+  void readOptions(bool IsAlone) {
+    Chosen.read(Policy.GivenOptions, AtLink, IsAlone, Family);
+    // Another advisor, such as the channel's, keeps its place.
+    const cl::Option *Advisor =
+        cl::getRegisteredOptions().lookup("regalloc-enable-priority-advisor");
+    if (Advisor && Advisor->getNumOccurrences())
+      return;
+    Orders = ordersFor(Family);
+    // The benchmark that learns the orders tries its weights in place of the first order.
+    if (setting("order_weight_0") && COMPILER_OPT_ORDERS_RANGES) {
+      Orders.resize(1);
+      for (auto &&[Index, Weight] : enumerate(Orders[0]))
+        Weight = setting("order_weight_" + utostr(Index)).value_or(0);
+    }
+  }
+
   void markMeasured(Module &M) const {
     const bool MarksAll = isBeforeLink() && Policy.Given.IsChecked;
     for (Function &F : M)
@@ -213,10 +292,12 @@ private:
   uint32_t withoutPin(const Function &F, const Question &Asked, const Features &Row,
                       StringRef Site) {
     const bool IsFree = isFree(F);
-    if (IsFree && Asked.Flag && Chosen.skips(*Asked.Flag))
+    if (IsFree && Asked.Flag && Chosen.isEverywhere(*Asked.Flag))
       return 1;
+    if (IsFree && Asked.ByThreshold)
+      return *Asked.ByThreshold;
     if (IsFree && Policy.Net && (!Asked.Flag || knows(*Asked.Flag)))
-      return Policy.Net->logOdds(Row) + (Row[is_pass] ? 0 : setting("inline_odds")) >
+      return Policy.Net->logOdds(Row) + (Row[is_pass] ? 0 : setting("inline_odds").value_or(0)) >
              threshold(Site);
     return Row[llvm_choice] || (Policy.FollowsRules && Row[names_own_symbol] && !Row[is_wrapper]);
   }
@@ -304,21 +385,24 @@ private:
     return exact::log(Uniform / (1 - Uniform));
   }
 
-  StringRef name(const Function &F, StringRef Verb, StringRef Object, unsigned Nth) {
+  // The first three words of the function's sites.
+  std::string place(const Function &F) const {
+    if (isTrial())
+      return snapshot::placeOf(F).str();
     const bool Local = F.hasLocalLinkage() && !AtLink;
-    Name.clear();
-    addWord(F.getName());
-    addWord(Local ? sys::path::filename(F.getParent()->getSourceFileName()) : "-");
-    addWord(AtLink ? "link" : "compile");
-    addWord(Verb);
-    addWord(Object);
+    const StringRef File = Local ? sys::path::filename(F.getParent()->getSourceFileName()) : "-";
+    return word(F.getName()) + ' ' + word(File) + (AtLink ? " link" : " compile");
+  }
+
+  StringRef name(const Function &F, StringRef Verb, StringRef Object, unsigned Nth) {
+    Name = place(F) + ' ' + Verb.str() + ' ' + word(Object) + ' ';
     Name += utostr(Nth ? Nth : ++Meetings[Name]);
     return Name;
   }
 
-  void addWord(StringRef Word) {
-    const auto Found = Lasting.find(Word);
-    Name += asWord(Found == Lasting.end() ? Word : Found->second) + ' ';
+  std::string word(StringRef Symbol) const {
+    const auto Found = Lasting.find(Symbol);
+    return asWord(Found == Lasting.end() ? Symbol : Found->second);
   }
 
   std::string Stem, Name;
@@ -329,6 +413,8 @@ private:
   Options Chosen;
   StringSet<> Changed;
   Triple Target;
+  StringRef Family;
+  SmallVector<OrderWeights, 8> Orders;
   bool IsInScope = true, NeedsMark = false, IsForSize = false, ThinLTO = false, FullLTO = false;
   StringMap<FirstCounts> First;
   StringMap<unsigned> Meetings;

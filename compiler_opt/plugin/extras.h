@@ -59,14 +59,15 @@ public:
       Decide->remindOfLink(M);
       return PreservedAnalyses::all();
     }
+    Decide->saveSnapshot(M);
     auto &FAM = MAM.getResult<FunctionAnalysisManagerModuleProxy>(M).getManager();
     for (Function &F : M) {
       if (F.isDeclarationForLinker() || !Decide->steers(F))
         continue;
-      if (Decide->mayAdd())
+      if (Decide->mayAdd(pass_add_branch_odds))
         chooseOdds(F, FAM);
-      if (Decide->setting("save_restore") > 0 && Decide->isFree(F))
-        useSaveRoutines(F);
+      if (Decide->target().isRISCV() && Decide->mayAdd(pass_add_save_restore))
+        chooseSaveRoutines(F);
     }
     return PreservedAnalyses::all(); // `chooseOdds` has invalidated what it changed.
   }
@@ -103,11 +104,12 @@ private:
 
   // As -msave-restore does. Under the ABIs of RV32E and RV64E, libgcc's routines take more stack
   // than LLVM expects, so a function would read the wrong words for its arguments.
-  static void useSaveRoutines(Function &F) {
+  void chooseSaveRoutines(Function &F) {
     const auto *ABI = dyn_cast_or_null<MDString>(F.getParent()->getModuleFlag("target-abi"));
     const StringRef Before = F.getFnAttribute("target-features").getValueAsString();
     // An empty list stands for the target's defaults, which would be lost.
-    if (ABI && !ABI->getString().ends_with("e") && !Before.empty())
+    if (ABI && !ABI->getString().ends_with("e") && !Before.empty() &&
+        ExtraQuestions(*Decide, F).ask(pass_add_save_restore, "save_restore"))
       F.addFnAttr("target-features", (Before + ",+save-restore").str());
   }
 

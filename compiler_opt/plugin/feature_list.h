@@ -28,7 +28,8 @@
   X(is_pass) X(earlier_runs) X(cost_estimate) X(callee_code_size) X(is_invoke) X(is_tail) \
   X(result_unused) X(stack_arguments) X(calls_from_caller) X(leads_to_unreachable) X(thin_lto) \
   X(full_lto) X(callee_is_held) X(is_last_call) X(caller_twins) X(callee_twins) \
-  X(names_own_symbol) X(is_wrapper) X(is_mode) X(callee_first_size) X(callee_first_calls)
+  X(names_own_symbol) X(is_wrapper) X(is_mode) X(callee_first_size) X(callee_first_calls) \
+  X(is_thumb1) X(is_aarch64)
 
 // A uniform store writes all zeros or all ones.
 #define MODE_COUNTS(X) \
@@ -58,6 +59,7 @@ namespace compiler_opt {
 #define CALLEE(name) FEATURE(callee_##name)
 #define PASS(name, ...) FEATURE(pass_##name)
 #define EXTRA(name, ...) FEATURE(pass_add_##name)
+#define OPTION EXTRA
 
 #define FEATURE(name) name,
 enum Feature : uint8_t {
@@ -65,6 +67,8 @@ enum Feature : uint8_t {
 #include "passes.def"
 
 #include "extras.def"
+
+#include "options.def"
       FeatureCount
 };
 #undef FEATURE
@@ -74,10 +78,13 @@ inline constexpr const char *FeatureNames[] = {FEATURES
 #include "passes.def"
 
 #include "extras.def"
+
+#include "options.def"
 };
 #undef FEATURE
 #undef PASS
 #undef EXTRA
+#undef OPTION
 
 #define FEATURE(name) name,
 inline constexpr size_t FirstPass = std::initializer_list<Feature>{FEATURES}.size();

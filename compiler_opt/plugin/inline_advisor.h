@@ -18,7 +18,14 @@ class PolicyInlineAdvisor : public InlineAdvisor {
 public:
   PolicyInlineAdvisor(Module &M, FunctionAnalysisManager &FAM, const InlineParams &Params,
                       InlineContext Context, Decider &Decide)
-      : InlineAdvisor(M, FAM, Context), Default(M, FAM, Params, Context), Decide(Decide) {}
+      : InlineAdvisor(M, FAM, Context), Default(M, FAM, Params, Context), Decide(Decide) {
+    if (const std::optional<double> Threshold = Decide.setting("inline_threshold")) {
+      InlineParams Other = Params; // As LLVM's -inline-threshold would make them.
+      Other.DefaultThreshold = static_cast<int>(*Threshold);
+      Other.OptSizeThreshold = Other.OptMinSizeThreshold = Other.ColdThreshold = std::nullopt;
+      Shifted.emplace(M, FAM, Other, Context);
+    }
+  }
 
 private:
   // The limits on growth, in instructions. Past any of them, the choice is LLVM's.
@@ -85,9 +92,19 @@ private:
     describeCall(Row, Call);
     describeCaller(Row, Outer, Traits(Caller));
     describeCallee(Row, Inner, Head);
-    const bool Ours = Decide.decide(Caller, {"inline", Callee.getName(), 0, {}, NeedsPin}, Row);
+    const Question Asked{"inline", Callee.getName(), 0, {}, NeedsPin, 2, byThreshold(Call, Theirs)};
+    const bool Ours = Decide.decide(Caller, Asked, Row);
     Growth += Ours && !Theirs ? Added : 0;
     return Ours;
+  }
+
+  // A program-wide threshold decides the calls on which it disagrees with LLVM's own threshold.
+  std::optional<bool> byThreshold(CallBase &Call, bool Theirs) {
+    if (!Shifted)
+      return std::nullopt;
+    const std::unique_ptr<InlineAdvice> Advice = Shifted->getAdvice(Call);
+    Advice->recordUnattemptedInlining();
+    return Advice->isInliningRecommended() == Theirs ? std::nullopt : std::optional(!Theirs);
   }
 
   // Returns false if the cost model finds that the call cannot be inlined.
@@ -127,6 +144,7 @@ private:
   }
 
   DefaultInlineAdvisor Default;
+  std::optional<DefaultInlineAdvisor> Shifted;
   Decider &Decide;
   KeptCalls Kept;
   Frames Stack;

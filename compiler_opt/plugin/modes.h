@@ -28,9 +28,10 @@ public:
   // Calls `Skips` with the flag and the name of each mode that is in play.
   void choose(function_ref<bool(Feature, StringRef)> Skips) const {
     // Assembly and other calling conventions may claim the frame pointer's register.
-    const bool IsOrdinary =
-        !HasAssembly && is_contained({CallingConv::C, CallingConv::Fast}, F.getCallingConv());
-    if (IsX86 && IsOrdinary && !hasFramePointer() &&
+    const bool IsOrdinary = IsX86 &&
+                            is_contained({CallingConv::C, CallingConv::Fast}, F.getCallingConv()) &&
+                            !hasAssembly(F);
+    if (IsOrdinary && !hasFramePointer() &&
         Skips(pass_frame_pointer_omission, "frame_pointer_omission"))
       F.addFnAttr("frame-pointer", "all");
     // Under `minsize`, x86 makes a small constant with a push and a pop. That saves two bytes of
@@ -43,6 +44,13 @@ public:
     if (switch_ranges && !F.getFnAttribute("no-jump-tables").getValueAsBool() &&
         Skips(pass_jump_tables, "jump_tables"))
       F.addFnAttr("no-jump-tables", "true");
+  }
+
+  static bool hasAssembly(const Function &F) {
+    return any_of(instructions(F), [](const Instruction &Each) {
+      const auto *Call = dyn_cast<CallBase>(&Each);
+      return Call && Call->isInlineAsm();
+    });
   }
 
   void describe(Features &Row) const {
@@ -66,7 +74,6 @@ private:
 
   void visit(const Instruction &Each) {
     if (const auto *Call = dyn_cast<CallBase>(&Each); Call && !isa<IntrinsicInst>(Call)) {
-      HasAssembly |= Call->isInlineAsm();
       small_constants += static_cast<int32_t>(count_if(Call->args(), isSmall));
     } else if (isa<PHINode, SelectInst, ReturnInst>(Each)) {
       if (!Each.getType()->isIntegerTy(1) && !Each.getType()->isIntegerTy(8))
@@ -100,7 +107,7 @@ private:
   }
 
   Function &F;
-  bool IsX86, HasAssembly = false;
+  bool IsX86;
 #define MODE_FIELD(name) int32_t name = 0;
   MODE_COUNTS(MODE_FIELD)
 };

@@ -117,7 +117,8 @@ private:
     Watched = &M;
     ImportGate::removeMarks(M);
     Decide.begin(M);
-    chooseMinSize(Decide, M);
+    if (!Decide.isTrial())
+      chooseMinSize(Decide, M);
     codeGenerator().Latest = this;
     if (Decide.recordsFrames())
       FrameSizes::listen(M.getContext(), Decide.Log);
@@ -129,15 +130,20 @@ private:
     const SkippablePass *Listed = ByName.lookup(Pass);
     if (Unit == "loop") {
       Function *F = Listed ? ownerOfLoop() : nullptr;
-      return !F || runsOnLoop(Listed->LLVMName, *F);
+      const bool Runs = !F || runsOnLoop(Listed->LLVMName, *F);
+      if (F)
+        Decide.enter(F);
+      return Runs;
     }
     const bool IsFunction = Unit.consume_front("function (") && Unit.consume_back(")");
     Function *F = IsFunction ? Watched->getFunction(Unit) : nullptr;
+    if (Decide.isTrial() && !std::exchange(HasDropped, true))
+      snapshot::dropUnselected(*Watched, F);
+    const bool Runs = !F || !Listed || runs(Pass, *F);
     Decide.enter(F);
     if (!F || !Listed)
       return true;
     PastLoops = F;
-    const bool Runs = runs(Pass, *F);
     if (Listed->Flag == pass_codegenprepare && Decide.steers(*F))
       chooseModes(*F);
     if (Decide.recordsFrames())
@@ -199,9 +205,15 @@ private:
       return !Decide.skipsEverywhere(F, Pass->Flag);
     if (Pass->Flag == pass_indvars && Body.back_edges > MostLoopsWithoutIndVars)
       return true;
-    Row[is_pass] = Row[Pass->Flag] = 1;
+    Row[is_pass] = 1;
     describeCaller(Row, Body, Traits(F));
     Found.describe(Row);
+    if (Earlier == 1)
+      Decide.chooseOptions(F, Pass->Flag, Row);
+    // The constraints of inline assembly can leave the allocator no room for another order.
+    if (Pass->Flag == pass_codegenprepare && !Modes::hasAssembly(F))
+      Decide.chooseOrder(F, Row);
+    Row[Pass->Flag] = 1;
     return !Decide.decide(F, {"skip", Pass->Name, static_cast<unsigned>(Earlier), Pass->Flag}, Row);
   }
 
@@ -213,7 +225,8 @@ private:
   SmallDenseMap<std::pair<const Function *, StringRef>, bool, 8> LoopAnswers;
   Function *PastLoops = nullptr; // The last function whose loops the code generator has finished.
   const Function *Counted = nullptr;
-  bool JustAsked = false; // About the IR pass that is running.
+  bool HasDropped = false; // The functions that a trial from a snapshot leaves out.
+  bool JustAsked = false;  // About the IR pass that is running.
   Summary Body;
   Patterns Found;
 };

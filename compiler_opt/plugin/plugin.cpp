@@ -44,6 +44,13 @@ bool hasProfilePass(const PassBuilder &Builder) {
   return Options && Options->Action != PGOOptions::NoAction;
 }
 
+#if COMPILER_OPT_ORDERS_RANGES
+void addOrderAnalysis(TargetMachine &, legacy::PassManagerBase &Passes, TargetPassConfig *) {
+  if (Current && Current->Decide.mayOrderRanges())
+    Passes.add(new OrderAnalysis(Current->Decide.ChosenOrders));
+}
+#endif
+
 void registerCallbacks(PassBuilder &Builder) {
   if (Current && Current->Gate.isWatching()) // The flag was given twice.
     return;
@@ -66,6 +73,12 @@ void registerCallbacks(PassBuilder &Builder) {
       [](ModulePassManager &Passes, OptimizationLevel) {
         Passes.addPass(LastHints(Current->Decide));
       });
+  Builder.registerPipelineParsingCallback([](StringRef Name, ModulePassManager &Passes, auto) {
+    const bool IsOurs = Name == "compiler-opt-hints"; // The pipeline of a trial from a snapshot.
+    if (IsOurs)
+      Passes.addPass(LastHints(Current->Decide));
+    return IsOurs;
+  });
   if (PassInstrumentationCallbacks *Callbacks = Builder.getPassInstrumentationCallbacks())
     Current->Gate.watch(*Callbacks);
 }
@@ -75,5 +88,8 @@ void registerCallbacks(PassBuilder &Builder) {
 
 llvm::PassPluginLibraryInfo compilerOptPlugin(const char *Stem) {
   compiler_opt::Stem = Stem;
+#if COMPILER_OPT_ORDERS_RANGES
+  static const llvm::RegisterTargetPassConfigCallback Once(compiler_opt::addOrderAnalysis);
+#endif
   return {LLVM_PLUGIN_API_VERSION, "compiler-opt", "1", compiler_opt::registerCallbacks};
 }

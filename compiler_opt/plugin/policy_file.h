@@ -25,12 +25,14 @@ public:
   bool Advises = false;            // See advice.h.
   bool OmitsSkips = false;         // From the record, unless they are pinned.
   bool TakesNotes = false;         // See record.h.
+  bool SavesSnapshot = false;      // See snapshot.h.
   uint64_t Seed = 0;               // Not 0 if actions are sampled.
   std::optional<Network> Net;      // With none, LLVM's choice stands.
   std::bitset<FeatureCount> Known; // The features that the network reads.
   Constraints Given;
   bool FollowsRules = false;           // Those of imports.h and rust.h, which are not learned.
   std::vector<StringRef> GivenOptions; // See options.h.
+  StringSet<> Generated; // In a trial from a snapshot: the places of the functions to generate.
   StringRef Pins;
 
   explicit PolicyFile(const std::string &Path) {
@@ -41,7 +43,7 @@ public:
     }
     Buffer = std::move(*File);
     StringRef Content = Buffer->getBuffer();
-    if (!Content.consume_front("compiler-opt policy 4\n")) {
+    if (!Content.consume_front("compiler-opt policy 5\n")) {
       Fault = "is not a policy of this release";
       return;
     }
@@ -58,7 +60,8 @@ private:
     Advises = Recorded == 4;
     Records = Recorded && !Advises;
     OmitsSkips = Recorded == 2;
-    TakesNotes = Recorded == 3;
+    SavesSnapshot = Recorded == 5;
+    TakesNotes = Recorded == 3 || SavesSnapshot;
     const bool Tanh = Data.getU8(At);
     Seed = Data.getU64(At);
     std::vector<Input> Inputs(count());
@@ -78,6 +81,8 @@ private:
     FollowsRules = Data.getU8(At);
     for (size_t Left = count(); Left; --Left)
       GivenOptions.push_back(Data.getBytes(At, Data.getU32(At)));
+    for (size_t Left = count(); Left; --Left)
+      Generated.insert(Data.getBytes(At, Data.getU32(At)));
     if (!At || (!Layers.empty() && Width != 2))
       return false;
     if (!Layers.empty())

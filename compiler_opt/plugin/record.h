@@ -2,6 +2,7 @@
 //
 // STEM.X.sites has a line of the features' names, then a line for each decision's site.
 // STEM.X.rows has each decision's features, its action, and its marks, as int32.
+// STEM.X.bc, if it is asked for, is a snapshot of the module: see snapshot.h.
 // STEM.X.notes, if it is asked for, has a line "REASON FUNCTION" for each protected function, and a
 // line "inlined CALLEE CALLER" for each call that is inlined, whoever decided it. It also has
 // "source SIGNATURE" (scope.h), "outside SIGNATURE" if the policy was not tuned on the module,
@@ -38,13 +39,15 @@ public:
       *Sites << Name << ' ';
     *Sites << '\n';
     std::error_code Failure;
-    Rows.emplace((Path.str().rsplit('.').first + ".rows").str(), Failure);
-    NotesPath = (Path.str().rsplit('.').first + ".notes").str();
+    Base = Path.str().rsplit('.').first;
+    Rows.emplace(Base + ".rows", Failure);
     TakesNotes = WithNotes;
     if (WithNotes && !Failure)
-      Notes.emplace(NotesPath, Failure);
+      Notes.emplace(Base + ".notes", Failure);
     return !Failure;
   }
+
+  std::string snapshotPath() const { return Base + ".bc"; }
 
   bool takesNotes() const { return TakesNotes; }
 
@@ -56,7 +59,7 @@ public:
   // For the few notes that a record needs even if none were asked for.
   void noteAlways(StringRef Kind, const Twine &Names) {
     if (std::error_code Failure; Sites && !Notes)
-      Notes.emplace(NotesPath, Failure);
+      Notes.emplace(Base + ".notes", Failure);
     if (Notes)
       *Notes << Kind << ' ' << Names << '\n';
   }
@@ -106,7 +109,7 @@ private:
 
   std::optional<raw_fd_ostream> Sites, Rows, Notes;
   std::optional<Decision> Last;
-  std::string NotesPath;
+  std::string Base; // STEM.X
   size_t Count = 0;
   bool TakesNotes = false;
 };

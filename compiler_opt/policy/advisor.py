@@ -69,6 +69,7 @@ class Advisor:
         self.idle: list[int] = []  # And 1 where a pass ran and is known to have changed nothing.
         self.overruled: list[int] = []  # And 1 where the action would be another without its pin.
         self.notes: list[Note] = []
+        self.snapshots: list[bytes] = []
 
     def begin(self, header: Header) -> None:
         if self.layout is not None and self.layout.header == header:
@@ -105,7 +106,7 @@ class Advisor:
             self.pinned += (table[:, -1] & 1).tolist()
             self.idle += (table[:, -1] >> 1 & 1).tolist()
             self.overruled += (table[:, -1] >> 2).tolist()
-        self.notes = plugin.notes(stem)
+        self.notes, self.snapshots = plugin.notes(stem), plugin.snapshots(stem)
 
     def llvm_actions(self) -> Array:
         """What `Heuristic` would have chosen at each decision."""

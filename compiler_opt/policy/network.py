@@ -91,7 +91,7 @@ class Policy:
 
     def has_input_for(self, site: Site) -> bool:
         """The network is not asked about a pass that it has no input for, and cannot learn it."""
-        return site.is_call or f'pass_{site.run.partition(" ")[0]}' in self.encoder.features
+        return site.is_call or site.flag in self.encoder.features
 
     def _llvm_choice_input(self) -> tuple[int, float, float]:
         """Its index, and its values where LLVM says no and yes."""

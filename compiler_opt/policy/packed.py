@@ -2,7 +2,8 @@
 
 After a first line and the XXH3 of the rest come, in little-endian order: what to record, whether
 the activation is tanh, the seed of sampling, the inputs, the layers, the constraints, whether it
-follows the plugin's rules, the options, and the pins as text. Each list begins with its length.
+follows the plugin's rules, the options, the functions that a trial from a snapshot generates, and
+the pins as text. Each list begins with its length.
 """
 
 import enum
@@ -21,7 +22,7 @@ from compiler_opt.policy.network import Choose, Policy
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Array
 
-_FIRST_LINE = b'compiler-opt policy 4\n'
+_FIRST_LINE = b'compiler-opt policy 5\n'
 
 
 class Record(enum.IntEnum):
@@ -34,6 +35,7 @@ class Record(enum.IntEnum):
     # For a user's build: no record, but the user is told if the policy can have no effect. On bare
     # metal, the plugin then applies only a fitted policy.
     ADVICE = 4
+    ALL_AND_SNAPSHOT = 5  # As ALL_AND_NOTES, and the optimised bitcode: see plugin/snapshot.h.
 
 
 def _floats(array: Array) -> bytes:
@@ -76,9 +78,10 @@ def head(policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0) 
     return body + _strings(each.for_plugin for each in (policy.options if policy else ()))
 
 
-def with_pins(start: bytes, pins: Mapping[Site, Pin]) -> bytes:
+def with_pins(start: bytes, pins: Mapping[Site, Pin], generated: Iterable[str] = ()) -> bytes:
+    """`generated` are the places of the functions that a trial from a snapshot compiles."""
     lines = (f'{site}\t{p.action}\t{p.size}\t{p.calls}' for site, p in pins.items())
-    body = start + b'\n'.join(sorted(map(os.fsencode, lines)))
+    body = start + _strings(generated) + b'\n'.join(sorted(map(os.fsencode, lines)))
     return _FIRST_LINE + struct.pack('<Q', xxhash.xxh3_64_intdigest(body)) + body
 
 

@@ -16,6 +16,7 @@ _SKIP_WEIGHT = 0.4  # For all skips alike, since most change nothing. Chosen by 
 # Features that no network has an input for.
 FOR_PINS = ('callee_first_size', 'callee_first_calls')
 _OF_IMPORTS = ('pass_import', 'names_own_symbol', 'is_wrapper')  # A rule decides imports.
+_SAVE_ROUTINES = 'save_restore'  # Only a link shows its gain, since the linker shortens its calls.
 _GROWS_STACK = 'frame_pointer_omission'
 
 # Whether inlining can remove the callee. The two features share an input, since probes start at a
@@ -25,7 +26,11 @@ _REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
 
 def is_probed(site: Site, may_grow_stack: bool = False) -> bool:
     """Whether a pass is worth a move. An import's bytes land where no probe reads them."""
-    return may_grow_stack if site.subject == _GROWS_STACK else site.subject != 'import'
+    return (
+        may_grow_stack
+        if site.subject == _GROWS_STACK
+        else site.subject not in ('import', _SAVE_ROUTINES)
+    )
 
 
 class Size(Problem, call_graph.CallGraphAttribution):
@@ -54,6 +59,7 @@ class Size(Problem, call_graph.CallGraphAttribution):
         calls = [Input({'callee_direct_calls': 1}, count, count + 1) for count in (1, 2, 3)]
         calls.append(Input({'callee_direct_calls': 1, 'calls_from_caller': -1}, 0, 1))
         left_out = (*_REMOVABLE.terms, *FOR_PINS, f'pass_{_GROWS_STACK}', *_OF_IMPORTS)
+        left_out += (f'pass_add_{_SAVE_ROUTINES}',)
         names = [name for name in header.names if name not in left_out]
         return [*(Input({name: 1}) for name in names), _REMOVABLE, *calls]
 

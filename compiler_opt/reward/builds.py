@@ -7,14 +7,15 @@ saved = builds.baselines[name].program.stored - builds.under(name, policy).progr
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.constraints.checker import CheckerRecipe
 from compiler_opt.corpus.corpus import Corpus, Module
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.execution.jobs import Job
+from compiler_opt.execution.compiler import Compiler
+from compiler_opt.execution.jobs import Job, T
 from compiler_opt.execution.runner import Runner
 from compiler_opt.llvm import sizes
 from compiler_opt.llvm.sites import Phase, Site
@@ -63,6 +64,7 @@ class Builds:
         self._plain_others: dict[str, list[sizes.Program | CompileError]] = {}
         self._objects, self._index = ObjectCache[Part](), PinIndex()
         self._critics: Critics | None = None
+        self.keeps_snapshots = False  # Whether a full build has its optimised bitcode.
 
     def price_with(self, critics: Critics | None) -> None:
         """From now on, a full build has these critics' value for each decision."""
@@ -238,9 +240,11 @@ class Builds:
             )
         if not (isinstance(decider, Policy) and self._problem.names_sites):
             return _Plan(request, dict.fromkeys(modules, object()), {}, {}, decider)
-        record = (
-            packed.Record.CALLS_AND_PINS if detail is Detail.TRIAL else packed.Record.ALL_AND_NOTES
-        )
+        record = packed.Record.ALL_AND_NOTES
+        if detail is Detail.TRIAL:
+            record = packed.Record.CALLS_AND_PINS
+        elif detail is Detail.FULL and self.keeps_snapshots:
+            record = packed.Record.ALL_AND_SNAPSHOT
         if afresh:
             whole = packed.Packed(packed.pack(decider, record))
             return _Plan(request, dict.fromkeys(modules, object()), {}, {}, whole)
@@ -300,11 +304,19 @@ class Builds:
                 return [parts.link(linker, self._problem, orders[0])]
             except CompileError as error:
                 return [error]
-        archive, jobs = Module(corpus.root, 'link', 0, is_link=True), []
+        tasks = []
         for order in orders:  # A cluster's workers cannot read our files.
             objects = {name: Path(str(path)).read_bytes() for name, path in order.objects.items()}
-            task = functools.partial(
-                parts.link_on_worker, outline=linker.outline, order=order._replace(objects=objects)
+            order = order._replace(objects=objects)
+            tasks.append(
+                functools.partial(parts.link_on_worker, outline=linker.outline, order=order)
             )
-            jobs.append(Job(self._problem, archive, task))
-        return [each.value or CompileError(each.error) for each in self._runner.map(jobs)]
+        return self.on_workers(corpus, tasks)
+
+    def on_workers(
+        self, corpus: Corpus, tasks: Sequence[Callable[[Compiler], T]]
+    ) -> list[T | CompileError]:
+        """Runs tasks that are about the whole program side by side. None counts as a compile."""
+        archive = Module(corpus.root, 'link', 0, is_link=True)
+        results = self._runner.map([Job(self._problem, archive, task) for task in tasks])
+        return [each.value or CompileError(each.error) for each in results]

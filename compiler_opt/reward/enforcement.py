@@ -2,7 +2,8 @@
 
 1. Build each program once with LLVM's own choices, to learn which functions are protected.
 2. Build it under the policy, and check the linked file.
-3. Leave the functions that cause a violation to LLVM, and go back to step 2.
+3. Undo the program-wide options in the functions that cause a violation. If they have none, leave
+   them to LLVM. Go back to step 2.
 """
 
 import collections
@@ -17,6 +18,7 @@ from compiler_opt.llvm.references import reachable
 from compiler_opt.llvm.sites import ANY, Phase, Site
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Policy
+from compiler_opt.policy.pins import Pin
 from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.inlining_rules import InliningRules, inlined_into
 from compiler_opt.reward.parts import Build
@@ -181,13 +183,18 @@ class Enforcer:
         raise Unrepairable(found[0].message)
 
     def _repaired(self, name: str, policy: Policy, build: Build, found: list[Violation]) -> Policy:
-        """Leaves the suspects to LLVM, or else stops outlining them, or else adds neighbours."""
+        """Takes the mildest step that is left for the suspects.
+
+        It undoes their options, leaves them to LLVM, stops outlining them, or adds neighbours.
+        """
         if not policy.problem.names_sites:  # The channel does not say which function is asking.
             return policy
         program, inspected = self._program(name, policy), self.inspect(name, policy, build)
         suspects = {each for violation in found for each in violation.suspects}
         if not policy.constraints.may_grow_stack:
             suspects = _with_hidden_suspects(suspects, program.checker, inspected)
+        if undone := _undoing_options(policy, build, suspects):
+            return policy.pinned(undone)
         inlined = inlined_into([*program.notes, *build.notes])
         if (repaired := leaving(policy, reachable(suspects, inlined.get))) is not policy:
             return repaired
@@ -211,6 +218,19 @@ class Enforcer:
             suspects = wider
             repaired = leaving(policy, reachable(suspects, inlined.get))
         return repaired
+
+
+def _undoing_options(policy: Policy, build: Build, functions: Set[str]) -> dict[Site, Pin]:
+    """Pins that give these functions LLVM's choice wherever a program-wide option decided."""
+    flags = {(each.phase, each.option.flag) for each in policy.options}
+    return {
+        site: Pin(0, size)
+        for _, each in (build.choices() if flags else ())
+        for site, action, size in zip(each.sites, each.actions, each.sizes, strict=True)
+        if action and not site.is_call and (site.phase, site.flag) in flags
+        if site not in policy.pins and not policy.edits.holds(site)
+        if base_name(site.function) in functions
+    }
 
 
 def _hosts(notes: Sequence[Note]) -> frozenset[str]:

@@ -51,6 +51,7 @@ class Part(NamedTuple):
     notes: Sequence[Note] = ()
     object_bytes: int = 0
     pinned: Sequence[str] = ()  # With `Detail.COUNTS`: the sites at which a pin applied.
+    snapshots: Sequence[bytes] = ()  # Optimised bitcode, for trials in the code generator.
 
 
 NO_PART = Part(evaluation.Judged(sizes.Costs({}), 0, 0, {}))
@@ -93,6 +94,12 @@ class Build:
         return [note for part in (*self.parts.values(), self.at_link) for note in part.notes]
 
     @property
+    def snapshots(self) -> Sequence[bytes]:
+        """Those of an LTO link, or else those of the compiles."""
+        compiled = (each for part in self.parts.values() for each in part.snapshots)
+        return self.at_link.snapshots or list(compiled)
+
+    @property
     def decided(self) -> list[Part]:
         """Its modules' parts or, if it has no sources, the link's."""
         return list(self.parts.values()) or [self.at_link]
@@ -111,7 +118,7 @@ def _with_decisions(part: Part, advisor: Advisor, request: Request) -> Part:
         pinned = list(itertools.compress(advisor.contexts, advisor.pinned))
         return part._replace(notes=advisor.notes, pinned=pinned)
     choices = Choices.of(advisor, request.network, request.detail is Detail.TRIAL, request.critics)
-    return part._replace(choices=choices, notes=advisor.notes)
+    return part._replace(choices=choices, notes=advisor.notes, snapshots=advisor.snapshots)
 
 
 def _measured(object_file: bytes, costs: sizes.Costs, request: Request) -> Part:

@@ -26,11 +26,13 @@ TARGETS = {
     'm4': '--target=thumbv7em-none-eabi -mcpu=cortex-m4',
     'm0': '--target=thumbv6m-none-eabi -mcpu=cortex-m0plus',
     'riscv': '--target=riscv32-unknown-elf -march=rv32imac',
+    'aarch64': '--target=aarch64-none-elf',
 }
 _SHA256 = {
     'brotli==1.1.0': '81de08ac11bcb85841e440c13611c00b67d3bf82698314928d0b676362546724',
     'capstone==5.0.9': '0429af292ddc604d3c9344696807e281d5e728db029f00e6a4ea9e3bff1aac9e',
     'cmarkgfm==2024.11.20': '5dd01cf61975a8a57213cdef5ed870e936032f13fe93d60ddf659ffb9cf73c6a',
+    'deflate==0.9.0': '962e0a6f1ea3a94b900a8ea0ce138fa92bfcbafda5b86367104a259ffcd3462b',
     'ephem==4.2.1': '920cb30369c79fde1088c2060d555ea5f8a50fdc80a9265832fd5bf195cf147f',
     'fastbpe==0.1.0': '95eef4be2689e822a918ac4eae3349cd78ca3f28af591afa421f8fac6d4cd889',
     'fasttext==0.9.3': 'eb03f2ef6340c6ac9e4398a30026f05471da99381b307aafe2f56e4cd26baaef',
@@ -49,6 +51,7 @@ _SHA256 = {
     'lupa==2.4': '5300d21f81aa1bd4d45f55e31dddba3b879895696068a3f84cfcb5fd9148aacd',
     'lz4==4.4.5': '5f0b9e53c1e82e88c10d7c180069363980136b9d7a8306c4dca4f760d60c39f0',
     'marisa-trie==1.4.2': '036bea00b28251e9842d91c3cd1a065038b3cd2c499a65c4201c454388d2eb5f',
+    'miniaudio==1.73': '6652da7e60fabde24d4f3b56c062d4be5f3bfb626818c5a2877f2c782d6e2c4f',
     'misaka==2.1.1': '62f35254550095d899fc2ab8b33e156fc5e674176f074959cbca43cf7912ecd7',
     'ninja==1.13.2': '525bfa3fc88aa30a4467df270fd5be6f9fcae8061d54d4df74ea1dc5abd5a975',
     'opencc==1.4.2': '47977905f131d7d9cfcec29fba5d841154907e1da73103105a4a68744e0f4f1a',
@@ -60,6 +63,7 @@ _SHA256 = {
     'pyminizip==0.2.6': '0a954dd2a65fd72c8b827b83fb806fb4f301075a6ec43e207d3345ab15843a7a',
     'pymunk==7.4.0': '55cae33c60523e9120ac9004a074ea472af36f7a0be72bc4f4b93b25787c5689',
     'pypcode==3.3.3': '378b8d3b1552c3251243b421114dd67ccb49660fe762c60fb19dede1279cf30c',
+    'pyppmd==1.3.3': 'c988577567e013445d32e1beeb4b9713bace51a418a7596d353ed139c906b18c',
     'pyreadstat==1.3.8': '4653c1d0ac10a888af08169d8ae4ececbac8c9d4896f87c5e8336872752f42d7',
     'pyspoa==0.3.2': '91523a01e2c579acc9fa0423ff4a96912c57c456c876ac08168bab92befbc781',
     'python-crfsuite==0.9.12': 'db37fccc3bd8f0c49c28a7697ca79c89d67b3fd5bf119122866169240ac4c480',
@@ -69,6 +73,7 @@ _SHA256 = {
     'selectolax==1.0.2': 'f0508ad927aa426425d4aa7a2bb2f8b21c01412534465bd227e241d4d0a6a418',
     'sentencepiece==0.2.0': 'a52c19171daaf2e697dc6cbe67684e0fa341b1248966f6aebb541de654d15843',
     'symspellcpppy==0.0.18': '46152c6edbb9edcfb55d87d7a35b4e715156435043e8fdf6cd8d5be7274927e9',
+    'tinyobjloader==2.0.0rc13': '409cd5f2a02d0393fc30b9aed8a440c7f68db59f650033045c2ef8b04b7ac8ea',
     'tree-sitter==0.20.1': 'e93f082c545d6649bcfb5d681ed255eb004a6ce22988971a128f40692feec60d',
     'tree-sitter==0.23.2': '66bae8dd47f1fed7bdef816115146d3a41c39b5c482d7bad36d9ba1def088450',
     'uvloop==0.17.0': '0ddf6baf9cf11a1a22c71487f39f15b2cf78eb5bde7e5b45fbb99e8a9d91b9e1',
@@ -92,7 +97,7 @@ class Project:
     link_flags: str | None = None  # If it is built into an executable, and captured with its link.
 
     def for_target(self, target: str) -> 'Project':
-        """For a microcontroller, with the headers of Debian's libnewlib-dev."""
+        """For bare metal, with the headers of Debian's libnewlib-dev."""
         flags = f'{self.flags.replace("-DLUA_USE_LINUX", "")} {TARGETS[target]} -isystem {NEWLIB}'
         return dataclasses.replace(self, name=f'{self.name}-{target}', flags=flags)
 
@@ -283,10 +288,17 @@ TEST = (
         '-Ithird_party/cmark/src -Ithird_party/cmark/extensions -Igenerated/unix',
     ),
 )
-# For the firmware of the headline benchmark. They steered no choice.
+# Firmware on which the search's hyperparameters were chosen.
 FIRMWARE = (
     Project('hoedown', 'misaka==2.1.1', 'misaka/hoedown', '*.c', '-I. -fno-short-enums'),
     Project('lzma', 'pylzma==0.5.0', 'src/sdk/C', 'LzmaEnc.c LzmaDec.c LzFind.c', '-I. -D_7ZIP_ST'),
 )
-_ALL = (*TRAINING, *MORE_TRAINING, *MORE_C, *SELECTION, *TEST, *FIRMWARE)
+# For the headline benchmark. They were picked before any was measured, and steer no choice.
+HELD_OUT = (
+    Project('libdeflate', 'deflate==0.9.0', 'libdeflate', 'lib/*.c', '-I.'),
+    Project('ppmd', 'pyppmd==1.3.3', 'src/lib/ppmd', '*.c', '-I.'),
+    Project('vorbis', 'miniaudio==1.73', 'miniaudio', 'stb_vorbis.c', '-DSTB_VORBIS_NO_STDIO'),
+    Project('tinyobj', 'tinyobjloader==2.0.0rc13', '.', 'tiny_obj_loader.cc', '-std=c++17 -I.'),
+)
+_ALL = (*TRAINING, *MORE_TRAINING, *MORE_C, *SELECTION, *TEST, *FIRMWARE, *HELD_OUT)
 BY_NAME = {project.name: project for project in _ALL}

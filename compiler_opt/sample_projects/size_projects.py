@@ -106,7 +106,8 @@ _PORTABLE = 'lua chipmunk capstone fatfs lexbor littlefs llhttp picosat quickjs 
 WITHOUT_LTO = (
     *_named('lua readstat crfsuite chipmunk'),
     *MORE_C,
-    *(each.for_target(target) for target in projects.TARGETS for each in _named(_PORTABLE)),
+    *(each.for_target(target) for target in ('m4', 'm0', 'riscv') for each in _named(_PORTABLE)),
+    *(each.for_target('aarch64') for each in _named('lua chipmunk lexbor wasm3')),
     _at_os(BY_NAME['zlib']),
     _at_os(BY_NAME['wasm3'].for_target('m4')),
     *_named('leveldb libsass protobuf-lite cryptominisat infomap ninja opencc sleigh pyclustering'),

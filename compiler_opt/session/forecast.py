@@ -16,6 +16,8 @@ from compiler_opt.corpus.corpus import Module
 from compiler_opt.execution import routes
 from compiler_opt.execution.jobs import Executor, Job, Result, T
 from compiler_opt.moves import program_wide
+from compiler_opt.moves.codegen_trials import CodegenTrials
+from compiler_opt.moves.program_moves import ProgramMap
 from compiler_opt.policy import files
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.policy.samples import Samples
@@ -188,16 +190,22 @@ def _trials(
     """What a run that keeps decisions spends on whole builds: at first, and in each iteration."""
     (corpus,), builds, tuning = dataset.programs, environment.builds, trainer.tuning
     builds.measure([corpus], builds.tools)
+    builds.keeps_snapshots = bool(tuning.codegen_trials)
     clock = [time.monotonic()]
     for _ in range(2):  # The second finds its objects in the cache, and only links.
         build = builds.under(corpus.name, dataclasses.replace(policy))
         clock.append(time.monotonic())
-    whole, link = clock[1] - clock[0], clock[2] - clock[1]
-    side_by_side = link / min(workers, tuning.trials_at_once)
+    CodegenTrials(builds, corpus.name, policy, build, ProgramMap.of(build, policy))  # One trial.
+    whole, link, codegen = clock[1] - clock[0], clock[2] - clock[1], time.monotonic() - clock[2]
+    at_once = min(workers, tuning.trials_at_once)
+    side_by_side = link / at_once
     trial, modules = max(whole - link, 0) + side_by_side, len(build.parts) or 1
-    wide = (len(corpus.offered_options) + program_wide.MOST_COMBINED) * tuning.tries_options
+    wide = (
+        len(program_wide.worth_trying(corpus)) + program_wide.MOST_COMBINED
+    ) * tuning.tries_options
     is_frozen, opening = trainer.algorithm.is_frozen, wide + tuning.sweeps
-    confirming = 2 if is_frozen else 3  # With the kept moves, the new actor and the saved pins.
+    # With each kind of kept moves, the saved pins and the new actor.
+    confirming = 2 + bool(tuning.codegen_trials) + (not is_frozen)
     seconds = wide * (side_by_side if corpus.is_lto else trial) + tuning.sweeps * trial
     first = Progress(
         steps=opening * is_frozen,
@@ -208,5 +216,7 @@ def _trials(
         steps=tuning.trials * is_frozen,
         decisions=sum(part.judged.decisions for part in (*build.parts.values(), build.at_link)),
         compiles=(tuning.trials + confirming) * modules,
-        seconds=tuning.trials * trial + (confirming + (not is_frozen)) * whole,
+        seconds=tuning.trials * trial
+        + (confirming + (not is_frozen)) * whole
+        + (2 + tuning.codegen_trials / at_once) * codegen,
     )

@@ -15,6 +15,9 @@ from compiler_opt.policy.pins import Edits, Pin, text
 from tests import driving, programs
 
 KINDS = ('-flto=thin', '-fno-lto', '-flto=full')
+# This machine's programs are also run. The others are linked with no library.
+TARGETS = ('', 'thumbv7em-linux-gnueabi', 'riscv32-linux-gnu', 'aarch64-linux-gnu')
+BARE = ('-nostdlib', '-static', '-Wl,-e,main,--unresolved-symbols=ignore-all')
 SOURCES = ['main.cc', 'unit0.cc', 'unit1.cc']
 
 
@@ -36,36 +39,39 @@ def random_policy(corpus_path, lot):
     return policy.edited(Edits(tuple(text(pins, Edits()).splitlines()[2:])))
 
 
-@pytest.mark.parametrize('seed', range(int(os.environ.get('POLICIES', len(KINDS)))))
+@pytest.mark.parametrize('seed', range(int(os.environ.get('POLICIES', len(TARGETS)))))
 def test_all_three_agree(clang, tmp_path, seed):
-    lto, root = KINDS[seed % len(KINDS)], tmp_path / 'run'
+    """POLICIES=12 tries every target with every kind of LTO."""
+    target, root = TARGETS[seed % len(TARGETS)], tmp_path / 'run'
+    own = [KINDS[seed % len(KINDS)], *[f'--target={target}', '-fno-exceptions'] * bool(target)]
     programs.write_project(tmp_path, 2)
     programs.write_main(tmp_path)
-    corpus = driving.linked_corpus(tmp_path, clang, SOURCES, lto)
+    corpus = driving.linked_corpus(tmp_path, clang, SOURCES, *own, link=BARE * bool(target))
     files.save(random_policy(corpus, random.Random(seed)), tmp_path / 'start')
-    assert_bundle_gives_evaluates_bytes(clang, tmp_path, tmp_path / 'start', lto)
+    assert_bundle_gives_evaluates_bytes(clang, tmp_path, tmp_path / 'start', own)
     short = (f'Trainer.warmstart_policy_dir={tmp_path}/start', 'Trainer.num_iterations=1')
-    flags = driving.train_flags(root, corpus, 'Tuning.trials=2', 'Tuning.sweeps=0', quick=short)
+    flags = driving.train_flags(root, corpus, *driving.SHORT_TUNE, 'Tuning.trials=2', quick=short)
     driving.call('tune', *flags).succeeded()
     assert len(files.load(root / 'saved_policy').pins) > 20
-    figures = assert_bundle_gives_evaluates_bytes(clang, tmp_path, root, lto)
+    figures = assert_bundle_gives_evaluates_bytes(clang, tmp_path, root, own)
     assert figures['policy_linked_bytes'] == driving.rows(root)[-1]['program_bytes']
     assert figures['linked_saving_percent'] == pytest.approx(driving.status(root)['best_reward'])
 
 
-def assert_bundle_gives_evaluates_bytes(clang, tmp_path, root, lto):
+def assert_bundle_gives_evaluates_bytes(clang, tmp_path, root, flags):
     given = [f'--data_path={tmp_path}/c', f'--policy={root}', f'--output_file={tmp_path}/measured']
     figures = driving.call('evaluate', *given, '--json').json
     driving.call('bundle', f'--policy={root}', f'--output_dir={tmp_path}/b').succeeded()
-    words = [clang, '-Oz', '-fwrapv', '-ffunction-sections', '-fdata-sections', lto]
+    words = [clang, '-Oz', '-fwrapv', '-ffunction-sections', '-fdata-sections', *flags]
     driving.execute(*words, '@b/compile.rsp', '-c', *SOURCES, cwd=tmp_path).succeeded()
     words += ['@b/link.rsp', '-Wl,--gc-sections,--icf=all', *(f'{s[:-3]}.o' for s in SOURCES)]
+    words += BARE * (is_bare := bool(flags[1:]))
     cached = '-Wl,--thinlto-cache-dir=cache'
     ways = [['-Wl,--thinlto-jobs=1'], ['-Wl,--thinlto-jobs=2'], [cached], [cached]]
-    for more in ways if lto == '-flto=thin' else [[]]:
+    for more in ways if '-flto=thin' in flags else [[]]:
         driving.execute(*words, *more, '-o', 'built', cwd=tmp_path).succeeded()
         assert loaded(tmp_path / 'built') == loaded(tmp_path / 'measured')
-    assert driving.execute(tmp_path / 'built') == driving.execute(tmp_path / 'app')
+    assert is_bare or driving.execute(tmp_path / 'built') == driving.execute(tmp_path / 'app')
     return figures
 
 

@@ -14,7 +14,7 @@ from compiler_opt.algorithms import credit
 from compiler_opt.errors import InputError
 from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm import options, plugin, toolchain
-from compiler_opt.llvm.sites import Phase, Site, Verb, passes
+from compiler_opt.llvm.sites import Phase, Site, Verb
 from compiler_opt.policy import files, packed
 from compiler_opt.policy.advisor import Heuristic, Stochastic
 from compiler_opt.policy.encoder import Encoder
@@ -376,7 +376,7 @@ def test_extras_and_options_change_code_and_keep_its_meaning(build, tmp_path, lt
     output = driving.execute(tmp_path / 'out').succeeded().out
     met = [Site.parse(site) for _, some, _ in plugin.records(tmp_path / 'p') for site in some]
     extras = [site for site in met if site.verb is Verb.ADD]
-    assert {site.subject for site in extras} >= set(passes(Verb.ADD))
+    assert {'minsize', 'branch_odds', 'short_tails'} <= {site.subject for site in extras}
     phase = Phase.LINK if lto == '-flto' else Phase.COMPILE
     offered = [each for each in options.offered('x86_64', (phase,)) if each.text[0] == '-']
     echo, programs_made = policies.echo(), {plain}
