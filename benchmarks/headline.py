@@ -86,7 +86,7 @@ def run(workspace: Workspace) -> Figures:
     for project, target in programs(workspace):
         corpus = workspace.captured(project)
         row = workspace.once(project.name, functools.partial(_peers, workspace, project, target))
-        row |= fitted(workspace, 'train', corpus) | fitted(workspace, 'tune', corpus)
+        row |= fitted(workspace, 'train', corpus)
         policy, made = workspace.root / 'runs' / f'train-{corpus.name}', workspace.root / 'ours'
         ask('evaluate', f'--data_path={corpus}', f'--policy={policy}', f'--output_file={made}')
         theirs = workspace.root / f'{project.name}-gcc'

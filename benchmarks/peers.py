@@ -62,6 +62,7 @@ def gcc(workspace: Workspace, project: projects.Project, target: str | None) -> 
     linking = (project.link_flags or '').replace(',--icf=all', '').split()
     # The first word is the object of the program's `reset` or `main`.
     linking[0] = str(next((workspace.root / 'mains').glob(f'{project.name.split("-")[0]}.c*')))
+    linking += ['-Wl,-u,_sbrk'] * (target in ('m4', 'm0'))  # LTO does not see that malloc needs it.
     made = workspace.root / f'{project.name}-gcc'
     command = [*executables.GCC.get(target or '', 'g++').split(), '-Os', '-flto', '-DNDEBUG', '-w']
     command += ['-ffunction-sections', *flags, *project.sources(), *linking, '-o', str(made)]

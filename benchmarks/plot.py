@@ -15,9 +15,7 @@ def run(workspace: Workspace) -> None:
 def _savings() -> None:
     figure, rows = Figure(figsize=(9, 2.6), layout='constrained'), recorded('headline')
     for axes, (name, row) in zip(figure.subplots(1, len(rows)), rows.items(), strict=True):
-        for colour, way in enumerate(
-            ('train', 'flags', 'tune', 'six options', 'pretrained-size', 'gcc')
-        ):
+        for colour, way in enumerate(('train', 'flags', 'six options', 'pretrained-size', 'gcc')):
             seconds, savings = zip(*row[way], strict=True)
             style = '-' if seconds[1:] else 'o'
             axes.step(seconds, savings, style, where='post', color=f'C{colour}', label=way)

@@ -23,7 +23,7 @@ hypothesis.settings.load_profile('seeded')
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """long.txt has the beginnings of the names of slow tests, mostly second cases of others."""
+    """long.txt has the beginnings of the names of slow tests that others overlap."""
     names = tuple((driving.REPOSITORY / 'tests' / 'long.txt').read_text().splitlines())
     for item in items:
         if item.name.startswith(names):

@@ -49,7 +49,8 @@ def test_a_symbol_is_named_by_its_path():
 
 
 @driving.needs('cargo', 'rustc')
-def test_a_cargo_project_gets_smaller_than_by_any_profile(tmp_path, monkeypatch):
+@pytest.mark.parametrize('way', ['untuned', 'tuned'])
+def test_a_cargo_project_gets_smaller_than_by_any_profile(tmp_path, monkeypatch, way):
     theirs = re.search(r'LLVM version: (\d+)', driving.execute('rustc', '-vV').out)
     if int(theirs[1]) > toolchain.find().major:
         pytest.skip("this lld cannot read rustc's bitcode")
@@ -75,11 +76,14 @@ def test_a_cargo_project_gets_smaller_than_by_any_profile(tmp_path, monkeypatch)
     assert 'dropped\ncaught: true' in printed
     follow(UNTUNED, tmp_path)
     untuned = result()
+    assert untuned[0] < 0.95 * best and untuned[1] == printed
+    if way == 'untuned':
+        return
     short = ('Trainer.num_iterations=1', *driving.SHORT_TUNE, 'Tuning.trials=2')
     bindings = ' '.join(f'--gin_bindings={each}' for each in short)
     follow(TUNED.replace('compiler-opt tune', f'compiler-opt tune {bindings}'), tmp_path)
     tuned = result()
-    assert max(tuned[0], untuned[0]) < 0.95 * best and tuned[1] == untuned[1] == printed
+    assert tuned[0] < 0.95 * best and tuned[1] == printed
     # The run starts a little above the untuned size, since it first repairs the stack's growth.
     first, last = driving.rows(tmp_path / 'run')
     assert tuned[0] == last['program_bytes'] < first['program_bytes']

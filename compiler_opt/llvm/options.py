@@ -33,9 +33,7 @@ class Option(NamedTuple):
     why_safe: str
     families: tuple[str, ...] = ()  # If it can pay only for some families of targets.
     flag: str = ''  # The feature of the decision that it makes for every function, if there is one.
-    is_of_code_generator: bool = (
-        False  # It is one of options.def, and is decided after the optimiser.
-    )
+    is_of_code_generator: bool = False  # It is in options.def, and is decided after the optimiser.
 
     @property
     def is_global(self) -> bool:
@@ -70,16 +68,10 @@ class Choice(NamedTuple):
 
 def _of_llvm() -> Iterator[Option]:
     entry = r'^OPTION\((\w+),\s+"([^ "]+)[^"]*",\s+(\w+),\s+"([^"]*)",\s+"([^"]*)"\)'
-    for name, setting, before, families, why in re.findall(
-        entry, sites.listing('options.def'), re.M
-    ):
-        yield Option(
-            f'-{setting}',
-            why,
-            tuple(families.split()),
-            f'pass_add_{name}',
-            before == 'codegenprepare',
-        )
+    entries = re.findall(entry, sites.listing('options.def'), re.MULTILINE)
+    for name, setting, before, families, why in entries:
+        is_late = before == 'codegenprepare'
+        yield Option(f'-{setting}', why, tuple(families.split()), f'pass_add_{name}', is_late)
 
 
 _ODDS = 'it only shifts the log-odds with which the network inlines'

@@ -27,7 +27,7 @@ class Verb(str, enum.Enum):
 
     INLINE = 'inline'
     SKIP = 'skip'
-    ADD = 'add'  # One of plugin/extras.def, or one of LLVM's options in plugin/options.def.
+    ADD = 'add'  # One of plugin/extras.def, or of LLVM's options in plugin/options.def.
 
 
 # Earlier releases could add these passes to a function. A stored pin of one is dropped.

@@ -49,7 +49,9 @@ def agreement(policy: Policy, decisions: Mapping[str, Array], ranking: list[str]
             'Both inline': ours + theirs == 2,
             'Neither inlines': ours + theirs == 0,
         }
-    chosen = decisions['features'][np.arange(len(ours)), ours // policy.problem.actions_per_row]
+    # A decision of the plugin has one row, however many actions a pin can give it.
+    rows = np.minimum(ours // policy.problem.actions_per_row, decisions['features'].shape[1] - 1)
+    chosen = decisions['features'][np.arange(len(ours)), rows]
     columns = {name: policy.encoder.features.index(name) for name in ranking[:_TELLING_FEATURES]}
     return [
         Group(

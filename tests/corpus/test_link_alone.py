@@ -42,7 +42,7 @@ def test_it_has_the_builds_baseline_and_its_bundle_builds_what_was_measured(
     driving.execute(*link, env={'LLD_REPRODUCE': 'app.tar'}).succeeded()
     given = f'--link={shlex.join(link)}' if route == 'link' else '--link_archive=app.tar'
     assert 'are native code' in extract(given).succeeded().out
-    short = ('Trainer.num_iterations=1', 'Tuning.trials=4', *driving.SHORT_TUNE)
+    short = ('Trainer.num_iterations=1', *driving.SHORT_TUNE, 'Tuning.trials=4')
     answer = driving.call(command, *driving.train_flags('run', 'c', quick=short)).succeeded()
     assert 'no_signal' not in answer.out and ' 0 modules' not in answer.out
     figures = evaluate('run')

@@ -44,7 +44,10 @@ def test_a_resumed_run_equals_an_unbroken_one(tuned, project, tmp_path):
 
 
 def test_a_start_that_is_larger_than_llvms_gives_way_to_that(project, tmp_path):
-    worse = policies.saved(policies.linear(1), tmp_path / 'worse')
+    worse = policies.saved(
+        policies.linear(-1, pass_sroa=4, pass_instcombine=4, pass_codegenprepare=4),
+        tmp_path / 'worse',
+    )
     assert evaluate(worse, project / 'c')['linked_saving_percent'] < 0
     tune(tmp_path / 'run', project, 'Trainer.num_iterations=0', start=worse).succeeded()
     assert evaluate(tmp_path / 'run', project / 'c')['differing_decisions'] == 0
