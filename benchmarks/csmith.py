@@ -26,7 +26,7 @@ from compiler_opt.policy.pins import Pin
 from compiler_opt.run_dir import run_files
 from compiler_opt.system import storage
 
-_TUNED, _BY_LOT = 36, 120  # Programs. Each takes the next of the twelve kinds.
+_TUNED, _BY_LOT = 24, 120  # Programs. Each takes the next of the twelve kinds.
 _FEWEST_BYTES = 20_000  # Of source. A smaller program often has no code left after the optimiser.
 _TRIPLES = {'x86-64': 'x86_64', 'm4': 'thumbv7em', 'riscv': 'riscv32', 'aarch64': 'aarch64'}
 _KINDS = list(itertools.product(('-fno-lto', '-flto=full', '-flto=thin'), _TRIPLES))

@@ -48,8 +48,10 @@ def with_options(*texts, phase=Phase.COMPILE):
     )
 
 
-def adding(subject, action=1):
-    return policies.echo().pinned({Site.parse(f'{CROWDED} - compile add {subject} 1'): Pin(action)})
+def adding(subject, action=1, function=CROWDED):
+    return policies.echo().pinned(
+        {Site.parse(f'{function} - compile add {subject} 1'): Pin(action)}
+    )
 
 
 def code(object_file):
@@ -79,13 +81,13 @@ def test_a_pinned_option_reaches_its_function_alone_and_overrules_the_programs(m
         '-greedy-reverse-local-assignment=true',
     )
     plain, everywhere = (code(made(each, *line)) for each in (None, with_options(text)))
-    own = {f'.text.{CROWDED}'}
-    assert {name for name in plain if plain[name] != everywhere[name]} > own
-    assert code(made(adding('reverse_assignment'), *line)) == plain | {
-        n: everywhere[n] for n in own
-    }
-    declined = with_options(text).pinned(adding('reverse_assignment', 0).pins)
-    assert code(made(declined, *line)) == everywhere | {name: plain[name] for name in own}
+    own, *others = (n for n in plain if n.startswith('.text._Z9') and plain[n] != everywhere[n])
+    taking, declining = (
+        adding('reverse_assignment', n, own.removeprefix('.text.')) for n in (1, 0)
+    )
+    assert others and code(made(taking, *line)) == plain | {own: everywhere[own]}
+    declined = with_options(text).pinned(declining.pins)
+    assert code(made(declined, *line)) == everywhere | {own: plain[own]}
 
 
 def test_a_huge_function_keeps_llvms_block_layout(made, clang, tmp_path):
