@@ -10,6 +10,7 @@ from compiler_opt.system import storage
 
 _CALLS = (300, 3000)
 _TURNS = 7
+Flags = tuple[list[str], list[str]]  # For compiles, and for the link.
 
 
 def _caller_seconds(workspace: Workspace, calls: int, flags: list[str]) -> list[float]:
@@ -21,12 +22,17 @@ def _caller_seconds(workspace: Workspace, calls: int, flags: list[str]) -> list[
     return watching.side_by_side([watching.running([*command, *f]) for f in ([], flags)], 5)
 
 
+def _build_seconds(workspace: Workspace, project: projects.Project, flags: Flags) -> Figures:
+    folder, tools = workspace.root / 'timed', toolchain.find()
+    works = [functools.partial(project.build, folder, tools, *each) for each in ((), flags)]
+    return {project.name: watching.side_by_side(works, _TURNS)}
+
+
 def run(workspace: Workspace) -> Figures:
     """Each figure is a pair: without the bundle, then with it."""
-    tools, flags, figures = toolchain.find(), workspace.bundle('pretrained-size'), Figures()
+    flags, figures = workspace.bundle('pretrained-size'), Figures()
     for name in ('lua', 'fasttext'):
-        for lto in ('none', 'thin'):
-            project, folder = projects.BY_NAME[name].linked(lto), workspace.root / 'timed'
-            works = [functools.partial(project.build, folder, tools, *f) for f in ((), flags)]
-            figures[project.name] = watching.side_by_side(works, _TURNS)
+        for project in map(projects.BY_NAME[name].linked, ('none', 'thin')):
+            measure = functools.partial(_build_seconds, workspace, project, flags)
+            figures |= workspace.once(f'bundles-{project.name}', measure)
     return figures | {f'{n} calls': _caller_seconds(workspace, n, flags[0]) for n in _CALLS}

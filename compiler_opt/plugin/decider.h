@@ -106,6 +106,17 @@ public:
       advice::addReminder(M);
   }
 
+  // It is called after the optimiser, before a link. A policy that makes no move has no use for the
+  // marks that it left on functions, and they would change the hash in ThinLTO's symbols.
+  void removeUnusedMarks(Module &M) const {
+    if (Policy.Net || !Policy.Pins.empty() || !Chosen.empty())
+      return;
+    for (Function &F : M)
+      for (const Attribute Each : F.getAttributes().getFnAttrs())
+        if (Each.isStringAttribute() && Each.getKindAsString().starts_with("compiler-opt-"))
+          F.removeFnAttr(Each.getKindAsString());
+  }
+
   // Whether only the code generator runs, on a snapshot.
   bool isTrial() const { return !Policy.Generated.empty(); }
 

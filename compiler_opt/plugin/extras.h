@@ -57,6 +57,7 @@ public:
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &MAM) {
     if (Decide->isBeforeLink()) {
       Decide->remindOfLink(M);
+      Decide->removeUnusedMarks(M);
       return PreservedAnalyses::all();
     }
     Decide->saveSnapshot(M);

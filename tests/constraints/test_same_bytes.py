@@ -43,7 +43,12 @@ def random_policy(corpus_path, lot):
 def test_all_three_agree(clang, tmp_path, seed):
     """POLICIES=12 tries every target with every kind of LTO."""
     target, root = TARGETS[seed % len(TARGETS)], tmp_path / 'run'
-    own = [KINDS[seed % len(KINDS)], *[f'--target={target}', '-fno-exceptions'] * bool(target)]
+    # lld cannot link its empty ThinLTO object with RISC-V code that passes floats in registers.
+    soft = ['-mabi=ilp32'] * ('riscv' in target)
+    own = [
+        KINDS[seed % len(KINDS)],
+        *[f'--target={target}', '-fno-exceptions', *soft] * bool(target),
+    ]
     programs.write_project(tmp_path, 2)
     programs.write_main(tmp_path)
     corpus = driving.linked_corpus(tmp_path, clang, SOURCES, *own, link=BARE * bool(target))

@@ -162,3 +162,12 @@ def test_doctor_names_the_moves_that_this_clang_lacks(clang):
     major = toolchain.find(clang).major
     assert ('ext-tsp' in line, 'register allocation' in line) == (major < 20, major < 21)
     assert 'tail-merge-size' not in line
+
+
+def test_with_every_move_off_an_lto_object_is_plain_clangs(build, tmp_path):
+    (tmp_path / 'a.cc').write_text('void f(int *p) { asm volatile("nop"); *p = 1; }')
+    objects = []
+    for policy in (None, packed.pack(None), packed.pack(policies.echo())):
+        build(policy, '-flto=thin', '-c', 'a.cc').succeeded()
+        objects.append((tmp_path / 'out').read_bytes())
+    assert objects[0] == objects[1] != objects[2]
