@@ -6,7 +6,7 @@ from compiler_opt.sample_projects import projects
 
 
 def run(workspace: Workspace) -> Figures:
-    unseen = [*projects.TEST, *(projects.BY_NAME['cmark'].for_target(t) for t in projects.TARGETS)]
+    unseen = list(projects.TEST)
     for mode in ('thin', 'full'):
         unseen += [executables.executable(workspace, name, mode) for name in ('fasttext', 'cmark')]
     figures = {each.name: saving(workspace.captured(each), 'pretrained-size') for each in unseen}
