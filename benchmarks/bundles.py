@@ -30,7 +30,8 @@ def _build_seconds(workspace: Workspace, project: projects.Project, flags: Flags
 
 def run(workspace: Workspace) -> Figures:
     """Each figure is a pair: without the bundle, then with it."""
-    flags, figures = workspace.bundle('pretrained-size'), Figures()
+    flags = workspace.bundle('pretrained-size')
+    figures: Figures = {}
     for name in ('lua', 'fasttext'):
         for project in map(projects.BY_NAME[name].linked, ('none', 'thin')):
             measure = functools.partial(_build_seconds, workspace, project, flags)
