@@ -120,7 +120,7 @@ class Compiler:
     def _call(self, arguments: list[str], way: routes.Connection, folder: str, edges: bool) -> None:
         problem, own = self.problem, []
         if not isinstance(objective := problem.objective, LinkedSize) and (
-            reports := objective.reports(self.module.has_profile, _tools(self.clang).major)
+            reports := objective.reports(self.module.has_profile, tools_of(self.clang).major)
         ):
             own += [*remarks.flags(f'{folder}/{_REMARKS}', reports.remark_passes), *reports.flags]
         elif edges and isinstance(problem, ChannelProblem):
@@ -132,7 +132,7 @@ class Compiler:
             arguments = [*arguments[:-1], '-disable-llvm-passes', self._optimised]
         command = [self.clang, *arguments, *own, *way.flags.for_compile()]
         if self.module.merged:  # Only a linker has the pipeline of full LTO.
-            command = [_tools(self.clang).linker(), '-r', arguments[-1], *way.flags.for_linker()]
+            command = [tools_of(self.clang).linker(), '-r', arguments[-1], *way.flags.for_linker()]
         self._execute([*command, '-o', f'{folder}/{_OBJECT}'], folder, way.readers)
 
     def _execute(
@@ -165,5 +165,5 @@ class Compiler:
 
 
 @functools.cache
-def _tools(clang: str) -> toolchain.Toolchain:
+def tools_of(clang: str) -> toolchain.Toolchain:
     return toolchain.find(clang)

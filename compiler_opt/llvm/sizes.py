@@ -202,11 +202,6 @@ class Program:
         )
 
     @property
-    def rank(self) -> tuple[int, int]:
-        """Orders builds by size. Bytes saved inside padding count second, since they add up."""
-        return self.stored, self.content
-
-    @property
     def is_outlined(self) -> bool:
         """Whether the machine outliner has moved code between its functions."""
         return any(name.startswith(OUTLINED) for name in self.functions)

@@ -4,15 +4,14 @@ The result predicts the real link, which has the last word. plugin/snapshot.h is
 """
 
 import dataclasses
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from compiler_opt.corpus.link_archive import LINK_SECONDS
 from compiler_opt.errors import CompileError
 from compiler_opt.execution import routes
-from compiler_opt.execution.compiler import Compiler
-from compiler_opt.llvm import toolchain
+from compiler_opt.execution.compiler import Compiler, tools_of
 from compiler_opt.llvm.sites import Site
 from compiler_opt.policy import packed
 from compiler_opt.policy.network import Policy
@@ -29,7 +28,6 @@ _LLD_FLAGS = (
     '--lto-newpm-passes=compiler-opt-hints',
 )
 _NO_OUTLINER = '--mllvm=-enable-machine-outliner=never'
-_SECONDS = 3600
 
 
 class Generated(NamedTuple):
@@ -71,8 +69,11 @@ class CodeGenerator:
             with routes.connect(clang, problem, decider, folder) as way:
                 words = [*_LLD_FLAGS, *[_NO_OUTLINER] * (not self.outlines)]
                 words += [*way.flags.for_linker(), *map(str, paths), '-o', 'made.o']
-                command = [_linker(clang), process.response_file(Path(folder, 'words'), words)]
-                if (outcome := process.run(command, _SECONDS, cwd=folder)).status:
+                command = [
+                    tools_of(clang).linker(),
+                    process.response_file(Path(folder, 'words'), words),
+                ]
+                if (outcome := process.run(command, LINK_SECONDS, cwd=folder)).status:
                     raise CompileError(outcome.problem())
             costs = problem.objective.costs(Path(folder, 'made.o').read_bytes(), b'')
         advisor = way.advisor
@@ -98,8 +99,3 @@ class CodeGenerator:
         tried: Collection[Site] | None,
     ) -> Generated:
         return self.run(compiler.clang, places, pins, tried)
-
-
-@functools.cache
-def _linker(clang: str) -> str:
-    return toolchain.find(clang).linker()
