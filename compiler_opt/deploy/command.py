@@ -83,7 +83,7 @@ def compiler_at(words: Sequence[str]) -> int:
 
 
 def _answer(question: Sequence[str]) -> str:
-    """What a compiler prints, or nothing. It is run as any tool is, so it cannot outlive us."""
+    """The compiler's output, or '' if it cannot run. The guard ends it if this process dies."""
     from compiler_opt.system import process  # Most launches pass through, and need not import it.
 
     try:

@@ -316,7 +316,7 @@ class Builds:
     def on_workers(
         self, corpus: Corpus, tasks: Sequence[Callable[[Compiler], T]]
     ) -> list[T | CompileError]:
-        """Runs tasks that are about the whole program side by side. None counts as a compile."""
+        """Runs whole-program tasks side by side. The tasks are not counted as compiles."""
         archive = Module(corpus.root, 'link', 0, is_link=True)
         results = self._runner.map([Job(self._problem, archive, task) for task in tasks])
         return [each.value or CompileError(each.error) for each in results]

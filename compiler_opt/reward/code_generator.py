@@ -1,6 +1,6 @@
 """Runs the code generator alone on a build's optimised bitcode, for some of its functions.
 
-The result predicts the real link, which has the last word. plugin/snapshot.h is the plugin's side.
+The result is a prediction, which a real link must confirm. plugin/snapshot.h is the plugin's side.
 """
 
 import dataclasses

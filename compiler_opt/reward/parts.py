@@ -95,7 +95,7 @@ class Build:
 
     @property
     def snapshots(self) -> Sequence[bytes]:
-        """Those of an LTO link, or else those of the compiles."""
+        """The optimised bitcode of the LTO link, or else that of the compiles."""
         compiled = (each for part in self.parts.values() for each in part.snapshots)
         return self.at_link.snapshots or list(compiled)
 
