@@ -34,20 +34,15 @@ def _place(move: Move) -> str:
 
 
 class CodegenTrials:
-    """Takes from `program` the flips that it can measure. The others need whole builds.
+    """The flips of one build that the code generator alone can measure, and their results."""
 
-    Those are the flips of a function that the linker folds with another, and all flips if the
-    objective is not size or the snapshots cannot be compiled together.
-    """
-
-    def __init__(
-        self, builds: Builds, name: str, start: Policy, before: Build, program: ProgramMap
-    ) -> None:
+    def __init__(self, builds: Builds, name: str, start: Policy, before: Build) -> None:
         self._builds, self._corpus = builds, builds.corpora[name]
         self._generator = CodeGenerator(
             before.snapshots, dataclasses.replace(start, pins={}), before.program.is_outlined
         )
-        self._least_gain = max(program.noise, 1)
+        self._can_run = bool(before.snapshots) and isinstance(before.objective, LinkedSize)
+        self._least_gain = 1.0
         self._pins: dict[str, dict[Site, Pin]] = collections.defaultdict(dict)  # By place.
         for site, pin in start.pins.items():
             self._pins[site.place][site] = pin
@@ -55,10 +50,16 @@ class CodegenTrials:
         self.measured: list[Measured] = []
         self._frames: dict[str, int] = {}
         self.kept: list[Gain] = []
-        if before.snapshots and isinstance(before.objective, LinkedSize):
-            self._take_flips(program)
 
-    def _take_flips(self, program: ProgramMap) -> None:
+    def take_flips(self, program: ProgramMap) -> None:
+        """Moves the flips that it can measure from `program` to `self.program`, with one trial.
+
+        The rest need whole builds: the flips of a function that the linker folds with another, and
+        all flips if the objective is not size or the snapshots cannot be compiled together.
+        """
+        if not self._can_run:
+            return
+        self._least_gain = max(program.noise, 1)
         own = [flips for f, flips in program.passes.items() if program.footprint.ships_alone(f)]
         places = {site.place for flips in own for site, _ in flips}
         if places and isinstance(plain := self._generate([(places, None)])[0], Generated):

@@ -49,6 +49,16 @@ class Round(NamedTuple):
     row: Row
 
 
+class _Start(NamedTuple):
+    """A policy's build, with its flips divided between the two kinds of trial."""
+
+    policy: Policy
+    stable: Policy  # The same policy with a pin for each call.
+    build: Build
+    program: ProgramMap  # The flips that need whole builds.
+    codegen: CodegenTrials
+
+
 class _Stage(NamedTuple):
     """What one set of trials found, once a real build has confirmed it."""
 
@@ -100,8 +110,12 @@ class Keeper:
         if settings.tries_options:
             policy = program_wide.improve(policy, bandit.state, self._acceptance, steps)
         before = builds.under(self.name, policy, counted=False)
-        whole = self._in_whole_builds(policy, bandit, steps, with_sweeps=not state.tried_weight)
-        late = self._in_code_generator(whole.policy, bandit)
+        start = self._survey(policy)
+        whole = self._in_whole_builds(start, bandit, steps, with_sweeps=not state.tried_weight)
+        late = _Stage(whole.policy, [], [], [], 0)
+        if settings.codegen_trials:
+            start = self._survey(whole.policy) if whole.kept else start
+            late = self._in_code_generator(start, bandit)
         policy, after = late.policy, builds.under(self.name, late.policy)
         saved_by: dict[str, float] = collections.defaultdict(float)
         if first.rank != before.rank:
@@ -118,13 +132,14 @@ class Keeper:
         }
         return Round(policy, after, bandit.state, whole.measured + late.measured, row)
 
-    def _survey(self, policy: Policy) -> tuple[Build, ProgramMap, Policy]:
-        """The policy's build and its decisions, and the same policy with a pin for each call."""
+    def _survey(self, policy: Policy) -> _Start:
         build = self._builds.under(self.name, policy, counted=False)
         program = ProgramMap.of(build, policy, may_grow_stack=self.settings.may_grow_stack)
         stable = pinning.by_site(policy, build)
         stable = stable.pinned(program.stabilising_pins() | dict(stable.pins)).edited(policy.edits)
-        return build, program, stable
+        codegen = CodegenTrials(self._builds, self.name, stable, build)
+        codegen.take_flips(program)
+        return _Start(policy, stable, build, program, codegen)
 
     def _waves(self, total: int) -> list[int]:
         """How many of these trials run side by side, each time."""
@@ -132,11 +147,10 @@ class Keeper:
         return [min(at_once, total - done) for done in range(0, total, at_once)]
 
     def _in_whole_builds(
-        self, policy: Policy, bandit: Bandit, steps: Steps, with_sweeps: bool
+        self, start: _Start, bandit: Bandit, steps: Steps, with_sweeps: bool
     ) -> _Stage:
         builds, name, tried = self._builds, self.name, 0
-        before, program, stable = self._survey(policy)
-        CodegenTrials(builds, name, stable, before, program)  # It takes its own flips away.
+        policy, stable, before, program, _ = start
         stack = StackForecast(self._acceptance.enforcer, name, stable, before)
         trials = Trials(builds, builds.corpora[name], stable, before, program, bandit, stack)
 
@@ -154,11 +168,8 @@ class Keeper:
         verified, kept, dropped = self._verify(stable, before, trials.kept, bandit)
         return _Stage(verified if kept else policy, kept, dropped, trials.measured, tried)
 
-    def _in_code_generator(self, policy: Policy, bandit: Bandit) -> _Stage:
-        if not self.settings.codegen_trials:
-            return _Stage(policy, [], [], [], 0)
-        before, program, stable = self._survey(policy)
-        trials, tried = CodegenTrials(self._builds, self.name, stable, before, program), 0
+    def _in_code_generator(self, start: _Start, bandit: Bandit) -> _Stage:
+        (policy, stable, before, _, trials), tried = start, 0
         stack = StackForecast(self._acceptance.enforcer, self.name, stable, before)
         for count in self._waves(self.settings.codegen_trials):
             trials.run(wave := bandit.choose(trials.program, count), bandit, stack)

@@ -195,7 +195,7 @@ def _trials(
     for _ in range(2):  # The second finds its objects in the cache, and only links.
         build = builds.under(corpus.name, dataclasses.replace(policy))
         clock.append(time.monotonic())
-    CodegenTrials(builds, corpus.name, policy, build, ProgramMap.of(build, policy))  # One trial.
+    CodegenTrials(builds, corpus.name, policy, build).take_flips(ProgramMap.of(build, policy))
     whole, link, codegen = clock[1] - clock[0], clock[2] - clock[1], time.monotonic() - clock[2]
     at_once = min(workers, tuning.trials_at_once)
     side_by_side = link / at_once

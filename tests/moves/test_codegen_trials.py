@@ -32,7 +32,8 @@ def test_the_real_link_confirms_them_and_a_move_that_grows_a_frame_is_left_out(f
         policy = enforcer.informed(policy)
         before = builds.under(corpus.name, policy)
         program = ProgramMap.of(before, policy)
-        trials = CodegenTrials(builds, corpus.name, policy, before, program)
+        trials = CodegenTrials(builds, corpus.name, policy, before)
+        trials.take_flips(program)
         left = {site.subject for flips in program.passes.values() for site, _ in flips}
         assert 'gvn' in left and 'machine_cse' not in left
 
