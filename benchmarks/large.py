@@ -15,8 +15,9 @@ from compiler_opt.system import storage
 
 _SHORT = (
     'Trainer.num_iterations=1',
-    'Tuning.trials=2',
-    'Tuning.codegen_trials=8',
+    'Tuning.trials=4',
+    'Tuning.trials_at_once=1',
+    'Tuning.codegen_trials=4',
     'Tuning.sweeps=0',
     'Tuning.tries_options=False',
 )
@@ -26,7 +27,8 @@ def _measure(workspace: Workspace, project: projects.Project) -> Figures:
     path, root = workspace.captured(project), workspace.root / 'runs' / project.name
     storage.remove(root)
     began, used = time.monotonic(), cpu_seconds()
-    trainer = psutil.Popen([*COMMAND, 'train', f'--root_dir={root}', *run_flags([path], _SHORT)])
+    flags = [f'--root_dir={root}', '--num_workers=1', *run_flags([path], _SHORT)]
+    trainer = psutil.Popen([*COMMAND, 'train', *flags])
     with watching.peak_memory(trainer.pid) as peaks:
         while trainer.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.2)

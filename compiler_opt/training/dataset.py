@@ -17,6 +17,7 @@ from compiler_opt.training.sampling import Sampling, require_known
 
 # The most modules that are compiled plainly at the start, to learn which share each template.
 _BASELINE_MODULES = 192
+_SENTINEL_MODULES = 6  # Their plain compiles show whether the compiler has changed.
 _SEVERAL_CORPORA = 3  # With this many, one can be held out and two still be trained on.
 _FEWEST_HELD_OUT = 30  # Modules. Four to seven of them often give the wrong sign.
 
@@ -34,6 +35,7 @@ class Dataset:
     held_out: dict[str, list[Module]] = dataclasses.field(default_factory=dict)  # A second curve.
     # For each module of a sample: how many it stands for.
     stands_for: dict[Module, float] = dataclasses.field(default_factory=dict)
+    is_searched: bool = False  # The run keeps decisions, so it measures whole builds only.
 
     @property
     def training_modules(self) -> list[Module]:
@@ -46,6 +48,12 @@ class Dataset:
 
     def baseline_modules(self) -> list[Module]:
         """The validation modules, the profiled ones, and a stable sample of the others."""
+        if self.is_searched:
+            return heapq.nsmallest(
+                _SENTINEL_MODULES,
+                [each for each in self.training_modules if not each.merged] or self.training_modules,
+                lambda module: seeds.stable_hash(module.name),
+            )
         sets = (*self.validation.values(), *self.held_out.values())
         chosen = [module for modules in sets for module in modules]
         room = max(_BASELINE_MODULES - len(chosen), _BASELINE_MODULES // 2)
@@ -158,7 +166,7 @@ def divide(
     require_known(settings.weights or (), settings.corpora or training, 'Validation.weights')
     for_speed = () if problem.objective.is_linked else training.values()
     profiled = frozenset(module for each in for_speed for module in each if module.has_profile)
-    found = Dataset(given, training, sets, notes, programs, profiled, held_out, stands_for)
+    found = Dataset(given, training, sets, notes, programs, profiled, held_out, stands_for, all_whole)
     return found.without(())
 
 
