@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -103,4 +104,4 @@ class Note(NamedTuple):
 def notes(stem: Path) -> list[Note]:
     texts = (path.read_text(errors='replace') for path in stem.parent.glob(f'{stem.name}.*.notes'))
     words = {tuple(line.split(' ', 2)) for text in texts for line in text.split('\n')}
-    return [Note(*each) for each in sorted(words) if each[1:]]
+    return [Note(*map(sys.intern, each)) for each in sorted(words) if each[1:]]

@@ -8,6 +8,7 @@ is the second call from `parse_number`, a static function of lexer.c, to `next_c
 import enum
 import functools
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ class Site(NamedTuple):
     @functools.lru_cache(1 << 18)  # Each build of a program meets nearly the same sites.
     def parse(text: str) -> 'Site':
         """Raises ValueError if the text is not a site."""
-        function, file, phase, verb, subject, number = text.split(' ')
+        function, file, phase, verb, subject, number = map(sys.intern, text.split(' '))
         return Site(function, file, Phase(phase), Verb(verb), subject, number)
 
     def __str__(self) -> str:

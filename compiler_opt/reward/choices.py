@@ -1,5 +1,6 @@
 """The plugin's decisions in one compile or link, reduced to what probing and the search need."""
 
+import array
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,7 +24,7 @@ class Choices(NamedTuple):
     actions: list[int]
     pinned: list[int]
     sizes: list[int]  # The instructions of each one's function, for a pin.
-    uncertainties: list[float]  # The network's probability of the other action. Empty in a trial.
+    uncertainties: Sequence[float]  # The network's probability of the other action. Empty in a trial.
     callees: Sequence[tuple[int, int]] = ()  # Each callee's size and calls. Empty in a trial.
     values: Sequence[float] = ()  # With critics: an upper bound on the bytes that a flip gains.
     overruled: Sequence[int] = ()  # 1 where the action would be another without its pin.
@@ -36,39 +37,37 @@ class Choices(NamedTuple):
     ) -> 'Choices':
         if not (policy.problem.names_sites and advisor.layout and advisor.actions):
             return cls([], [], [], [], [])
-        layout, uncertainties, callees, features, met = advisor.layout, [], [], {}, None
-        values: list[float] = []
-        decisions, sites = layout.parse(advisor.records), list(map(Site.parse, advisor.contexts))
-        if trial:
-            pinned = np.flatnonzero(advisor.pinned)
-            table = layout.table(decisions[pinned], policy.encoder.features).astype(np.float32)
-            features = {sites[at]: row for at, row in zip(pinned, table, strict=True)}
-        else:
-            inputs = policy.encoder.encode(layout, decisions)
-            logits = policy.logits(inputs, layout.masks(decisions))
-            is_asked = policy.problem.is_asked(decisions, policy.encoder.features)
-            met = inputs[is_asked & ~np.array(advisor.idle, bool), 0]
-            met = met[:: 1 + len(met) // _MOST_MET].astype(np.float16)
-            odds = (logits[:, 1] - logits[:, 0]) * (2 * np.array(advisor.actions) - 1)
-            uncertainties = (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()
-            if critics:
-                overrules = advisor.llvm_actions() != advisor.actions
-                values = (critics.flip_values(inputs[:, 0], overrules) * is_asked).round(2).tolist()
-            callees = list(zip(*(decisions[name][:, 0].tolist() for name in FOR_PINS), strict=True))
-        first_sizes = decisions['caller_first_size'][:, 0].tolist()
-        columns = (
-            sites,
-            advisor.actions,
-            advisor.pinned,
-            first_sizes,
-            uncertainties,
-            callees,
-            values,
-            advisor.overruled,
-        )
+        layout, decisions = advisor.layout, advisor.layout.parse(advisor.records)
+        idle, pinned = np.array(advisor.idle, bool), np.array(advisor.pinned, bool)
         # A trial needs only the calls. Otherwise, a pass that changed nothing is left out.
-        unwanted = decisions['is_pass'][:, 0] if trial else np.array(advisor.idle) > advisor.pinned
-        wanted = (unwanted == 0).tolist()
-        return cls._make(
-            [*(list(itertools.compress(each, wanted)) for each in columns), features, met]
+        wanted = decisions['is_pass'][:, 0] == 0 if trial else pinned | ~idle
+        is_wanted, rows = wanted.tolist(), decisions[wanted]
+        contexts, actions, pins, overruled = (
+            list(itertools.compress(each, is_wanted))
+            for each in (advisor.contexts, advisor.actions, advisor.pinned, advisor.overruled)
+        )
+        sites, sizes = list(map(Site.parse, contexts)), rows['caller_first_size'][:, 0].tolist()
+        found = cls(sites, actions, pins, sizes, [], overruled=overruled)
+        if trial:
+            table = layout.table(decisions[pinned], policy.encoder.features).astype(np.float32)
+            tried = map(Site.parse, itertools.compress(advisor.contexts, advisor.pinned))
+            return found._replace(features=dict(zip(tried, table, strict=True)))
+        if not sites:
+            return found
+        inputs = policy.encoder.encode(layout, rows)
+        logits = policy.logits(inputs, layout.masks(rows))
+        is_asked = policy.problem.is_asked(rows, policy.encoder.features)
+        met = inputs[is_asked & ~idle[wanted], 0]
+        odds = (logits[:, 1] - logits[:, 0]) * (2 * np.array(actions) - 1)
+        if critics:
+            overrules = advisor.llvm_actions()[wanted] != actions
+            values = (critics.flip_values(inputs[:, 0], overrules) * is_asked).round(2)
+            found = found._replace(values=array.array('d', values.tolist()))
+        # A large program has a million decisions, so equal values are stored once.
+        shared: dict[tuple[int, int], tuple[int, int]] = {}
+        pairs = zip(*(rows[name][:, 0].tolist() for name in FOR_PINS), strict=True)
+        return found._replace(
+            uncertainties=array.array('d', (0.5 - np.tanh(odds / 2) / 2).round(3).tolist()),
+            callees=[shared.setdefault(each, each) for each in pairs],
+            met=met[:: 1 + len(met) // _MOST_MET].astype(np.float16),
         )
