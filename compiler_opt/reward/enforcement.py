@@ -202,7 +202,8 @@ class Enforcer:
         kept_whole = {
             each
             for function in plain.functions
-            if not any(callee and callee.is_outlined for callee in function.callees)
+            if build.program.is_outlined
+            and not any(callee and callee.is_outlined for callee in function.callees)
             for each in suspects.intersection(function.names)
         }
         repaired = policy.constrained(policy.constraints.adding(not_outlined=kept_whole))

@@ -42,6 +42,8 @@ class InliningRules:
     called_at_startup: Set[str] = frozenset()
     redefined: Set[str] = frozenset()
     inlined: Mapping[str, Set[str]] = dataclasses.field(default_factory=dict)
+    # The dynamic linker may replace these. A call that is no longer inlined only allows for that.
+    exported: Set[str] = frozenset()
 
     @classmethod
     def of(
@@ -50,18 +52,17 @@ class InliningRules:
         notes = plain.notes
         inlined, globals_ = inlined_into(notes), _named(notes, 'global')
         redefined = globals_ if link.any_symbol else globals_ & link.symbols
-        if link.is_shared:  # Another program or library may define an exported function too.
-            exported = (name for f in image.functions if f.is_exported for name in f.names)
-            redefined |= globals_.intersection(exported)
+        names = (name for f in image.functions if f.is_exported for name in f.names)
+        exported = globals_.intersection(names if link.is_shared else ())
         calls = {} if is_hosted else _calls(plain, image)
         startup = set() if is_hosted else _startup(calls, image, _named(notes, 'constructor'))
         called = {callee for each in startup for callee in calls.get(each, ())}
         ordered = reachable(_named(notes, 'ordered'), inlined.get)
-        return cls(ordered, startup, called, redefined, inlined)
+        return cls(ordered, startup, called, redefined, inlined, exported)
 
     @property
     def calls_to(self) -> frozenset[str]:
-        return frozenset({*self.called_at_startup, *self.redefined})
+        return frozenset({*self.called_at_startup, *self.redefined, *self.exported})
 
     def violations(self, build: Build) -> Iterator[Violation]:
         """A policy can still sway LLVM's choice, by changing the size of a callee."""
@@ -69,7 +70,7 @@ class InliningRules:
         for caller in sorted(now.keys() | self.inlined.keys()):
             callees = now.get(caller, set())
             for callee in sorted(callees ^ set(self.inlined.get(caller, ()))):
-                if why := self._reason(caller, callee):
+                if why := self._reason(caller, callee, callee in callees):
                     change = 'is inlined' if callee in callees else 'is no longer inlined'
                     message = f'{callee} {change} into {caller}, though {why}'
                     # LLVM's choice also depends on whether the callee's other calls are inlined.
@@ -77,8 +78,8 @@ class InliningRules:
                     others = {each for each, inlined in sides if callee in inlined}
                     yield Violation.readable(message, {callee, *others})
 
-    def _reason(self, caller: str, callee: str) -> str | None:
-        if callee in self.redefined:
+    def _reason(self, caller: str, callee: str, is_inlined: bool) -> str | None:
+        if callee in self.redefined or (is_inlined and callee in self.exported):
             return 'the link can replace it'
         if caller in self.startup and callee in self.called_at_startup:
             return 'that runs before main'
