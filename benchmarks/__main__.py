@@ -19,6 +19,7 @@ NAMES = (
     'echo',
     'bundles',
     'headline',
+    'gcc_firmware',
     'rust',
     'large',
     'pins',

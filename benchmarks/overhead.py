@@ -42,7 +42,7 @@ def _with_links(figures: Figures, path: Path) -> Figures:
     program, tools = corpus.load(path), toolchain.find()
     builds = range(figures['compiles'] // len(program.link_inputs))
     replay = programs.Linker.of(tools, program, PROBLEMS['size']).replay
-    links = watching.seconds(lambda: [replay.run(tools.linker()) for _ in builds])
+    links = watching.seconds(lambda: [replay.run(tools) for _ in builds])
     ratio = figures['training_seconds'] / (figures['plain_seconds'] + links)
     return figures | {'link_seconds': links, 'ratio': ratio}
 

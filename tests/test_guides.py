@@ -66,7 +66,7 @@ def too_large(folder):
 def test_gccs_image_that_overflows_comes_to_fit_and_runs(tmp_path):
     flash, expected = too_large(tmp_path)
     answer = follow(TO_IMAGE, tmp_path)
-    assert 'Verdict: fits' in answer.out and 'nested.c' in answer.err
+    assert 'Verdict: fits' in answer.out and 'nested.c' in answer.out
     tuned = boards.image(tmp_path / 'tuned.elf')
     assert len(tuned) <= flash and printed(tmp_path / 'tuned.elf') == expected
     follow(WITH_MAKE, tmp_path)

@@ -2,11 +2,12 @@
 
 import os
 import re
+import tarfile
 
 import pytest
 
 from compiler_opt.llvm import elf, image, symbols, toolchain
-from tests import driving
+from tests import boards, driving
 from tests.test_guides import follow
 
 UNTUNED, TUNED = re.findall(
@@ -48,17 +49,72 @@ def test_a_symbol_is_named_by_its_path():
     assert image.base_name('_ZN3foo3barEv.1') == '_ZN3foo3barEv'
 
 
-@driving.needs('cargo', 'rustc')
-@pytest.mark.parametrize('way', ['untuned', 'tuned'])
-def test_a_cargo_project_gets_smaller_than_by_any_profile(tmp_path, monkeypatch, way):
+@pytest.fixture
+def cargo(tmp_path, monkeypatch):
+    """Writes a project's files, with none of the machine's settings for Cargo."""
     theirs = re.search(r'LLVM version: (\d+)', driving.execute('rustc', '-vV').out)
     if int(theirs[1]) > toolchain.find().major:
         pytest.skip("this lld cannot read rustc's bitcode")
-    for name, text in FILES.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
     for name in [each for each in os.environ if re.match('RUSTFLAGS|RUSTC_|CARGO_(?!HOME)', each)]:
         monkeypatch.delenv(name)
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    return write
+
+
+# It needs no core library, so no target has to be installed.
+BARE = """#![feature(no_core, lang_items)] #![allow(internal_features)] #![no_core] #![no_main]
+#[lang = "pointee_sized"] pub trait A {} #[lang = "meta_sized"] pub trait B: A {}
+#[lang = "sized"] pub trait C: B {} #[lang = "copy"] pub trait D {}
+#[no_mangle] pub extern "C" fn reset() -> ! { loop {} }"""
+OWN_SETTINGS = {
+    'thumbv7em-none-eabihf': 'rustflags = ["-Lruntime", "-Clink-arg=-Tlink.x"]',
+    'aarch64-unknown-linux-gnu': 'linker = "./cross"\nrustflags = ["-Clink-arg=-Wl,-e,reset"]',
+}
+
+
+@driving.needs('cargo', 'rustc')
+@pytest.mark.parametrize('target', OWN_SETTINGS)
+def test_a_project_keeps_its_flags_and_its_linker(tmp_path, cargo, clang, monkeypatch, target):
+    monkeypatch.setenv('RUSTC_BOOTSTRAP', '1')
+    cargo(
+        {
+            'Cargo.toml': MANIFEST.format('app', '1.0.0') + '[profile.release]\npanic = "abort"',
+            '.cargo/config.toml': f'build.target = "{target}"\n[target.{target}]\n'
+            + OWN_SETTINGS[target],
+            'src/main.rs': BARE,
+            'memory.x': boards.MEMORY,
+            'runtime/link.x': 'INCLUDE memory.x\nENTRY(reset)\n' + boards.layout(),
+            'cross': f'#!/bin/sh\nexec {clang} --target=aarch64-linux-gnu -nostdlib "$@"',
+        }
+    )
+    (tmp_path / 'cross').chmod(0o755)
+    monkeypatch.setenv('LLD_REPRODUCE', str(tmp_path / 'link.tar'))
+    follow(UNTUNED, tmp_path)
+    with tarfile.open(tmp_path / 'link.tar') as archive:
+        assert b'load-pass-plugin' in archive.extractfile('link/response.txt').read()
+    program = elf.Elf((tmp_path / 'target' / target / 'release/app').read_bytes())
+    assert [program.entry] == [each.value for each in program.symbols() if each.name == 'reset']
+
+
+@driving.needs('cargo', 'rustc')
+def test_the_build_says_why_no_policy_applies(tmp_path, cargo):
+    kinds = '[lib]\ncrate-type = ["cdylib", "rlib"]'
+    cargo({'Cargo.toml': MANIFEST.format('app', '1.0.0') + kinds, 'src/lib.rs': ''})
+    assert (
+        'warning: no policy applies to app, since Cargo runs no LTO'
+        in follow(UNTUNED, tmp_path).err
+    )
+
+
+@driving.needs('cargo', 'rustc')
+@pytest.mark.parametrize('way', ['untuned', 'tuned'])
+def test_a_cargo_project_gets_smaller_than_by_any_profile(tmp_path, cargo, way):
+    cargo(FILES)
     app = tmp_path / 'target/release/app'
 
     def result():
@@ -87,6 +143,7 @@ def test_a_cargo_project_gets_smaller_than_by_any_profile(tmp_path, monkeypatch,
     # The run starts a little above the untuned size, since it first repairs the stack's growth.
     first, last = driving.rows(tmp_path / 'run')
     assert tuned[0] == last['program_bytes'] < first['program_bytes']
+    assert last['baseline_bytes'] == pytest.approx(best, abs=256) and last['built_by'] == 'Cargo'
 
     pins = (tmp_path / 'policy/pins.txt').read_text()
     assert 'core::' in pins and not re.search('_ZN|_RN', pins)

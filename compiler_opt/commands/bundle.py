@@ -14,7 +14,7 @@ from compiler_opt.llvm import toolchain
 from compiler_opt.llvm.sites import Phase
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.network import Policy
-from compiler_opt.reward import fitting
+from compiler_opt.reward import fitting, own_file
 from compiler_opt.reward.enforcement import Enforcer
 from compiler_opt.run_dir import run_files
 from compiler_opt.sample_projects import size_projects
@@ -51,9 +51,8 @@ def _fitted(policy: Policy, flags: argparse.Namespace, tools: toolchain.Toolchai
             each.program.stored
             for each in (builds.baselines[program.name], builds.build(program, policy, afresh=True))
         )
-    terminal.say(
-        f"Fitted to {program.link.program}: {size:,} bytes, against plain clang's {plain:,}."
-    )
+    baseline = own_file.baseline_words(plain, program.link.built_bytes, program.link.built_by)
+    terminal.say(f'Fitted to {program.link.program}: {size:,} bytes, against {baseline}.')
     if size > plain:
         terminal.complain(
             'warning', 'the policy makes it larger; run `compiler-opt tune` on this corpus'
@@ -89,6 +88,14 @@ def main(argv: Sequence[str]) -> int:
     cmake, compile_, link, cargo = (
         shlex.quote(f'{sign}{output.resolve() / name}') for name, sign in signs.items()
     )
+    if policy.constraints.clang_sources is not None:
+        terminal.say(
+            f'Wrote a bundle for clang {tools.major} to {output}. Make a clean build with:',
+            '  CMake:  -DCMAKE_TOOLCHAIN_FILE=CORPUS/clang/toolchain.cmake '
+            f'-DCMAKE_PROJECT_INCLUDE={cmake}',
+            f'  others: CORPUS/clang/cc {compile_} {link} as CC, and c++ likewise as CXX',
+        )
+        return 0
     sources = policy.constraints.sources
     steers_compiles = not sources or any(each.startswith(Phase.COMPILE) for each in sources)
     for_compiles = f'{compile_} in CFLAGS and CXXFLAGS, and ' * steers_compiles

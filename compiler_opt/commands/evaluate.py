@@ -216,7 +216,7 @@ def measure(flags: argparse.Namespace) -> dict[str, Any]:
             for line in builds.linker(each).advice
         ]
     is_fitted = isinstance(decider, Policy) and decider.is_fitted
-    if unfitted := [each for each in corpora if not (each.is_hosted or is_fitted)]:
+    if unfitted := [each for each in corpora if each.needs_fitting and not is_fitted]:
         terminal.complain('note', _fitting_advice(unfitted[0], problem))
     for each in corpora:
         built, ours = each.link.built_bytes if each.link else None, totals[each.name].linked[0]

@@ -54,6 +54,8 @@ def _describe(name: str, figures: dict[str, Any]) -> list[str]:
         if own_file.differs(figures['baseline_linked_bytes'], built):
             compared = own_file.comparison(size, built, figures['built_by'])
             lines = [compared, *lines] if size > built else [*lines, f'  {compared}']
+        elif figures['built_by'] and built:
+            lines.append(f'  The baseline is the file that {figures["built_by"]} built.')
         lines += _rows(figures['functions'])
     lines += _describe_stack(figures)
     if 'cost_saving_percent' in figures:

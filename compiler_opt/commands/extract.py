@@ -6,10 +6,11 @@ import concurrent.futures
 import contextlib
 import os
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.commands import arguments, extract_alone, extract_link
+from compiler_opt.commands import arguments, extract_alone, extract_link, extract_sources
 from compiler_opt.corpus import (
     capture,
     clang_kit,
@@ -18,12 +19,11 @@ from compiler_opt.corpus import (
     inspection,
     link_archive,
     other_programs,
-    targets,
 )
 from compiler_opt.corpus.database import Compile
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution import local
-from compiler_opt.llvm import toolchain
+from compiler_opt.llvm import driver, toolchain
 from compiler_opt.sample_projects import projects
 from compiler_opt.system import locks, storage, terminal
 
@@ -55,7 +55,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     program.add_argument(
         '--link',
         metavar='COMMAND',
-        help='the same, from its link command or `make -nB`; with LTO it needs no --input',
+        help='the same, from its link command or `make -nB`, or - to read that from stdin',
     )
     program.add_argument(
         '--link_archive',
@@ -72,6 +72,18 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         metavar='GLOB',
         help="leave out sources by their path or their object's, such as 'tests/*'; repeats",
     )
+    parser.add_argument(
+        '--lto',
+        action='store_true',
+        help="for GCC's firmware: merge clang's sources before the link",
+    )
+    parser.add_argument(
+        '--cargo_file',
+        action='append',
+        default=[],
+        metavar='FILE',
+        help='for Rust: the program as another profile builds it; savings count from the smallest',
+    )
     parser.add_protect()
     parser.add_workers()
     flags = parser.parse_args(argv)
@@ -81,6 +93,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error('give --input, or for an LTO build --link or --link_archive')
     if flags.input is None and (flags.exclude or flags.opt_level):
         parser.error('--exclude and --opt_level need --input, as a link alone has no sources')
+    if flags.input is not None and flags.cargo_file:
+        parser.error('--cargo_file takes no --input; give --link_archive')
+    if flags.link == '-':  # What `make -nB` prints can be too long for an argument.
+        flags.link = os.fsdecode(sys.stdin.buffer.read(driver.MAX_RESPONSE_BYTES + 1))
+        if len(flags.link) > driver.MAX_RESPONSE_BYTES:
+            parser.error('--link reads at most 16 MB; give the link command alone')
     return flags
 
 
@@ -237,9 +255,17 @@ def _from_database(flags: argparse.Namespace, tools: toolchain.Toolchain, output
             }
             outside = [each for each in compiles if linked.isdisjoint(each.outputs)]
             compiles = list(program.compiles)
+        if flags.lto and not (program and program.capture.description.own):
+            raise InputError(
+                '--lto is for firmware that GNU ld links; build this with -flto instead'
+            )
         captured, notes, failures = _capture_all(
             flags, tools.clang, compiles, partial, bool(program)
         )
+        sources = {
+            n: extract_sources.Source(c, each)
+            for (c, n), each in zip(captured.items(), notes, strict=True)
+        }
         dropped = sorted({flag for each in notes for flag in each.dropped_flags})
         if program:
             others, unchecked = other_programs.capture(
@@ -250,24 +276,21 @@ def _from_database(flags: argparse.Namespace, tools: toolchain.Toolchain, output
                 outside,
                 excluded,
                 partial,
+                has_lld=not program.capture.description.own,
             )
             program.capture.warnings.extend(unchecked)
-            lines = program.describe(partial, captured, others, flags)
+            lines = program.describe(partial, sources, others, flags)
         else:
             corpus.describe(partial, list(captured.values()), protect=flags.protect)
-        if program and not corpus.load(partial).is_hosted:
-            kit = clang_kit.Kit(
-                tools,
-                program.link,
-                program.capture,
-                list(captured),
-                [*failures, *excluded, *program.merged],
-                dropped,
-                flags.opt_level and f'-{flags.opt_level}',
-                targets.cmake_toolchain(extract_link.build_folder(flags)),
+        if program and (loaded := corpus.load(partial)).needs_fitting:
+            program.write_kit(partial, sources, [*failures, *excluded, *program.merged], flags)
+            folder = Path(flags.output_dir, clang_kit.FOLDER)
+            if loaded.own:
+                lines += extract_sources.describe(loaded.own, sources, failures)
+            lines.append(
+                f'To build this program with a bundle, use CC={folder}/cc and CXX={folder}/c++, or '
+                f'the toolchain file {folder}/toolchain.cmake.'
             )
-            kit.write(partial / clang_kit.FOLDER)
-            lines += kit.describe(Path(flags.output_dir, clang_kit.FOLDER))
     skipped += collections.Counter({'does not compile': len(failures)})
     terminal.say(
         f'Captured {len(captured)} modules in {flags.output_dir}{_reasons(skipped)}.', *lines
@@ -275,7 +298,7 @@ def _from_database(flags: argparse.Namespace, tools: toolchain.Toolchain, output
     loaded = corpus.load(output)
     if any(module.has_profile for module in loaded.modules):
         terminal.say("It holds a copy of the build's profile.")
-    if dropped:
+    if dropped and not loaded.own:
         terminal.say(f'Dropped flags that clang does not take: {" ".join(dropped)}')
     if not program and any(each.lto for each in compiles):
         terminal.say(
@@ -283,7 +306,7 @@ def _from_database(flags: argparse.Namespace, tools: toolchain.Toolchain, output
             'give --target or --link to measure what LTO makes of them.'
         )
     warnings = (
-        _link_warnings(program, failures)
+        _link_warnings(program, {} if loaded.own else failures)
         if program
         else [f'skipped {each}' for each in failures.values()][:_NAMED_FAILURES]
     )

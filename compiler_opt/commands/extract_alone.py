@@ -9,6 +9,7 @@ from pathlib import Path
 
 from compiler_opt.commands import extract_link, workers
 from compiler_opt.corpus import corpus, link_archive, link_capture, reproducer, targets
+from compiler_opt.deploy import bundle_texts
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.llvm import archives, bitcode, cc1, elf, linker_command, toolchain
 from compiler_opt.problems import PROBLEMS
@@ -60,6 +61,19 @@ def _native_share(linked: programs.Linked) -> str:
     )
 
 
+def _sizes_by_cargo(flags: argparse.Namespace, linked: programs.Linked) -> list[int]:
+    """Of the files that Cargo makes by itself. A bundle's wrapper leaves one beside the archive."""
+    paths = [Path(each).expanduser() for each in flags.cargo_file]
+    if flags.link_archive:
+        archive = Path(flags.link_archive).expanduser()
+        beside = archive.with_name(archive.name + bundle_texts.CARGO_SUFFIX)
+        paths += [beside] * (beside.is_file() and beside.stat().st_mtime >= archive.stat().st_mtime)
+    sizes = {path: extract_link.built_bytes(path, linked.regions) for path in paths}
+    if unread := [path for path, size in sizes.items() if not size]:
+        raise InputError(f'{unread[0]} is not an ELF program; give a file that Cargo has built')
+    return [size for size in sizes.values() if size]
+
+
 def capture(flags: argparse.Namespace, tools: toolchain.Toolchain, root: Path) -> list[str]:
     """Makes `root` a corpus that has no sources. Returns lines for the user."""
     root.mkdir()
@@ -67,9 +81,7 @@ def capture(flags: argparse.Namespace, tools: toolchain.Toolchain, root: Path) -
     if flags.link_archive:
         link, words = reproducer.adopt(Path(flags.link_archive).expanduser(), archive)
     else:
-        found = link_capture.capture(
-            tools.linker(), given := targets.given(flags.link, Path.cwd()), archive
-        )
+        found = link_capture.capture(tools, given := targets.given(flags.link, Path.cwd()), archive)
         link, words = found.description, found.words
         for warning in found.warnings:
             display.warn(warning)
@@ -84,12 +96,15 @@ def capture(flags: argparse.Namespace, tools: toolchain.Toolchain, root: Path) -
         raise InputError(
             f'{link.program} cannot be captured, as {error}; build it with {tools.linker()} first'
         ) from None
-    built = extract_link.built_bytes(given, own.regions) if given else None
+    built = extract_link.built_bytes(given.output, own.regions) if given else None
     link = dataclasses.replace(link, built_bytes=built, too_large=link.needs_room)
+    if sizes := _sizes_by_cargo(flags, own):
+        link = dataclasses.replace(link, built_bytes=min(sizes), built_by=link_archive.CARGO)
     corpus.describe(root, [], link, flags.protect)
     kind = 'ThinLTO' if link.back_ends else 'full LTO'
     return [
         f'Captured the link of {link.program} in {flags.output_dir}, with {kind}.',
         _native_share(own),
+        *(f"Savings count from Cargo's own {size:,} bytes." for size in sorted(sizes)[:1]),
         *[f'As it is built today it does not fit: {own.misfit}.'] * bool(own.misfit),
     ]

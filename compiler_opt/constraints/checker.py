@@ -10,7 +10,7 @@ import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from compiler_opt.constraints import stack, vector_table
+from compiler_opt.constraints import layout, stack, vector_table
 from compiler_opt.constraints.call_graph import CallGraph
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.llvm import disassembly, symbols
@@ -79,7 +79,9 @@ class Checker:
         notes: Collection[Note] = (),
         globs: Collection[str] = (),
         processor: Sequence[str] = (),
+        is_own_image: bool = False,
     ) -> None:
+        self._is_own_image = is_own_image
         self._objdump = (tools.objdump(), *processor)
         self._is_library, self.is_hosted = is_library, is_hosted
         image = Image(self._objdump, plain)
@@ -136,6 +138,9 @@ class Checker:
 
     def code_violations(self, image: Image) -> list[Violation]:
         found = [*self._misplaced(image), *self._changed(image)]
+        if self._is_own_image:
+            moved = layout.differences(self.plain.image, image)
+            found[:0] = (Violation(each, frozenset()) for each in moved)
         return [Violation.readable(*each) for each in found]
 
     def stack_violations(self, graph: CallGraph) -> list[Violation]:
@@ -226,6 +231,7 @@ class CheckerRecipe(NamedTuple):
     notes: tuple[Note, ...] = ()
     globs: frozenset[str] = frozenset()
     processor: tuple[str, ...] = ()  # The disassembler's flags.
+    is_own_image: bool = False  # The user's own tools made `plain`, and not plain clang.
 
     @classmethod
     def of(
@@ -234,10 +240,14 @@ class CheckerRecipe(NamedTuple):
         plain: bytes,
         notes: Iterable[Note] = (),
         globs: frozenset[str] = frozenset(),
+        is_own_image: bool = False,
     ) -> 'CheckerRecipe':
-        wanted = tuple(each for each in notes if each.kind in (*REASONS, 'frame'))
+        kinds = [*REASONS] if is_own_image else [*REASONS, 'frame']
+        wanted = tuple(each for each in notes if each.kind in kinds)
         processor = disassembly.processor_flags(corpus.arguments)
-        return cls(corpus.link is None, corpus.is_hosted, plain, wanted, globs, processor)
+        return cls(
+            corpus.link is None, corpus.is_hosted, plain, wanted, globs, processor, is_own_image
+        )
 
     def checker(self, tools: Toolchain) -> Checker:
         return _checker(tools, self)

@@ -12,20 +12,25 @@ _NAME = re.compile(r'[\W_]*(?:\w+_|g_pfn)?vectors?(?:_?table|_start)?_*', re.IGN
 _CORE_SLOTS = 16  # Cortex-M's own slots. Vendors keep checksums in the reserved ones.
 
 
-def handlers(image: Image) -> set[Function]:
-    """The reset routine is the program's start, and is not among them."""
-    found = set()
+def tables(image: Image) -> list[range]:
+    """The addresses of each table. Some overlap."""
+    found = []
     for section in image.file.sections:
         if section.stored_bytes and _SECTION.search(section.name) and '_Z' not in section.name:
-            found |= _named_in(image, range(section.address, section.address + section.size))
+            found.append(range(section.address, section.address + section.size))
     for symbol in image.file.symbols():
         if symbol.section and symbol.size and _NAME.fullmatch(symbol.name):
             start = image.file.address(symbol.value)
             if not symbol.is_function or 'table' in symbol.name.lower():
-                found |= _named_in(image, range(start, start + symbol.size))
+                found.append(range(start, start + symbol.size))
     for section, start in _cortex_m_tables(image):
-        found |= _named_in(image, range(start, _end_of_table(image, section, start)))
-    return found - _resets(image)
+        found.append(range(start, _end_of_table(image, section, start)))
+    return found
+
+
+def handlers(image: Image) -> set[Function]:
+    """The reset routine is the program's start, and is not among them."""
+    return {each for table in tables(image) for each in _named_in(image, table)} - _resets(image)
 
 
 def entry_routines(image: Image) -> set[Function]:

@@ -18,6 +18,10 @@ _REFUSED_FLAG = re.compile(
     r"|error: unsupported argument '(?P<value>.*?)' to option '(?P<option>.*?)'"
     r"|error: invalid (?:integral )?value '.*?' in '(.*?)'"
 )
+_IGNORED_FLAG = re.compile(
+    r"warning: (?:optimization flag '(.*?)'|argument unused during compilation: '(.*?)'"
+    r"|ignoring '(.*?)')"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Captured:
     level: str
     dropped_flags: tuple[str, ...]
     outside_flags: tuple[str, ...] = ()  # Left out because they name a file.
+    ignored_flags: tuple[str, ...] = ()  # Clang takes them, and says that they have no effect.
 
 
 def module_names(compiles: Sequence[database.Compile]) -> list[str]:
@@ -50,7 +55,7 @@ def capture(
     stem = root / name
     lto = compile_.lto_flags if name.endswith(corpus.PRE_LINK) else ()
     arguments = [*compile_.arguments, *lto, *([level] if level else [])]
-    command, dropped = _ask_driver(clang, compile_, arguments, timeout)
+    command, dropped, ignored = _ask_driver(clang, compile_, arguments, timeout)
     cc1.require_elf(cc1.triple(command))
     *command, _, language, source = command
     command = cc1.without_files(command)
@@ -74,7 +79,7 @@ def capture(
             _keep_profile(sampled, root, Path(f'{stem}{corpus.SAMPLE_PROFILE}'))
             del outside[flag]
     Path(f'{stem}.cmd').write_bytes(os.fsencode('\0'.join(replay) + '\0'))
-    return Captured(cc1.optimisation_level(command), dropped, tuple(outside))
+    return Captured(cc1.optimisation_level(command), dropped, tuple(outside), ignored)
 
 
 def _with_header_text(command: list[str], directory: str) -> list[str]:
@@ -98,14 +103,21 @@ def _keep_profile(source: Path, root: Path, target: Path) -> None:
 
 def _ask_driver(
     clang: str, compile_: database.Compile, arguments: list[str], timeout: float
-) -> tuple[list[str], tuple[str, ...]]:
-    """The cc1 command, and the flags of other compilers that had to go."""
+) -> tuple[list[str], tuple[str, ...], tuple[str, ...]]:
+    """The cc1 command, the flags that clang refuses, and those that it ignores."""
     dropped: list[str] = []
     if '-mabi=lp64' in arguments and any(re.match('--target=aarch64', a) for a in arguments):
         arguments = [word for word in arguments if word != '-mabi=lp64']  # Clang's default.
     while True:
         outcome = process.run(
-            [clang, '-###', *arguments, '-fintegrated-as', '-c', compile_.source],
+            [
+                clang,
+                '-###',
+                *(w for w in arguments if w != '-w'),
+                '-fintegrated-as',
+                '-c',
+                compile_.source,
+            ],
             timeout,
             cwd=compile_.directory,
             keep_output=driver.MAX_RESPONSE_BYTES,
@@ -127,8 +139,9 @@ def _ask_driver(
     job = re.search(r'^ "(?:[^"\\]|\\.)*"( "-cc1"(?: "(?:[^"\\]|\\.)*")+)$', output, re.MULTILINE)
     if outcome.status or job is None:
         raise CompileError(outcome.problem())
+    ignored = tuple(''.join(each) for each in _IGNORED_FLAG.findall(output))
     words = re.findall(r'"((?:[^"\\]|\\.)*)"', job[1])
-    return [re.sub(r'\\(.)', r'\1', word) for word in words], tuple(dropped)
+    return [re.sub(r'\\(.)', r'\1', word) for word in words], tuple(dropped), ignored
 
 
 def _assembler_flags(word: str) -> list[str]:

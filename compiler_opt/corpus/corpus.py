@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.corpus import link_archive
+from compiler_opt.corpus.own_link import OwnLink
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.llvm import cc1, options
 from compiler_opt.llvm.shipping import Shipping
@@ -21,9 +22,9 @@ PROFILE, SAMPLE_PROFILE = '.profdata', '.sampleprof'
 SHIPPING = '.shipping'
 SUFFIXES = ('.bc', '.cmd', PROFILE, SAMPLE_PROFILE, SHIPPING)
 PRE_LINK = '.lto'  # Ends the name of a module that compiles to bitcode for the link.
-# Format 2 added the link, 3 `protect`, and 4 the link's directory and a link with no sources. Each
-# corpus is written in the oldest format that can hold it, so that earlier releases read the most.
-FORMAT_VERSION = 4
+# Format 2 added the link, 3 `protect`, 4 the link's directory and a link with no sources, and 5 the
+# user's own linker. Each corpus is written in the oldest format that can hold it.
+FORMAT_VERSION = 5
 MAX_DESCRIPTION_BYTES = 256 * storage.MEGABYTE
 MAX_COMMAND_BYTES = 16 * storage.MEGABYTE
 
@@ -44,6 +45,11 @@ class Module:
 
     def path(self, suffix: str) -> Path:
         return Path(self.root, self.name + suffix)
+
+    @property
+    def source_name(self) -> str:
+        """The name of its source's module, also if this one compiles to bitcode for the link."""
+        return self.name.removesuffix(PRE_LINK) if self.pre_link else self.name
 
     @property
     def suffixes(self) -> list[str]:
@@ -151,6 +157,11 @@ class Corpus:
         return cc1.is_hosted(self.triple)
 
     @property
+    def needs_fitting(self) -> bool:
+        """Whether a build applies only a policy that was fitted to its link."""
+        return bool(self.own) or not self.is_hosted
+
+    @property
     def is_lto(self) -> bool:
         return bool(self.link and self.link.is_lto)
 
@@ -161,8 +172,19 @@ class Corpus:
     @property
     def link_inputs(self) -> list[Module]:
         """The modules whose outputs are linked."""
-        early = {m.name.removesuffix(PRE_LINK): m for m in self.lto_modules if m.pre_link}
+        early = {m.source_name: m for m in self.lto_modules if m.pre_link}
         return [early.get(module.name, module) for module in self.modules]
+
+    @property
+    def own(self) -> OwnLink | None:
+        """Its link, if the user's own linker runs that."""
+        return self.link.own if self.link else None
+
+    def clang_sources(self, may_grow_stack: bool = False) -> frozenset[str]:
+        """The names of the modules that clang may build."""
+        own = self.own
+        kept = {*own.kept, *(() if may_grow_stack else own.deeper)} if own else set()
+        return frozenset(module.name for module in self.modules) - kept
 
     def trainable(self, with_merged: bool) -> list[Module]:
         """The modules that compile to code that ships."""
@@ -292,6 +314,7 @@ def _link(value: Any, source: Path) -> link_archive.Description | None:
         more['file'] = file = str(value.get('file', link_archive.FILE))
         if not re.fullmatch(r'link(-\d+)?\.tar', file):
             raise ValueError
+        more['own'] = OwnLink.from_json(value['own']) if value.get('own') else None
         more['others'] = tuple(
             filter(None, (_link(each, source) for each in value.get('others', ())))
         )
@@ -318,7 +341,7 @@ def describe(
     if protect:
         description |= {'format_version': 3, 'protect': sorted(set(protect))}
     if link:
-        description |= {'format_version': FORMAT_VERSION, 'link': dataclasses.asdict(link)}
+        description |= {'format_version': 5 if link.own else 4, 'link': dataclasses.asdict(link)}
     storage.write(root / DESCRIPTION, json.dumps(description, indent=1) + '\n')
 
 

@@ -48,6 +48,22 @@ class Compile:
     def path(self) -> str:
         return os.path.normpath(os.path.join(self.directory, self.source))
 
+    @property
+    def language(self) -> str:
+        return 'c' if self.source.endswith('.c') else 'c++'
+
+    @property
+    def own_flags(self) -> tuple[str, ...]:
+        """The arguments that the build gave its own compiler."""
+        return self.arguments[
+            len(self.implied.first) : len(self.arguments) - len(self.implied.last)
+        ]
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The names of its source and of its object, which are the same in any checkout."""
+        return os.path.basename(self.source), Path(self.outputs[0]).stem
+
     def matches(self, glob: str) -> bool:
         """Whether the glob fits the end of its source's or its object's path, or a folder of it."""
         paths = [self.path, *self.outputs]

@@ -5,21 +5,27 @@ their content, alone or inside a static library, and are replaced by ours.
 """
 
 import dataclasses
+import functools
 import os
 import re
 import tarfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
+from compiler_opt.corpus import merging
+from compiler_opt.corpus.own_link import OwnLink
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import archives, driver, elf, linker_command, linker_script, memory
+from compiler_opt.llvm import archives, bitcode, driver, elf, linker_command, linker_script, memory
+from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.system import process, storage
 
 FILE, PROGRAM, RESPONSE = 'link.tar', '.program', 'response.txt'
 OTHER_FILE = 'link-{}.tar'  # The link of another program that shares some of the objects.
 MAX_BYTES = 16 * 1024 * storage.MEGABYTE
 LINK_SECONDS = 3600
+CARGO = 'Cargo'
+_NATIVE = '.native'  # What lld's LTO makes.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,14 +41,15 @@ class Description:
     merged: tuple[str, ...] = ()  # Full LTO's one merged module.
     folder: str = ''  # Where the build put the program, which `$ORIGIN` stands for.
     directory: str = ''  # The folder of the archive in which the link runs.
-    # Shared libraries with no soname, which the program names by these absolute paths. lld gets
+    # Shared libraries with no soname, which the program names by these paths. The linker gets
     # each with `_` for its first `/`, and the name is corrected afterwards.
     needed_by_path: tuple[str, ...] = ()
-    built_by: str = ''  # The compiler of the user's own file, if that is not clang.
+    built_by: str = ''  # What built the user's own file, if that is not clang: 'gcc' or CARGO.
     too_large: bool = False  # The user's own link overflows a region.
     needs_room: bool = False  # That link or plain clang's overflows, so regions must be enlarged.
     file: str = FILE  # The archive's name.
     others: tuple['Description', ...] = ()  # See `other_programs.py`.
+    own: OwnLink | None = None  # If the user's own linker runs it, and not our lld.
 
     @property
     def is_lto(self) -> bool:
@@ -106,25 +113,29 @@ class Output(NamedTuple):
     program: bytes
     lto_objects: list[bytes]
     regions: list[memory.Region]
+    said: str  # All that the linker printed.
 
 
 class Replay:
     """A captured link, unpacked once. Each run rewrites only the inputs that hold our modules."""
 
     def __init__(self, path: Path, link: Description) -> None:
-        self._link, self._scratch = link, process.LastingScratch()
+        self._path, self._link, self._scratch = path, link, process.LastingScratch()
         self.root = self._scratch.path / 'link'
         self.folder = self.root / link.directory
         self.folder.mkdir(parents=True)
         self._originals: dict[Path, Path] = {}  # For each input that changes: the user's version.
+        self._holders: dict[str, Path] = {}  # By module: the input that holds its object.
         for name, content in files(path):
             (target := self.root / name).parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content)
-            if not link.objects.keys().isdisjoint(_digests(content)):
+            if digests := _digests(content) & link.objects.keys():
+                self._holders |= {link.objects[each]: target for each in digests}
                 self._originals[target] = self._scratch.path / str(len(self._originals))
                 self._originals[target].write_bytes(content)
         response = storage.read_text(self.root / RESPONSE, MAX_BYTES)
         self._words = linker_command.without_outputs(driver.split(response))
+        self._inputs = {Path(os.path.normpath(self.folder / word)): word for word in self._words}
         folders = linker_command.search_folders(self._words, str(self.folder))
         self._scripts = {
             index: (prefix, storage.read_text(found, linker_script.MAX_BYTES))
@@ -134,57 +145,132 @@ class Replay:
         texts = [text for _, text in self._scripts.values()]
         self._regions = [name for text in texts for name in linker_script.region_names(text)]
         self.has_layout = any(map(linker_script.has_layout, texts))
+        self.file_patterns = {each for text in texts for each in linker_script.file_patterns(text)}
         assigned = (name for text in texts for name in linker_script.assigned_symbols(text))
         self.redefinitions = linker_command.redefinitions(self._words, assigned)
         self.merges_strings = linker_command.merges_strings(self._words)
+        self._merged: set[Path] = set()  # The inputs that now hold bitcode for `merging`.
+        self._unindexed: set[Path] = set()  # The libraries that have been rewritten.
+
+    def own_object(self, module: str) -> bytes:
+        """The object that the user's build made of this module."""
+        held = archives.objects(self._originals[self._holders[module]].read_bytes())
+        return next(o for o in held if self._link.objects.get(storage.digest_of(o)) == module)
+
+    def word_of(self, module: str) -> str | None:
+        """The word of the command that names the module's object, unless that is in a library."""
+        is_alone = self._originals[self._holders[module]].read_bytes().startswith(elf.MAGIC)
+        return self._inputs.get(self._holders[module]) if is_alone else None
+
+    @functools.cached_property
+    def _symbols(self) -> dict[Path, set[str]]:
+        return {
+            self.root / name: {symbol for symbol, _ in merging.global_symbols(content)}
+            for name, content in files(self._path)
+        }
+
+    def visible_without(self, inputs: Set[Path]) -> set[str]:
+        """The symbols that the command, the scripts and all other inputs name."""
+        texts = [*self._words, *(text for _, text in self._scripts.values())]
+        others = (names for path, names in self._symbols.items() if path not in inputs)
+        return merging.mentioned(texts).union(*others)
 
     def place(self, objects: Mapping[str, bytes]) -> None:
         """Takes objects by their modules' names. Any other module keeps the user's own object."""
+        own = self._link.own
+        if own and not own.lto_flags:
+            objects = {n: each for n, each in objects.items() if not each.startswith(bitcode.MAGIC)}
         ours = {key: objects[name] for key, name in self._link.objects.items() if name in objects}
 
         def replaced(content: bytes) -> bytes:
-            return ours.get(storage.digest_of(content), content)
+            made = ours.get(storage.digest_of(content), content)
+            return own.adapted(made) if own and made != content else made
 
+        self._merged = set()
         for target, original in self._originals.items():
-            target.write_bytes(archives.mapped(original.read_bytes(), replaced))
+            target.write_bytes(content := archives.mapped(original.read_bytes(), replaced))
+            if own and content.startswith(bitcode.MAGIC):
+                self._merged.add(target)
+            elif own and content.startswith(archives.MAGIC):
+                self._unindexed.add(target)
 
     def run(
         self,
-        linker: str,
+        tools: Toolchain,
         flags: Sequence[str] = (),
+        lto_flags: Sequence[str] = (),
         readers: Mapping[int, Callable[[], None]] | None = None,
         with_room: bool = False,
         measures: bool = True,
     ) -> Output:
-        """Raises CompileError if lld fails.
+        """Raises CompileError if the link fails.
 
         Args:
+          lto_flags: for lld, wherever that runs LTO.
           with_room: lets the program overflow its regions.
           measures: reads the regions' use, which adds symbols to the program.
         """
-        words, names = list(self._words), self._regions * measures
+        words, names, own = list(self._words), self._regions * measures, self._link.own
         for index, (prefix, text) in self._scripts.items() if with_room else ():
             roomy = self._scratch.path / f'{index}.ld'
             roomy.write_bytes(os.fsencode(linker_script.with_room(text)))
             words[index] = prefix + os.path.relpath(roomy, self.folder)
         words += ['--no-check-sections'] * with_room + memory.flags(names)
-        words += [*flags, '-o', PROGRAM, '--lto-obj-path=.native']
-        if '--cmse-implib' in words:
-            words.append('--out-implib=.implib')
-        for stale in self.folder.glob('.native*'):
+        words += [*flags, '-o', PROGRAM, *['--out-implib=.implib'] * ('--cmse-implib' in words)]
+        for stale in self.folder.glob(f'{_NATIVE}*'):
             stale.unlink()
+        if own:
+            index_libraries(own, self._unindexed)
+            self._unindexed = set()
+            words = self._after_merging(words, tools, [*own.lto_flags, *lto_flags], readers)
+            words, readers = [*own.plugin_words(self._scratch.path), *words], None
+        else:
+            words += [*lto_flags, f'--lto-obj-path={_NATIVE}']
+        linker = own.find_linker() if own else tools.linker()
         command = [linker, process.response_file(self._scratch.path / 'words', words)]
         with (self._scratch.path / 'printed').open('w+b') as printed:
             outcome = process.run(
-                command, LINK_SECONDS, cwd=str(self.folder), readers=readers, stdout=printed
+                command,
+                LINK_SECONDS,
+                cwd=str(self.folder),
+                readers=readers,
+                stdout=printed,
+                environment=own.variables() if own else None,
             )
             printed.seek(0)
-            usage = os.fsdecode(printed.read())
+            said = os.fsdecode(printed.read())
         if outcome.status:
-            raise CompileError(f'its link fails ({outcome.problem()})')
+            raise CompileError(f'its link fails ({linker_command.problem(outcome)})')
         program = (self.folder / PROGRAM).read_bytes()
         for path in map(os.fsencode, self._link.needed_by_path):
             program = program.replace(b'\0_%s\0' % path[1:], b'\0%s\0' % path)
-        natives = filter(None, (each.read_bytes() for each in sorted(self.folder.glob('.native*'))))
-        regions = memory.regions(names, usage, program, linker_script.ROOM * with_room)
-        return Output(program, list(natives), regions)
+        natives = (each.read_bytes() for each in sorted(self.folder.glob(f'{_NATIVE}*')))
+        regions = memory.regions(names, said, program, linker_script.ROOM * with_room)
+        said += os.fsdecode(outcome.output)
+        return Output(program, list(filter(None, natives)), regions, said)
+
+    def _after_merging(
+        self,
+        words: list[str],
+        tools: Toolchain,
+        flags: Sequence[str],
+        readers: Mapping[int, Callable[[], None]] | None,
+    ) -> list[str]:
+        """The words with one native object in place of those that hold bitcode."""
+        if not (merged := [word for path, word in self._inputs.items() if path in self._merged]):
+            return words
+        visible, made = sorted(self.visible_without(self._merged)), self.folder / _NATIVE
+        given = [*flags, *merged, '-o', PROGRAM]
+        merging.merge(tools.linker(), given, visible, made, LINK_SECONDS, readers)
+        assert self._link.own is not None
+        made.write_bytes(self._link.own.adapted(made.read_bytes()))
+        words[words.index(merged[0])] = _NATIVE
+        return [word for word in words if word not in merged]
+
+
+def index_libraries(own: OwnLink, paths: Iterable[Path]) -> None:
+    """GNU ld needs a symbol index in each library, which `archives` does not write."""
+    for path in paths:
+        command = [*own.companion('ar'), 's', str(path)]
+        if (outcome := process.run(command, LINK_SECONDS)).status:
+            raise CompileError(outcome.problem())

@@ -26,7 +26,11 @@ def _objects(compiles: Sequence[Compile]) -> list[str]:
 
 
 def _guessed(
-    tools: Toolchain, link: targets.Link, inside: Sequence[Compile], outside: Sequence[Compile]
+    tools: Toolchain,
+    link: targets.Link,
+    inside: Sequence[Compile],
+    outside: Sequence[Compile],
+    has_lld: bool,
 ) -> Iterator[targets.Link]:
     """For a build that does not list its links, as one of Make does not.
 
@@ -44,7 +48,8 @@ def _guessed(
     ours = set(own)
     names = {name for path, name in defined if path in ours}
     heads = sorted({path for path, name in defined if path not in ours and name in names})
-    rest = ['-Wl,--start-lib', *(path for path in others if path not in heads), '-Wl,--end-lib']
+    rest = [path for path in others if path not in heads]
+    rest = ['-Wl,--start-lib', *rest, '-Wl,--end-lib'] if has_lld else rest
     tolerant = '-Wl,--allow-multiple-definition,--unresolved-symbols=ignore-all'
     for head in heads:
         words = [link.words[0], head, *link.words[1:], *rest, tolerant]
@@ -60,11 +65,13 @@ def capture(
     outside: Sequence[Compile],
     excluded: Sequence[Compile],
     root: Path,
+    has_lld: bool,
 ) -> tuple[list[link_archive.Description], list[str]]:
     """Writes an archive into `root` for each program that links a captured object.
 
     `captured` has the digest of each such object. A program with an excluded object of its own is
-    left out. Returns the programs' descriptions, and warnings.
+    left out. `has_lld` says that our lld links the program, and not its own linker.
+    Returns the programs' descriptions, and warnings.
     """
     try:
         listed = [each for each in targets.find_all(build).values() if each.output != link.output]
@@ -73,10 +80,12 @@ def capture(
     unwanted = {storage.digest_of(Path(path).read_bytes()) for path in _objects(excluded)}
     unwanted -= _inputs(root / link_archive.FILE)
     found, failed = list[link_archive.Description](), []
-    for each in listed or _guessed(tools, link, list(captured), outside):
+    for each in listed or _guessed(tools, link, list(captured), outside, has_lld):
         path = root / link_archive.OTHER_FILE.format(len(found) + 1)
         try:
-            description = link_capture.capture(tools.linker(), each, path).description
+            description = link_capture.capture(
+                tools, each, path, None if has_lld else False
+            ).description
         except InputError:
             failed.append(each.output.name)
         else:
@@ -85,7 +94,7 @@ def capture(
                 continue
         storage.remove(path)
     warning = (
-        f'lld cannot link {", ".join(failed)}, so a policy is not kept from making those larger; '
+        f'{", ".join(failed)} cannot be linked, so a policy is not kept from making those larger; '
         'build the whole project, and extract again'
     )
     return found, [warning] * bool(failed)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.llvm import driver
+from compiler_opt.llvm import driver, linker_command
 from compiler_opt.system import process, storage
 
 _MAX_LISTING_BYTES = 1024 * storage.MEGABYTE
@@ -24,6 +24,12 @@ class Link:
 
     directory: str
     words: tuple[str, ...]  # From the compiler or the linker on, with response files expanded.
+    has_response_file: bool = False
+
+    @property
+    def is_spelt_out(self) -> bool:
+        """Whether a script in the compiler's place would see every word of it."""
+        return not (self.has_response_file or linker_command.is_linker(self.words[0]))
 
     @property
     def output(self) -> Path:
@@ -39,9 +45,10 @@ def links_in(script: str, directory: str) -> list[Link]:
         except ValueError:
             raise InputError(f'the link command {line[:60]} has an unclosed quote') from None
         for step, folder in driver.steps(words, directory):
-            step = driver.expand_response_files(driver.without_wrappers(step), folder)
+            given = driver.without_wrappers(step)
+            step = driver.expand_response_files(given, folder)
             if '-o' in step[:-1] and _NOT_A_PROGRAM.isdisjoint(step):
-                found.append(Link(folder, tuple(step)))
+                found.append(Link(folder, tuple(step), step != given))
     return [each for each in found if _LINKER.fullmatch(os.path.basename(each.words[0]))] or found
 
 

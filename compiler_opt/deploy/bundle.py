@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt import __version__
+from compiler_opt.corpus import own_kit
 from compiler_opt.deploy import bundle_texts
 from compiler_opt.errors import InputError
 from compiler_opt.execution.flags import PolicyFlags
@@ -36,7 +37,9 @@ def _contents(policy: Policy, tools: Toolchain, origin: Mapping[str, object]) ->
     built = plugin.built(tools.clang)
     parts = {each: Path(f'{built}{each}').read_bytes() for each in (plugin.LOADER, plugin.PLUGIN)}
     parts[plugin.POLICY] = packed.pack(policy, packed.Record.ADVICE)
-    digest = storage.digest_of(b''.join(parts.values()))[:16]
+    chosen = policy.constraints.clang_sources if policy.is_fitted else None
+    sources = os.fsencode(''.join(f'{name}\n' for name in sorted(chosen or ())))
+    digest = storage.digest_of(b''.join(parts.values()) + sources)[:16]
     stem = f'policy-{digest}'
 
     def filled(text: str, folder: str) -> bytes:
@@ -62,8 +65,10 @@ def _contents(policy: Policy, tools: Toolchain, origin: Mapping[str, object]) ->
     return {
         **{stem + suffix: content for suffix, content in parts.items()},
         **{name: os.fsencode(text) for name, text in files.texts(policy).items()},
+        **({own_kit.SOURCES: sources} if sources else {}),
         folders.FILE: files.serialise(policy),
         'policy.cmake': filled(bundle_texts.CMAKE, '${compiler_opt_folder}'),
+        bundle_texts.WRAPPER: filled(bundle_texts.RUSTC_WRAPPER, '$here'),
         _RELOCATE: filled(bundle_texts.RELOCATE, '$here'),
         NOTE: (json.dumps(note, indent=1) + '\n').encode(),
     }
@@ -93,14 +98,15 @@ def write(folder: Path, policy: Policy, tools: Toolchain, origin: Mapping[str, o
         aside.mkdir()
         for name, content in (contents | {_GITIGNORE: _gitignore(folder)}).items():
             (aside / name).write_bytes(content)
-        (aside / _RELOCATE).chmod(0o755)
+        for name in (_RELOCATE, bundle_texts.WRAPPER):
+            (aside / name).chmod(0o755)
         if (outcome := process.run(['sh', str(aside.resolve() / _RELOCATE), place], 60)).status:
             raise InputError(f'cannot write to {folder} ({outcome.problem()}); free some space')
         storage.sync(aside)
         *first, last = contents
         names = [_GITIGNORE, *first, *bundle_texts.LOCAL_FILES, last]
         changed = [name for name in names if _differs(folder / name, aside / name)]
-        stale = [name for name in files.TEXT_FILES if name not in names]
+        stale = [name for name in (*files.TEXT_FILES, own_kit.SOURCES) if name not in names]
         taken = [n for n in (*changed, *stale) if n != _GITIGNORE and (folder / n).exists()]
         if taken and note_of(folder) is None:
             raise InputError(f'{folder} has a {taken[0]} and is no bundle; give a new --output_dir')

@@ -90,16 +90,16 @@ def optimisation_level(arguments: Sequence[str]) -> str:
     return levels[-1] if levels else '-O0'
 
 
-def _value(arguments: Sequence[str], option: str) -> str:
+def value(arguments: Sequence[str], option: str) -> str:
     return arguments[arguments.index(option) + 1] if option in arguments[:-1] else ''
 
 
 def triple(arguments: Sequence[str]) -> str:
-    return _value(arguments, '-triple')
+    return value(arguments, '-triple')
 
 
 def abi(arguments: Sequence[str]) -> str:
-    return _value(arguments, '-target-abi')
+    return value(arguments, '-target-abi')
 
 
 def is_hosted(target: str) -> bool:

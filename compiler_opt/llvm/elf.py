@@ -14,7 +14,7 @@ _PT_LOAD = 1
 SHT_DYNAMIC, SHT_DYNSYM, SHT_CREL = 6, 11, 0x40000014
 RELOCATIONS = (SHT_RELA, SHT_REL, SHT_CREL)
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 0x1, 0x2, 0x4
-DT_SONAME, DT_RPATH, DT_RUNPATH = 14, 15, 29
+DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH = 1, 14, 15, 29
 _EM_MIPS, EM_ARM = 8, 40
 _STT_FUNC, _STT_FILE, _SHN_LORESERVE, _SHN_XINDEX = 2, 4, 0xFF00, 0xFFFF
 
@@ -61,6 +61,7 @@ class Symbol(NamedTuple):
     is_function: bool
     is_local: bool
     is_file: bool = False  # It names the source of the local symbols that follow it.
+    is_weak: bool = False
 
 
 class Elf:
@@ -145,7 +146,7 @@ class Elf:
                 name, value, size, info, section = row
             if section >= _SHN_LORESERVE:
                 section = extended[index] if section == _SHN_XINDEX else 0
-            kinds = info & 15 == _STT_FUNC, info >> 4 == 0, info & 15 == _STT_FILE
+            kinds = info & 15 == _STT_FUNC, info >> 4 == 0, info & 15 == _STT_FILE, info >> 4 == 2
             symbols.append(Symbol(self._string(strings + name), section, value, size, *kinds))
         return symbols
 

@@ -19,7 +19,7 @@ from compiler_opt.llvm.instruction_sets import Instruction
 from compiler_opt.llvm.symbols import rust_name
 
 MAIN_REGION = ''
-_THUNK = re.compile(r'__\w*?Thunk_(.+)')
+_THUNK = re.compile(r'__\w*?Thunk_(.+)|__(.+)_(?:veneer|from_arm|from_thumb)')  # lld's or GNU ld's.
 _SAVE_ROUTINE = re.compile(r'__riscv_(save|restore)_\d+')
 _UNWIND_TABLES = ('.eh_frame', '.ARM.exidx', '.ARM.extab', '.gcc_except_table')
 _LARGEST_GAP = 4096  # Between two sections of one region. Alignment leaves less.
@@ -194,8 +194,9 @@ class Image:
 
     def _behind_thunk(self, function: Function | None) -> Function | None:
         if function and (found := _THUNK.fullmatch(function.names[0])):
-            named = (each for each in self.functions if found[1] in each.names)
-            return self.by_key.get(found[1]) or next(named, None)
+            name = found[1] or found[2]
+            named = (each for each in self.functions if name in each.names)
+            return self.by_key.get(name) or next(named, None)
         return function
 
     def _relocations(self) -> Iterator[_Relocation]:

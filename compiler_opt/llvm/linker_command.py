@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import shlex
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from compiler_opt.errors import CompileError
@@ -18,23 +20,30 @@ _WRITES = re.compile(
 # GCC's way into its own LTO, more that write files or reports, and those that hide symbols.
 _LEFT_OUT = re.compile(
     r'--?plugin-opt=(/|-fresolution|-pass-through|cache-dir|obj-path|dwo_dir|save-temps|stats-file'
-    r'|opt-remarks-filename|-time-trace|-info-output-file).*|-fuse-ld=.*|-[sxMt]'
+    r'|opt-remarks-filename|-time-trace|-info-output-file).*|-fuse-ld=.*|-f(no-)?lto.*|-[sxMt]'
     r'|--?(save-temps.*|time-trace.*|print-gc-sections.*|print-map|cref|trace|strip-all|discard-all)'
 )
 # Options whose value is written into the program, and is not a file that the link reads.
 _VERBATIM = re.compile(r'--?(rpath|R|dynamic-linker|I|soname|h|chroot)(=.*)?')
+# Options of GCC's driver that name or write files. Its LTO must not get them in another folder.
+_OF_THE_BUILD = re.compile(
+    r'-(o|dump\w+|dumpbase-ext|specs=.*|save-temps.*|fstack-usage|fdump-.*|fcallgraph-.*)'
+)
 _SCRIPT = re.compile(r'(--?(?:script|default-script|dT)=|-T(?!text|data|bss|rodata))(.+)')
 _SCRIPT_OPTIONS = ('-T', '--script', '-script', '--default-script', '-dT')
-_ABSOLUTE = re.compile(r'(-[LT]|--?[\w-]+=(?:[\w-]+=)?)?(/.*)')
+_ABSOLUTE = re.compile(r'(-[LT]|--?[\w-]+=(?:[\w-]+=)?)?(/.*)', re.DOTALL)
 
 
 class Command(NamedTuple):
     """A link as the linker gets it."""
 
     words: list[str]
-    is_lld: bool  # Otherwise its scripts are in GNU ld's dialect.
+    linker: str  # Its path, or '' if it is not installed.
+    is_lld: bool
     is_gcc: bool  # GCC's driver runs it.
     compiles: bool  # The driver compiles sources in the same command.
+    plugin: tuple[str, ...] = ()  # The words that load GCC's LTO, which `words` lacks.
+    environment: Mapping[str, str] = {}  # What that LTO needs of the driver.
 
 
 class Redefinitions(NamedTuple):
@@ -45,19 +54,63 @@ class Redefinitions(NamedTuple):
     is_shared: bool = False  # The dynamic linker may prefer another definition of what it exports.
 
 
+def is_linker(program: str) -> bool:
+    return bool(_IS_LINKER.fullmatch(os.path.basename(program)))
+
+
+def _answer(words: Sequence[str], question: str, directory: str) -> str:
+    asked = [words[0], question, *words[1:]]
+    outcome = process.run(asked, 60, cwd=directory, keep_output=driver.MAX_RESPONSE_BYTES)
+    if outcome.status:
+        raise CompileError(outcome.problem())
+    return os.fsdecode(outcome.output)
+
+
+def _installed(program: str, directory: str) -> str:
+    found = shutil.which(os.path.join(directory, program) if '/' in program else program)
+    return (
+        os.path.join(os.path.realpath(os.path.dirname(found)), os.path.basename(found))
+        if found
+        else ''
+    )
+
+
+def _lto_environment(said: str, directory: str) -> dict[str, str]:
+    variables = dict(re.findall(r'^(COLLECT_GCC|COLLECT_GCC_OPTIONS)=(.*)$', said, re.MULTILINE))
+    options = driver.options(shlex.split(variables['COLLECT_GCC_OPTIONS']))
+    kept = (word for each in options if not _OF_THE_BUILD.fullmatch(each[0]) for word in each)
+    return {
+        'COLLECT_GCC': _installed(variables['COLLECT_GCC'], directory),
+        'COLLECT_GCC_OPTIONS': ' '.join("'{}'".format(w.replace("'", "'\\''")) for w in kept),
+    }
+
+
 def of(words: Sequence[str], directory: str) -> Command:
     """Asks the driver, unless the command is the linker's own. Raises CompileError."""
-    job, compiles = list(words), False
-    if not _IS_LINKER.fullmatch(os.path.basename(words[0])):
-        asked = [words[0], '-###', *words[1:]]
-        outcome = process.run(asked, 60, cwd=directory, keep_output=driver.MAX_RESPONSE_BYTES)
-        jobs = re.findall(r'^ (["/\w].*)$', os.fsdecode(outcome.output), re.MULTILINE)
-        if outcome.status or not jobs:
-            raise CompileError(outcome.problem())
+    job, compiles, said = list(words), False, ''
+    if not is_linker(words[0]):
+        said = _answer(words, '-###', directory)
+        if not (jobs := re.findall(r'^ (["/\w].*)$', said, re.MULTILINE)):
+            raise CompileError(f'{words[0]} runs no linker')
         job, compiles = [word.replace('\\$', '$') for word in driver.split(jobs[-1])], len(jobs) > 1
-    is_lld = 'lld' in os.path.basename(os.path.realpath(job[0])) or '-fuse-ld=lld' in job
+    is_gcc = os.path.basename(job[0]) == 'collect2'
+    named = _answer(words, '-print-prog-name=ld', directory).strip() if is_gcc else job[0]
+    is_lld = 'lld' in os.path.basename(os.path.realpath(named)) or '-fuse-ld=lld' in job
     given = without_outputs(driver.expand_response_files(job[1:], directory))
-    return Command(given, is_lld, os.path.basename(job[0]) == 'collect2', compiles)
+    found = Command(given, _installed(named, directory), is_lld, is_gcc, compiles)
+    if is_lld or not (is_gcc and '-plugin' in job):
+        return found
+    options = (w for w in job if w.startswith('-plugin-opt=') and '-fresolution=' not in w)
+    plugin = ('-plugin', job[job.index('-plugin') + 1], *options)
+    return found._replace(plugin=plugin, environment=_lto_environment(said, directory))
+
+
+def problem(outcome: process.Outcome) -> str:
+    """As `Outcome.problem`. GNU ld does not call its errors errors, and its warnings come first."""
+    lines = outcome.output.splitlines(keepends=True)
+    telling = (each for each in lines if not re.search(rb'(?i)warning:|note:|: in function ', each))
+    text = re.sub(rb'(?m)^/\S*/(?=\S*ld\S*: )', b'', b''.join(telling))
+    return outcome._replace(output=text or outcome.output).problem()
 
 
 def without_outputs(words: Sequence[str]) -> list[str]:

@@ -1,8 +1,8 @@
-"""Rewrites linker scripts as text: from GNU ld's dialect to lld's, or to allow an overflow."""
+"""Reads linker scripts as text, and rewrites them to run elsewhere or to allow an overflow."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from compiler_opt.errors import InputError
@@ -15,9 +15,6 @@ ROOM = 1 << 28  # What `with_room` adds to each region. No microcontroller has t
 _COMMENT = r'(?<![\w./*-])/\*.*?\*/'  # `/*` inside a path is a wildcard.
 _MEMORY = r'\bMEMORY\s*\{(?:' + _COMMENT + r'|[^}])*\}'
 _REGION = re.compile(r'([\w.$-]+)\s*(?:\([^)]*\))?\s*:\s*(?:ORIGIN|org|o)\s*=')
-# A line of lld's map: two addresses, a size, an alignment, then text that is indented by its level.
-_MAP_LINE = re.compile(r'^ *[0-9a-f]+ +[0-9a-f]+ +([0-9a-f]+) +\d+ ( *)(.*)', re.MULTILINE)
-_FILLS = re.compile(r':\(|^(BYTE|SHORT|LONG|S?QUAD)\b')  # An input section, or data.
 
 
 def _sub(pattern: str, replace: Callable[[re.Match[str]], str], text: str) -> str:
@@ -37,27 +34,43 @@ def find(name: str, folders: Sequence[str]) -> Path | None:
 
 def read(path: Path, folders: Sequence[str]) -> str:
     """The script's text, with each file that it includes in place."""
+    searched = [*folders, str(path.parent)]
+
+    def text_of(name: str) -> str | None:
+        if not (found := find(name, searched)):
+            return None
+        text = storage.read_text(found, MAX_BYTES)
+        more = re.findall(r'\bSEARCH_DIR\s*\(\s*"?([^")]+)', _code(text))
+        searched.extend(
+            [*(os.path.join(folders[0], each.strip()) for each in more), str(found.parent)]
+        )
+        return text
+
+    return flattened(str(path.absolute()), text_of) or ''
+
+
+def flattened(name: str, text_of: Callable[[str], str | None]) -> str | None:
+    """As `read`, where `text_of` finds each script by its name."""
     budget = MAX_BYTES
 
-    def expand(path: Path, depth: int) -> str:
-        nonlocal budget, folders
-        text = storage.read_text(path, MAX_BYTES)
+    def expand(name: str, depth: int) -> str | None:
+        nonlocal budget
+        if (text := text_of(name)) is None:
+            return None
         budget -= max(len(text), 4096)
         if depth > MAX_DEPTH or budget < 0:
             raise InputError(
-                f'linker scripts nest deeper than {MAX_DEPTH} or hold over 16 MB at {path}; '
+                f'linker scripts nest deeper than {MAX_DEPTH} or hold over 16 MB at {name}; '
                 'check that none includes itself'
             )
-        searched = re.findall(r'\bSEARCH_DIR\s*\(\s*"?([^")]+)', _code(text))
-        folders = [*folders, *(os.path.join(folders[0], each.strip()) for each in searched)]
 
         def included(found: re.Match[str]) -> str:
-            other = find(found[1] or found[2], [*folders, str(path.parent)])
-            return f'\n{expand(other, depth + 1)}\n' if other else found[0]
+            other = expand(found[1] or found[2], depth + 1)
+            return found[0] if other is None else f'\n{other}\n'
 
         return _sub(r'\bINCLUDE\s+(?:"([^"]*)"|([^\s;]+))', included, text)
 
-    return expand(path, 0)
+    return expand(name, 0)
 
 
 def region_names(text: str) -> list[str]:
@@ -75,58 +88,21 @@ def has_layout(text: str) -> bool:
     return bool(re.search(r'\bSECTIONS\s*\{', _code(text)))
 
 
-def for_lld(text: str) -> tuple[str, list[str]]:
-    """Returns the script as lld must read it to do what GNU ld does, and the edits in words."""
-    edits = []
-
-    def edit(words: str, pattern: str, replace: Callable[[re.Match[str]], str]) -> None:
-        nonlocal text
-        before, text = text, _sub(pattern, replace, text)
-        edits.extend([words] * (text != before))
-
-    edit('(READONLY) is removed', r'\(\s*READONLY\s*(\([^)]*\))?\s*\)', lambda m: m[1] or '')
-    edit('ALIGN_WITH_INPUT is removed', r'\bALIGN_WITH_INPUT\b', lambda m: '')
-    # Inside an output section, GNU ld takes a plain number for an offset, and lld for an address.
-    edit(
-        'offsets inside a section become addresses',
-        r'(?<![\w.$])(\.[\w.$-]+)\s[^{};]*?:[^{};]*\{[^{}]*\}',
-        lambda section: _sub(
-            r'(?<![\w.$])\.\s*=\s*(0x[0-9a-fA-F]+|\d+[KM]?)\s*;',
-            lambda m: f'. = ADDR({section[1]}) + {m[1]};',
-            section[0],
-        ),
-    )
-    if re.search(r'\b(ORIGIN|LENGTH)\s*\(', re.split(r'\bMEMORY\s*\{', _code(text))[0]):
-        blocks = re.findall(_MEMORY, _code(text), re.DOTALL)
-        edit('MEMORY is moved before its first use', _MEMORY, lambda m: '')
-        text = '\n'.join([*blocks, text])
-    return text, edits
+def file_patterns(text: str) -> list[str]:
+    """Each word that may name an input file, such as `*start.o`. A lone `*` names none."""
+    words = re.findall(r'[^\s(),;{}"]+', _code(text))
+    return [each for each in words if each != '*' and not re.match(r'\.\w', each)]
 
 
-def reserved_sections(link_map: str) -> list[str]:
-    """The output sections of lld's map that only move the location counter, as a stack does."""
-    found: dict[str, bool] = {}
-    name = ''
-    for size, indent, text in _MAP_LINE.findall(link_map):
-        if not indent:
-            name = text if int(size, 16) and ' ' not in text else ''
-            found[name] = bool(name)
-        elif _FILLS.search(text):
-            found[name] = False
-    return [name for name, is_reserved in found.items() if is_reserved]
-
-
-def with_noload(text: str, names: Iterable[str]) -> str:
-    """GNU ld stores no bytes for a section that has no input. lld needs (NOLOAD) for that."""
-    for name in names:
-        header = rf'(?<![\w.$(])({re.escape(name)}\s[^{{}};:]*?)\s*:'
-        text = _sub(header, lambda found: f'{found[1].rstrip()} (NOLOAD) :', text)
-    return text
-
-
-def relocated(text: str, to_root: str) -> str:
+def relocated(text: str, to_root: str, has_chroot: bool) -> str:
     """For a link whose inputs lie below another root, which is `to_root` from where it runs."""
     text = _sub(r'(\bSEARCH_DIR\s*\(\s*"?)/', lambda found: f'{found[1]}{to_root}/', text)
+    if not has_chroot:  # lld's --chroot does this itself.
+        text = _sub(
+            r'\b(?:INPUT|GROUP|STARTUP)\s*\([^)]*',
+            lambda found: re.sub(r'(?<=[\s(,"])/(?!\*)', lambda _: f'{to_root}/', found[0]),
+            text,
+        )
     # A pattern for input sections that names a file by its absolute path, as in /src/a.o(.text).
     return _sub(
         r'(?<![\w./*?:)-])("?)(/[\w.][^\s()";]*\.[\w:.*]+"?\s*\()', lambda m: f'{m[1]}*{m[2]}', text

@@ -9,7 +9,7 @@ from compiler_opt.llvm import elf
 
 PRINT_USAGE = '--print-memory-usage'
 _ORIGIN = '__compiler_opt_origin_'
-# lld writes a size in a larger unit only if it is an exact multiple.
+# A linker writes a size in a larger unit only if it is an exact multiple.
 _USAGE = re.compile(r'^ *(\S+): +(\d+) ([KMG]?)B +(\d+) ([KMG]?)B', re.MULTILINE)
 _UNITS = {'': 1, 'K': 1 << 10, 'M': 1 << 20, 'G': 1 << 30}
 _LARGEST_PADDING = 4096  # `. = ALIGN(N)` between sections is rarely coarser than a flash sector.
@@ -39,26 +39,31 @@ class _Piece(NamedTuple):
 
 
 def flags(names: Sequence[str]) -> list[str]:
-    """They make lld print the use of these regions, and define a symbol at each one's origin."""
+    """They make the linker print these regions' use, and define a symbol at each origin."""
     symbols = [f'--defsym={_ORIGIN}{index}=ORIGIN({name})' for index, name in enumerate(names)]
     return [PRINT_USAGE, *symbols] if names else []
+
+
+def origins(file: elf.Elf) -> dict[str, int]:
+    """The symbols that `flags` define."""
+    return {each.name: each.value for each in file.symbols() if each.name.startswith(_ORIGIN)}
 
 
 def regions(names: Sequence[str], printed: str, program: bytes, added: int = 0) -> list[Region]:
     """Reads the result of `flags`. `added` is the room that each region was given for the link."""
     if not names:
         return []
-    origins = {each.name: each.value for each in elf.Elf(program).symbols()}
+    starts = origins(elf.Elf(program))
     usage = {name: rest for name, *rest in _USAGE.findall(printed)}
     found = []
     for index, name in enumerate(names):
         used, used_unit, length, unit = usage[name]
         sizes = int(length) * _UNITS[unit] - added, int(used) * _UNITS[used_unit]
-        found.append(Region(name, origins[f'{_ORIGIN}{index}'], *sizes))
+        found.append(Region(name, starts[f'{_ORIGIN}{index}'], *sizes))
     return found
 
 
-def _load_address(section: elf.Section, segments: Sequence[elf.Segment]) -> int:
+def load_address(section: elf.Section, segments: Sequence[elf.Segment]) -> int:
     for segment in segments:
         if 0 <= section.offset - segment.offset < segment.stored_bytes:
             return segment.load_address + section.offset - segment.offset
@@ -71,7 +76,7 @@ def _pieces(file: elf.Elf) -> list[_Piece]:
     if not file.sections:
         stored = (each for each in segments if each.stored_bytes)
         return sorted(_Piece(s.load_address, s.load_address + s.stored_bytes) for s in stored)
-    starts = ((_load_address(s, segments), s) for s in file.sections if s.stored_bytes)
+    starts = ((load_address(s, segments), s) for s in file.sections if s.stored_bytes)
     return sorted(_Piece(at, at + s.size, s.alignment, s.size * s.is_code) for at, s in starts)
 
 
@@ -121,7 +126,7 @@ def ram_bytes(file: elf.Elf, known: Sequence[Region]) -> int:
         if each.flags & elf.SHF_ALLOC
         and (
             not each.stored_bytes
-            or _load_address(each, segments) != each.address
+            or load_address(each, segments) != each.address
             or (
                 each.flags & elf.SHF_WRITE
                 and not each.is_code

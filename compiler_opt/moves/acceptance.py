@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.moves import bisection
 from compiler_opt.moves.tuning import Tuning
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.objectives import Rank
@@ -15,6 +14,7 @@ from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.enforcement import Enforcer
 from compiler_opt.reward.measure import Disqualified
 from compiler_opt.reward.parts import Build
+from compiler_opt.system import bisection
 from compiler_opt.system.terminal import Terminal
 
 T = TypeVar('T')
@@ -62,10 +62,13 @@ class Acceptance:
         return self._fails_check(build) or self._is_too_slow(build)
 
     def sift(
-        self, items: Sequence[T], under: Callable[[Sequence[T]], Policy]
+        self,
+        items: Sequence[T],
+        under: Callable[[Sequence[T]], Policy],
+        most_tries: int = bisection.MOST_TRIES,
     ) -> tuple[list[T], list[T]]:
         """The items that pass together, and the culprits. Together, all of them must fail."""
-        return bisection.sift(items, lambda some: not self.fault(under(some)))
+        return bisection.sift(items, lambda some: not self.fault(under(some)), most_tries)
 
     def _fails_check(self, build: Build) -> str | None:
         if command := self.settings.check_command:

@@ -6,7 +6,8 @@
    Build it once more with the moves that paid, and keep them if the program is smaller and passes
    every test (`acceptance`).
 3. Do the same with the code generator's moves, whose trials need no whole build (`codegen_trials`).
-4. To ship them, put the actor's latest network under the kept decisions (`with_actor`).
+4. To ship them, put the actor's latest network under the kept decisions (`with_actor`). In
+   firmware with its own link, leave to GCC the sources that it makes smaller (`with_best_sources`).
 """
 
 import collections
@@ -18,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler_opt.errors import CompileError, InputError
-from compiler_opt.moves import bisection, pinning, program_moves, program_wide, starting_policy
+from compiler_opt.moves import pinning, program_moves, program_wide, starting_policy
 from compiler_opt.moves.acceptance import FAILS, Acceptance
 from compiler_opt.moves.bandit import Bandit
 from compiler_opt.moves.codegen_trials import CodegenTrials
@@ -30,13 +31,14 @@ from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Array
 from compiler_opt.problems.objectives import Rank
-from compiler_opt.reward import evaluation
+from compiler_opt.reward import evaluation, source_choice
 from compiler_opt.reward.parts import Build, Detail
 from compiler_opt.run_dir.history import Row
 from compiler_opt.run_dir.search_state import SearchState
+from compiler_opt.system import bisection
 
 _CACHED_NETWORKS = 4
-_MOST_HALVINGS = 8  # Extra builds, if an iteration's moves together do not shrink the program.
+_MOST_HALVINGS = 8  # Extra builds, if an iteration's moves cannot be kept together.
 
 
 class Round(NamedTuple):
@@ -199,7 +201,9 @@ class Keeper:
             elif len(rest := unsuspected(kept, violations)) < len(kept):
                 kept = rest
             elif fault := acceptance.fault(policy):
-                kept, culprits = acceptance.sift(kept, under)
+                # The user is told of each move that fails a test. Others are not worth the builds.
+                tries = _MOST_HALVINGS if violations else bisection.MOST_TRIES
+                kept, culprits = acceptance.sift(kept, under, tries)
                 for move in (each.move for each in culprits):
                     bandit.forbid(move)
                     if not violations:
@@ -238,6 +242,14 @@ class Keeper:
         made = self._builds.attempt(self.name, other)
         is_same = made and made.linked.program == build.linked.program
         return self._with_fewer_pins(other, made) if made and is_same else policy
+
+    def with_best_sources(self, policy: Policy) -> Policy:
+        best = source_choice.smallest(policy, self._builds, self.name, self.passes)
+        return (
+            best
+            if best is policy
+            else self._with_fewer_pins(best, self._builds.under(self.name, best))
+        )
 
     def _with_fewer_pins(self, policy: Policy, build: Build) -> Policy:
         for shorter in pinning.fewer(policy, build):

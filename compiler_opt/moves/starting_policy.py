@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.sites import Site
-from compiler_opt.moves import bisection
 from compiler_opt.moves.acceptance import FAILS, Acceptance
 from compiler_opt.policy.network import Policy
+from compiler_opt.reward import source_choice
 from compiler_opt.reward.enforcement import Unrepairable, leaving
+from compiler_opt.system import bisection
 
 _MOST_SIFTS = 12  # Builds that look for the pins of a warmstart that still pay.
 
@@ -16,8 +17,18 @@ _MOST_SIFTS = 12  # Builds that look for the pins of a warmstart that still pay.
 def best_of(policy: Policy, acceptance: Acceptance, title: str) -> Policy:
     """Tries the policy, its network alone, and LLVM's own choices. Each keeps the user's edits."""
     best = acceptance.enforcer.informed(policy.echo().edited(policy.edits))
-    least = acceptance.builds.baselines[acceptance.name].rank
-    if policy.edits.pins:
+    least, link = (
+        acceptance.builds.baselines[acceptance.name].rank,
+        acceptance.builds.corpora[acceptance.name].link,
+    )
+    if link and link.own:  # Plain clang may differ from the build's own compiler, and fail a test.
+        best = _enforced(
+            source_choice.with_sources(best, policy.constraints.clang_sources), acceptance
+        )[0]
+        if acceptance.fault(best):
+            best = source_choice.passing(best, lambda each: not acceptance.fault(each))
+        policy = source_choice.with_sources(policy, best.constraints.clang_sources)
+    if policy.edits.pins or (link and (link.own or link.built_by)):
         least = FAILS if acceptance.fault(best) else acceptance.rank(best)
     fresh = dataclasses.replace(policy.constraints, unsteered=frozenset(), not_outlined=frozenset())
     network = dataclasses.replace(policy, pins=policy.edits.pins, constraints=fresh, options=())

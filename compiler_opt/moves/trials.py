@@ -10,7 +10,7 @@ from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import CompileError
 from compiler_opt.llvm.image import base_name
 from compiler_opt.llvm.sites import Site
-from compiler_opt.moves import bisection, program_moves
+from compiler_opt.moves import program_moves
 from compiler_opt.moves.bandit import Bandit
 from compiler_opt.moves.program_moves import ONE_CALL, Move, ProgramMap
 from compiler_opt.policy.network import Policy
@@ -18,7 +18,7 @@ from compiler_opt.problems.base import Array
 from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.enforcement import Enforcer
 from compiler_opt.reward.parts import Build, Detail
-from compiler_opt.system import interrupts
+from compiler_opt.system import bisection, interrupts
 
 
 class Steps(NamedTuple):

@@ -28,6 +28,8 @@ class Constraints:
     # that it takes for lack of one.
     is_checked: bool = False
     may_grow_stack: bool = False
+    # For firmware with its own link: the modules that clang builds. None means all it may.
+    clang_sources: frozenset[str] | None = None
 
     def adding(self, **names: Iterable[str]) -> 'Constraints':
         more: dict[str, Any] = {key: getattr(self, key).union(each) for key, each in names.items()}
@@ -38,13 +40,14 @@ class Constraints:
         return Constraints(self.globs, may_grow_stack=self.may_grow_stack)
 
     def to_json(self) -> dict[str, Any]:
-        return {k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(self).items() if v}
+        given = {k: v for k, v in vars(self).items() if v != getattr(Constraints, k)}
+        return {k: sorted(v) if isinstance(v, frozenset) else v for k, v in given.items()}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> 'Constraints':
         """Raises TypeError or AttributeError if it is damaged."""
         values: dict[str, Any] = {
-            key: frozenset(map(str, value)) if isinstance(getattr(cls, key), frozenset) else value
+            key: frozenset(map(str, value)) if not isinstance(getattr(cls, key), bool) else value
             for key, value in stored.items()
         }
         return cls(**values)

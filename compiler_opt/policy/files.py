@@ -29,9 +29,9 @@ from compiler_opt.problems import PROBLEMS
 from compiler_opt.problems.base import Array, Input, Problem
 from compiler_opt.system import process, storage
 
-# Format 2 added the plugin's constraints, and 3 the rules on inlining and `defers`. A policy that
-# needs neither is written as 1, so that earlier releases read it.
-FORMAT_VERSION = 3
+# Format 2 added the plugin's constraints, 3 the rules on inlining and `defers`, and 4 the sources
+# that clang builds. Each policy is written in the oldest of 1, 3 and 4 that can hold it.
+FORMAT_VERSION = 4
 TEXT_FILES = (pins.FILE, option_file.FILE)
 MAX_POLICY_BYTES = 64 * storage.MEGABYTE
 
@@ -86,10 +86,11 @@ def serialise(policy: Policy) -> bytes:
     }
     if policy.problem.names_sites:
         constraints = policy.constraints.to_json()
-        description |= {'format_version': FORMAT_VERSION, 'constraints': constraints}
+        version = 4 if 'clang_sources' in constraints else 3
+        description |= {'format_version': version, 'constraints': constraints}
         description['limits_imports'] = policy.limits_imports
     description |= {'is_fitted': True} if policy.is_fitted else {}
-    description |= {'format_version': FORMAT_VERSION, 'defers': True} if policy.defers else {}
+    description |= {'format_version': 3, 'defers': True} if policy.defers else {}
     arrays = {f'weight_{index}': weight for index, weight in enumerate(policy.weights)}
     arrays |= {'mean': encoder.mean, 'scale': encoder.scale}
     if encoder.quantiles is not None:

@@ -81,7 +81,8 @@ class Policy:
         """A saved policy as a starting point, which is about to change."""
         if not (self.is_fitted or self.defers):
             return self
-        return dataclasses.replace(self, is_fitted=False, defers=False)
+        constraints = dataclasses.replace(self.constraints, clang_sources=None)
+        return dataclasses.replace(self, is_fitted=False, defers=False, constraints=constraints)
 
     def alone(self) -> 'Policy':
         """The network, without pins or program-wide options."""
@@ -117,6 +118,8 @@ class Policy:
         given = self.constraints
         # It changes nothing, so the plugin need take no precaution.
         constraints = Constraints(given.globs, is_checked=True, may_grow_stack=given.may_grow_stack)
+        if given.clang_sources is not None:
+            constraints = dataclasses.replace(constraints, clang_sources=frozenset())
         encoder = dataclasses.replace(self.encoder, quantiles=None)
         plain = Policy(self.problem, self.header, encoder, self.weights, self.activation)
         row, no, yes = plain._llvm_choice_input()

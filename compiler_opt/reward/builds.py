@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from compiler_opt.constraints.checker import CheckerRecipe
 from compiler_opt.corpus.corpus import Corpus, Module
+from compiler_opt.corpus.link_archive import CARGO
 from compiler_opt.errors import CompileError, InputError
 from compiler_opt.execution.compiler import Compiler
 from compiler_opt.execution.jobs import Job, T
@@ -21,6 +22,7 @@ from compiler_opt.llvm import sizes
 from compiler_opt.llvm.sites import Phase, Site
 from compiler_opt.llvm.toolchain import Toolchain
 from compiler_opt.policy import files, packed
+from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Decider, Policy
 from compiler_opt.policy.pins import Pin
@@ -32,6 +34,12 @@ from compiler_opt.system import interrupts, storage
 
 MODULES_IN_MEMORY = 256  # Objects are written to disk in batches of this many.
 _CACHED_BUILDS = 3  # For each program. Validation and the search go back no further.
+
+
+class _Own(NamedTuple):
+    """The key of the object that the user's own build made."""
+
+    has_references: bool
 
 
 class _Plan(NamedTuple):
@@ -47,6 +55,14 @@ class _Plan(NamedTuple):
         if not self.heads:
             return self.in_link
         return packed.Packed(packed.with_pins(self.heads[module], self.pins[module]))
+
+
+def _as_the_user_has_it(corpus: Corpus, plain: Build) -> Build:
+    """A Rust program's savings count from Cargo's own file, which lld's LTO does not repeat."""
+    if not (corpus.link and corpus.link.built_by == CARGO and corpus.link.built_bytes):
+        return plain
+    program = dataclasses.replace(plain.program, stored=corpus.link.built_bytes)
+    return dataclasses.replace(plain, program=program)
 
 
 class Builds:
@@ -76,11 +92,15 @@ class Builds:
         for corpus in corpora:
             self.corpora[corpus.name] = corpus
             try:
-                self.baselines[corpus.name] = self.build(corpus, None)
+                self.baselines[corpus.name] = _as_the_user_has_it(corpus, self.build(corpus, None))
             except CompileError as error:
                 raise InputError(
                     f'{corpus.name} does not build ({error}); extract the corpus with this clang'
                 ) from None
+
+    def starts_from_own_image(self, corpus: Corpus) -> bool:
+        """Whether its baseline is the user's own image. The channel cannot choose compilers."""
+        return bool(corpus.own) and self._problem.names_sites
 
     def under(
         self,
@@ -148,7 +168,7 @@ class Builds:
         modules = corpus.link_inputs
         if any(deciders) and self.corpora.get(corpus.name) is corpus:
             modules = list(self.baselines[corpus.name].parts)
-        plans = [self._plan(modules, each, detail, afresh) for each in deciders]
+        plans = [self._plan(corpus, modules, each, detail, afresh) for each in deciders]
         errors = self._compile(corpus, plans, counted)
         found: dict[int, Build | CompileError] = {}
         orders, measured = {}, {}
@@ -195,7 +215,7 @@ class Builds:
         corpus, modules = self.corpora[name], list(self.baselines[name].parts)
         assert corpus.link is not None
         plan = self._plan(
-            modules, decider, Detail.FULL if isinstance(decider, Policy) else Detail.COUNTS
+            corpus, modules, decider, Detail.FULL if isinstance(decider, Policy) else Detail.COUNTS
         )
         self._compile(corpus, [plan], counted=False)
         objects = {
@@ -222,6 +242,28 @@ class Builds:
         return self._linkers[key]
 
     def _plan(
+        self,
+        corpus: Corpus,
+        modules: Sequence[Module],
+        decider: Decider | None,
+        detail: Detail,
+        afresh: bool = False,
+    ) -> _Plan:
+        plan = self._plan_for_clang(modules, decider, detail, afresh)
+        if not corpus.own:
+            return plan
+        given = decider.constraints if isinstance(decider, Policy) else Constraints()
+        ours = corpus.clang_sources(given.may_grow_stack)
+        if given.clang_sources is not None:
+            ours = corpus.clang_sources(may_grow_stack=True) & given.clang_sources
+        elif decider is None and self.starts_from_own_image(corpus):
+            ours = frozenset()
+        own = _Own(has_references=bool(plan.request.network))
+        return plan._replace(
+            keys={m: k if m.source_name in ours else own for m, k in plan.keys.items()}
+        )
+
+    def _plan_for_clang(
         self,
         modules: Sequence[Module],
         decider: Decider | None,
@@ -272,6 +314,11 @@ class Builds:
         A program that is only linked counts as one compile.
         """
         wanted = {(m, key): plan for plan in plans for m, key in plan.keys.items()}
+        for (module, key), plan in wanted.items():
+            if isinstance(key, _Own) and not self._objects.get(module, key):
+                content = self.linker(corpus).replay.own_object(module.name)
+                part = parts.of_own_object(content, self._problem.objective, plan.request)
+                self._objects.put(module, key, content, part)
         missing, errors = [each for each in wanted if not self._objects.get(*each)], {}
         title = f'Building {corpus.name} {"with the policy" if plans[0].in_link else "plainly"}'
         for start in range(0, len(missing), MODULES_IN_MEMORY):

@@ -24,7 +24,9 @@ class Choices(NamedTuple):
     actions: list[int]
     pinned: list[int]
     sizes: list[int]  # The instructions of each one's function, for a pin.
-    uncertainties: Sequence[float]  # The network's probability of the other action. Empty in a trial.
+    uncertainties: Sequence[
+        float
+    ]  # The network's probability of the other action. Empty in a trial.
     callees: Sequence[tuple[int, int]] = ()  # Each callee's size and calls. Empty in a trial.
     values: Sequence[float] = ()  # With critics: an upper bound on the bytes that a flip gains.
     overruled: Sequence[int] = ()  # 1 where the action would be another without its pin.
@@ -42,10 +44,11 @@ class Choices(NamedTuple):
         # A trial needs only the calls. Otherwise, a pass that changed nothing is left out.
         wanted = decisions['is_pass'][:, 0] == 0 if trial else pinned | ~idle
         is_wanted, rows = wanted.tolist(), decisions[wanted]
-        contexts, actions, pins, overruled = (
+        actions, pins, overruled = (
             list(itertools.compress(each, is_wanted))
-            for each in (advisor.contexts, advisor.actions, advisor.pinned, advisor.overruled)
+            for each in (advisor.actions, advisor.pinned, advisor.overruled)
         )
+        contexts = itertools.compress(advisor.contexts, is_wanted)
         sites, sizes = list(map(Site.parse, contexts)), rows['caller_first_size'][:, 0].tolist()
         found = cls(sites, actions, pins, sizes, [], overruled=overruled)
         if trial:

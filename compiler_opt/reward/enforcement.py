@@ -4,6 +4,7 @@
 2. Build it under the policy, and check the linked file.
 3. Undo the program-wide options in the functions that cause a violation. If they have none, leave
    them to LLVM. Go back to step 2.
+4. If that does not help, and the firmware has its own link, give sources back to its own compiler.
 """
 
 import collections
@@ -19,6 +20,7 @@ from compiler_opt.llvm.sites import ANY, Phase, Site
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Policy
 from compiler_opt.policy.pins import Pin
+from compiler_opt.reward import source_choice
 from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.inlining_rules import InliningRules, inlined_into
 from compiler_opt.reward.parts import Build
@@ -67,19 +69,27 @@ class Enforcer:
     def _program(self, name: str, policy: Policy | None) -> _Program:
         if name not in self._programs:
             builds, globs = self._builds, policy.constraints.globs if policy else frozenset()
-            plain = builds.baselines[name].linked.program
-            recipe = CheckerRecipe.of(builds.corpora[name], plain, (), globs)
+            recipe = self._recipe(name, (), globs)
             program = _Program(recipe.checker(builds.tools), recipe)
             if policy and policy.problem.names_sites:
                 program = self._with_notes(name, policy, program.checker)
             self._programs[name] = program
         return self._programs[name]
 
+    def _recipe(self, name: str, notes: Sequence[Note], globs: frozenset[str]) -> CheckerRecipe:
+        corpus, plain = self._builds.corpora[name], self._builds.baselines[name].linked.program
+        return CheckerRecipe.of(
+            corpus, plain, notes, globs, self._builds.starts_from_own_image(corpus)
+        )
+
     def _with_notes(self, name: str, policy: Policy, checker: Checker) -> _Program:
         """Builds the program with LLVM's own choices, to learn what the plugin sees in it."""
         builds, globs = self._builds, policy.constraints.globs
         names = frozenset(n for each in checker.reasons for n in each.names)
-        echo = policy.echo().constrained(Constraints(globs, names, is_checked=True))
+        may_grow = policy.constraints.may_grow_stack
+        echo = policy.echo().constrained(
+            Constraints(globs, names, is_checked=True, may_grow_stack=may_grow)
+        )
         try:
             build = builds.under(name, echo, counted=False)
         except CompileError as error:
@@ -87,8 +97,7 @@ class Enforcer:
                 f'{name} does not build with the plugin, as {error}; run `compiler-opt '
                 'doctor --problem size`'
             ) from None
-        corpus, plain = builds.corpora[name], builds.baselines[name].linked.program
-        recipe = CheckerRecipe.of(corpus, plain, build.notes, globs)
+        corpus, recipe = builds.corpora[name], self._recipe(name, build.notes, globs)
         link = builds.linker(corpus).redefinitions
         rules = InliningRules.of(build, checker.plain.image, link, corpus.is_hosted)
         sites = (site for _, each in build.choices() for site in each.sites)
@@ -154,8 +163,20 @@ class Enforcer:
             sources=self._sources(names[0], policy) if is_confined else frozenset(),
             hosts=_hosts(programs[0].notes) if has_one_link else frozenset(),
             is_checked=has_one_link,
+            clang_sources=self._clang_sources(names, policy.constraints),
         )
         return policy.constrained(constraints.adding(not_outlined=not_outlined))
+
+    def _clang_sources(self, names: Sequence[str], given: Constraints) -> frozenset[str] | None:
+        if not (corpora := [each for name in names if (each := self._builds.corpora[name]).own]):
+            return None
+        chosen = given.clang_sources
+        allowed = (
+            each.clang_sources(given.may_grow_stack or chosen is not None) for each in corpora
+        )
+        return frozenset(
+            name for some in allowed for name in some if chosen is None or name in chosen
+        )
 
     def _sources(self, name: str, policy: Policy) -> frozenset[str]:
         """The signatures of the program's modules. It is never empty, which would stand for all."""
@@ -168,19 +189,38 @@ class Enforcer:
 
         With `afresh`, each policy is built as it would be stored: see `Builds.under`.
         """
-        policy = self.informed(policy, names)
+        names = names or list(self._builds.corpora)
+        policy, fault = self._by_functions(self.informed(policy, names), names, afresh)
+        if fault and policy.constraints.clang_sources:
+            policy = source_choice.passing(policy, lambda each: self.obeys(each, names))
+            policy, fault = self._by_functions(policy, names, afresh)
+        if fault:
+            raise fault
+        return policy
+
+    def obeys(self, policy: Policy, names: Sequence[str]) -> bool:
+        built = ((name, self._builds.attempt(name, policy)) for name in names)
+        return all(build and not self.violations(name, policy, build) for name, build in built)
+
+    def _by_functions(
+        self, policy: Policy, names: Sequence[str], afresh: bool
+    ) -> tuple[Policy, Exception | None]:
+        """Steps 2 and 3. Returns the last policy, and what is still wrong with it."""
         for _ in range(_MOST_ROUNDS):
             interrupts.check()
-            for name in names or self._builds.corpora:
-                build = self._builds.under(name, policy, afresh=afresh)
+            for name in names:
+                try:
+                    build = self._builds.under(name, policy, afresh=afresh)
+                except CompileError as error:
+                    return policy, error
                 if found := self.violations(name, policy, build):
                     break
             else:
-                return policy
+                return policy, None
             if (repaired := self._repaired(name, policy, build, found)) is policy:
                 break
             policy = repaired
-        raise Unrepairable(found[0].message)
+        return policy, Unrepairable(found[0].message)
 
     def _repaired(self, name: str, policy: Policy, build: Build, found: list[Violation]) -> Policy:
         """Takes the mildest step that is left for the suspects.

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 
 from compiler_opt.constraints import vector_table
 from compiler_opt.constraints.checker import Violation
-from compiler_opt.llvm.image import Image
+from compiler_opt.llvm.image import Image, base_name
 from compiler_opt.llvm.linker_command import Redefinitions
 from compiler_opt.llvm.plugin import Note
 from compiler_opt.llvm.references import reachable
@@ -33,6 +33,10 @@ def _named(notes: Iterable[Note], kind: str) -> set[str]:
     return {note.function for note in notes if note.kind == kind}
 
 
+def _defined(notes: Iterable[Note]) -> set[str]:
+    return set(map(base_name, _named(notes, 'defines')))
+
+
 @dataclasses.dataclass(frozen=True)
 class InliningRules:
     """What one program's build with LLVM's own choices shows. Functions go by their base names."""
@@ -44,6 +48,7 @@ class InliningRules:
     inlined: Mapping[str, Set[str]] = dataclasses.field(default_factory=dict)
     # The dynamic linker may replace these. A call that is no longer inlined only allows for that.
     exported: Set[str] = frozenset()
+    defined: Set[str] = frozenset()
 
     @classmethod
     def of(
@@ -58,7 +63,7 @@ class InliningRules:
         startup = set() if is_hosted else _startup(calls, image, _named(notes, 'constructor'))
         called = {callee for each in startup for callee in calls.get(each, ())}
         ordered = reachable(_named(notes, 'ordered'), inlined.get)
-        return cls(ordered, startup, called, redefined, inlined, exported)
+        return cls(ordered, startup, called, redefined, inlined, exported, _defined(notes))
 
     @property
     def calls_to(self) -> frozenset[str]:
@@ -67,9 +72,10 @@ class InliningRules:
     def violations(self, build: Build) -> Iterator[Violation]:
         """A policy can still sway LLVM's choice, by changing the size of a callee."""
         now = inlined_into(build.notes)
-        for caller in sorted(now.keys() | self.inlined.keys()):
+        absent = self.defined - _defined(build.notes)  # Their sources stay with GCC in this build.
+        for caller in sorted((now.keys() | self.inlined.keys()) - absent):
             callees = now.get(caller, set())
-            for callee in sorted(callees ^ set(self.inlined.get(caller, ()))):
+            for callee in sorted((callees ^ set(self.inlined.get(caller, ()))) - absent):
                 if why := self._reason(caller, callee, callee in callees):
                     change = 'is inlined' if callee in callees else 'is no longer inlined'
                     message = f'{callee} {change} into {caller}, though {why}'

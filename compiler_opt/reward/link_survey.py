@@ -45,10 +45,16 @@ class Survey:
     def _replay(self) -> link_archive.Replay:
         return programs.Linker.of(self.tools, self.corpus, PROBLEMS['inlining']).replay
 
+    @property
+    def _inputs(self) -> list[Module]:
+        ours = self.corpus.clang_sources(may_grow_stack=True)
+        return [each for each in self.corpus.link_inputs if each.source_name in ours]
+
     def run(self) -> link_archive.Description:
         """Writes each module's shipping file, and returns the link's whole description."""
         assert self.corpus.link is not None
-        modules, inputs = self.corpus.modules, self.corpus.link_inputs
+        inputs, ours = self._inputs, self.corpus.clang_sources(may_grow_stack=True)
+        modules = [each for each in self.corpus.modules if each.name in ours]
         with process.scratch() as folder:
             # Modules are trained on as native objects, so those are linked even for LTO.
             objects = self._compile(modules, folder)
@@ -56,11 +62,12 @@ class Survey:
             self._replay.place(
                 {each.name: objects[m].read_bytes() for each, m in pairs if m in objects}
             )
-            output = self._replay.run(self.tools.linker(), ['--noinhibit-exec'], with_room=True)
+            output = self._replay.run(self.tools, ['--noinhibit-exec'], with_room=True)
             dead = self._describe(objects, output.program, sole=False)
         link = dataclasses.replace(self.corpus.link, dead=dead)
         if any(module.pre_link for module in inputs):
-            link = self._with_back_ends(link, modules[0].path('.cmd').read_bytes())
+            first = next(m for m, each in zip(modules, inputs, strict=True) if each.pre_link)
+            link = self._with_back_ends(link, first.path('.cmd').read_bytes())
         return dataclasses.replace(link, needs_room=link.needs_room or not self._fits())
 
     def alone(self, triple: str) -> link_archive.Description:
@@ -75,9 +82,9 @@ class Survey:
     def _fits(self) -> bool:
         """Whether plain clang's program links. If only room lets it, it is too large."""
         try:
-            self._replay.run(self.tools.linker())
+            self._replay.run(self.tools)
         except CompileError:
-            self._replay.run(self.tools.linker(), with_room=True)
+            self._replay.run(self.tools, with_room=True)
             return False
         return True
 
@@ -85,14 +92,12 @@ class Survey:
         self, link: link_archive.Description, command: bytes
     ) -> link_archive.Description:
         """Their functions carry their own target options, so any source's command serves."""
-        inputs = self.corpus.link_inputs
+        inputs = self._inputs
         with process.scratch() as folder:
             self._replay.place(
                 {m.name: p.read_bytes() for m, p in self._compile(inputs, folder).items()}
             )
-            program = self._replay.run(
-                self.tools.linker(), _SAVING_BACK_ENDS, with_room=True
-            ).program
+            program = self._replay.run(self.tools, (), _SAVING_BACK_ENDS, with_room=True).program
             linking = self._replay.folder
             thin, merged = [], []
             for number, path in enumerate(sorted(self._replay.root.rglob(f'*{_IMPORTED}'))):

@@ -127,6 +127,13 @@ def _measured(object_file: bytes, costs: sizes.Costs, request: Request) -> Part:
     return Part(judged, None, references, object_bytes=elf.read(object_file).stored_bytes)
 
 
+def of_own_object(object_file: bytes, objective: Objective, request: Request) -> Part:
+    """For a source that stays with the build's own compiler."""
+    if not object_file.startswith(elf.MAGIC):
+        return NO_PART
+    return _measured(object_file, objective.costs(object_file, b''), request)
+
+
 def compile_(compiler: Compiler, decider: Decider | None, request: Request) -> tuple[bytes, Part]:
     compiler.as_linked = False
     episode = compiler.run(decider, with_default=request.with_default) if decider else None

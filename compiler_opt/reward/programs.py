@@ -70,7 +70,7 @@ class Linker:
     @property
     def advice(self) -> list[str]:
         """A line for the user, if one more flag would make the link smaller."""
-        if not self.outline.link or self.replay.merges_strings:
+        if not self.outline.link or self.outline.link.own or self.replay.merges_strings:
             return []
         return [
             f"The link of {self.outline.link.program} lacks lld's -O2, with which strings would "
@@ -84,7 +84,7 @@ class Linker:
     def link(
         self, objects: Mapping[str, Path | bytes], decider: Decider | None = None
     ) -> tuple[Linked, Advisor | None]:
-        """Returns the program and the link's decisions. Raises CompileError if lld fails.
+        """Returns the program and the link's decisions. Raises CompileError if it fails.
 
         `objects` are by their modules' names. A module with none keeps the user's own.
         """
@@ -118,6 +118,6 @@ class Linker:
             process.scratch() as folder,
             routes.connect(tools.clang, self._problem, decider, folder, self._with_default) as way,
         ):
-            flags = [*way.flags.for_linker(full_lto=bool(link.merged)), *more]
-            output = self.replay.run(tools.linker(), flags, way.readers, **how)
+            for_lto = way.flags.for_linker(full_lto=bool(link.merged))
+            output = self.replay.run(tools, more, for_lto, way.readers, **how)
         return output, way.advisor

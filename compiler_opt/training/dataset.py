@@ -51,7 +51,8 @@ class Dataset:
         if self.is_searched:
             return heapq.nsmallest(
                 _SENTINEL_MODULES,
-                [each for each in self.training_modules if not each.merged] or self.training_modules,
+                [each for each in self.training_modules if not each.merged]
+                or self.training_modules,
                 lambda module: seeds.stable_hash(module.name),
             )
         sets = (*self.validation.values(), *self.held_out.values())
@@ -166,7 +167,9 @@ def divide(
     require_known(settings.weights or (), settings.corpora or training, 'Validation.weights')
     for_speed = () if problem.objective.is_linked else training.values()
     profiled = frozenset(module for each in for_speed for module in each if module.has_profile)
-    found = Dataset(given, training, sets, notes, programs, profiled, held_out, stands_for, all_whole)
+    found = Dataset(
+        given, training, sets, notes, programs, profiled, held_out, stands_for, all_whole
+    )
     return found.without(())
 
 

@@ -11,6 +11,7 @@ from compiler_opt.algorithms.actor_critic import FrozenActor
 from compiler_opt.algorithms.base import STEP_METRICS, Algorithm, Iteration
 from compiler_opt.algorithms.ppo import PPO
 from compiler_opt.algorithms.updates import LearningRate
+from compiler_opt.corpus.link_archive import CARGO
 from compiler_opt.moves.tuning import Tuning
 from compiler_opt.policy import files
 from compiler_opt.problems import PROBLEMS
@@ -157,8 +158,8 @@ class Trainer(Settings):
         if environment.keeper:
             policy = policy if run.edits is None else policy.edited(run.edits)
             policy = environment.keeper.review(policy.reopened())
-            # The saved policy has the actor's network, and an unbroken search would not take that.
-            if not (run.learner and run.edits is None and environment.keeper.passes(latest)):
+            # The saved policy has the actor's network and fewer sources, unlike an unbroken search.
+            if not (run.edits is None and environment.keeper.passes(latest)):
                 latest = policy
         *earlier, last = history.rows
         kept = as_row({k: v for k, v in last.items() if not k.startswith(_OF_A_VALIDATION)})
@@ -259,6 +260,7 @@ class Trainer(Settings):
         judged, keeper = state.policy, run.environment.keeper
         if keeper and run.learner and row.get('iteration') and not row.get('supersedes'):
             judged = keeper.with_actor(judged, state.collect_policy)
+        judged = keeper.with_best_sources(judged) if keeper else judged
         if sets or run.dataset.programs:
             stands_for = run.dataset.stands_for
             with run.phase('validate'):
@@ -298,7 +300,9 @@ class Trainer(Settings):
         held_out &= settings.reward == 'held_out' or bool(settings.corpora)
         first = next(iter(state.history.scored), None)
         # LLVM's own choices can be saved as a policy, so a policy for size has to beat those.
+        # Cargo's own file is no such floor, as no policy can repeat it.
         has_floor = run.environment.problem.objective.is_linked and not state.policy.edits.pins
+        has_floor &= not (keeper and added.get('built_by') == CARGO)
         if has_floor and not added.get('judged_by_training') and (score is None or score < 0):
             if not best and (ending or settings.best_after.reached(now)):
                 added['best_is_llvm'] = True

@@ -196,7 +196,8 @@ def _with_sizes(lines: list[str], history: History, summary: Summary) -> list[st
     best = history.best or Row()
     if not (size := best.get('program_bytes')):
         return lines
-    line = f"Size: {size:,} bytes, against plain clang's {best['baseline_bytes']:,}."
+    baseline = best['baseline_bytes'], best.get('built_bytes'), best.get('built_by')
+    line = f'Size: {size:,} bytes, against {own_file.baseline_words(*baseline)}.'
     if 'misfit' in best:
         line += f' It does not fit: {best["misfit"]}.' if best['misfit'] else ' It fits.'
     if summary.target_bytes and size > summary.target_bytes:

@@ -7,6 +7,7 @@ import pytest
 
 from compiler_opt.llvm import bitcode, elf, toolchain
 from tests import boards, driving, programs
+from tests.plugin import policies
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,43 @@ def test_a_script_that_names_an_object_places_it_as_the_build_does(tmp_path, cla
     image = boards.image(board.folder / 'app.elf')
     assert evaluate('run')['baseline_image_bytes'] == len(image)
     assert boards.image(Path('measured'))[:4] == image[:4]
+
+
+@pytest.mark.parametrize('folder', ["rock'n", 'a "b" \\c\nd'])
+def test_paths_that_end_up_in_the_program_keep_their_spelling(clang, folder, monkeypatch):
+    Path(folder, 'lib').mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    Path('lib/font.bin').write_text('glyphs')
+    Path('help.c').write_text('int help(int x) { return x; }')
+    Path('main.c').write_text(
+        'int help(int); extern char _binary_lib_font_bin_start[];'
+        'int main(int n, char **v) { return help(_binary_lib_font_bin_start[n]); }'
+    )
+    driving.execute(clang, '-shared', '-fPIC', 'help.c', '-o', 'lib/help.so').succeeded()
+    inputs = (
+        'main.c',
+        Path('lib/help.so').absolute(),
+        '-Wl,-rpath,lib,-b,binary,lib/font.bin,-b,elf',
+    )
+    link = clang, '-Oz', '-flto', '-fuse-ld=lld', *inputs, '-o', 'app'
+    driving.execute(*link, env={'LLD_REPRODUCE': 'a.tar'}).succeeded()
+    extract('--link_archive=a.tar').succeeded()
+    evaluate(policies.saved(policies.echo(), Path('echo')))
+    assert loaded('measured') == loaded('app') and driving.execute('./measured').status == ord('l')
+
+
+def test_a_script_may_include_one_from_the_working_directory(tmp_path, clang):
+    board = boards.Board(tmp_path, clang)
+    board.write(
+        {'memory.x': boards.MEMORY, 'runtime/link.x': 'INCLUDE memory.x\n' + boards.layout()}
+    )
+    link = f'{board.driver} -flto -Lruntime -Tlink.x start.c work.c -o app.elf'
+    driving.execute(*link.split(), cwd=board.folder, env={'LLD_REPRODUCE': 'a.tar'}).succeeded()
+    extract(f'--link_archive={board.folder}/a.tar').succeeded()
+    regions = {
+        each['name']: each['baseline_bytes'] for each in evaluate('pretrained-size')['regions']
+    }
+    assert regions['FLASH'] == len(boards.image(board.folder / 'app.elf'))
 
 
 def test_bad_use(clang):

@@ -1,4 +1,4 @@
-"""The captured link is the build's link, whatever its inputs and its script's dialect."""
+"""The captured link is the build's link, whatever its inputs."""
 
 import shutil
 
@@ -10,9 +10,6 @@ from compiler_opt.policy import packed
 from tests import boards, driving
 from tests.boards import MEMORY, layout, tool
 from tests.plugin import policies
-
-GCC = 'arm-none-eabi-gcc -mcpu=cortex-m4 -mthumb -Os'
-needs_gcc = driving.needs('arm-none-eabi-gcc')
 
 
 @pytest.fixture
@@ -184,56 +181,5 @@ def test_no_error_says_to_build_what_is_built(board):
     board.link().succeeded()
     board.write({'board.ld': 'NONSENSE'})
     answers.append(board.extract())
-    answers[-1].refuses('lld cannot link', 'NONSENSE')
+    answers[-1].refuses('cannot link', 'NONSENSE')
     assert not any('build it' in each.err for each in answers)
-
-
-@needs_gcc
-def test_gnu_lds_dialect_gives_gnu_lds_image(board):
-    board.compiler, board.driver = GCC, f'{GCC} -nostdlib -Wl,-e,reset'
-    sections = """.init_array (READONLY) : { KEEP(*(.init_array*)) } > FLASH
-      .header : { LONG(1) . = 0x20; LONG(stack_top) } > FLASH
-      .reserve : { . = ALIGN(8); . = . + 0x600; } > RAM"""
-    board.write(
-        {'board.ld': 'stack_top = ORIGIN(RAM) + LENGTH(RAM);\n' + MEMORY + layout(sections)}
-    )
-    board.write({'nested.c': 'int outer(int x) { int inner(void) { return x; } return inner(); }'})
-    board.compile()
-    board.link('start.o work.o nested.o').succeeded()
-    answer = board.extract().succeeded()
-    assert all(
-        word in answer.out for word in ('READONLY', '.reserve is marked', 'MEMORY', 'offsets')
-    )
-    assert 'clang cannot compile' in answer.err and 'nested.c' in answer.err
-    figures = board.evaluate('pretrained-size', '--json').json
-    assert figures['built_bytes'] == len(boards.image(board.folder / 'app.elf'))
-    assert figures['baseline_image_bytes'] < figures['built_bytes'] + 64
-    assert figures['baseline_ram_bytes'] > 0x600
-
-    board.compiler, board.driver = (
-        w.replace(GCC, f'{board.corpus}/clang/cc {GCC.split(None, 1)[1]}')
-        for w in (board.compiler, board.driver)
-    )
-    board.compile()
-    board.link('start.o work.o nested.o').succeeded()
-    assert len(boards.image(board.folder / 'app.elf')) == figures['baseline_image_bytes']
-    board.write({'board.ld': MEMORY + layout()})
-    assert 'has changed' in board.link('start.o work.o nested.o').err
-
-
-@needs_gcc
-def test_a_smaller_file_of_gccs_is_the_headline(board, tmp_path):
-    board.compiler, board.driver = GCC, f'{GCC} -nostdlib -Wl,-e,reset'
-    padded = '\n#ifdef __clang__\nconst char more[500] = {1};\n#endif\n'
-    board.write({'work.c': boards.WORK + padded})
-    board.compile()
-    board.link().succeeded()
-    board.extract().succeeded()
-    flags = driving.train_flags(tmp_path / 'run', board.corpus, quick=['Trainer.num_iterations=0'])
-    driving.call('tune', *flags).succeeded()
-    status, figures = (
-        driving.call('status', tmp_path / 'run').out,
-        board.evaluate(tmp_path / 'run').out,
-    )
-    assert status.splitlines()[1] == figures.splitlines()[0]
-    assert figures.startswith('Larger than the file that gcc built')

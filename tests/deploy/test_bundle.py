@@ -153,3 +153,23 @@ def test_bad_use():
     bundle('pretrained-size', '.').refuses('link.rsp', 'no bundle')
     assert Path('link.rsp').read_text() == 'mine'
     driving.call('export', '--policy=pretrained-size', '--output_dir=e').refuses('bundle')
+
+
+@driving.needs('cmake', 'ninja')
+def test_an_exported_library_does_not_name_the_bundles_target(tmp_path, clang):
+    driving.call(
+        'bundle', '--policy=pretrained-size', f'--output_dir={tmp_path}/policy'
+    ).succeeded()
+    (tmp_path / 'one.c').write_text('int one(void) { return 1; }')
+    (tmp_path / 'CMakeLists.txt').write_text(
+        'cmake_minimum_required(VERSION 3.20)\nproject(one C)\ninclude(policy/policy.cmake)\n'
+        'add_library(one STATIC one.c)\ntarget_link_libraries(one PRIVATE compiler_opt::policy m)\n'
+        'install(TARGETS one EXPORT one)\ninstall(EXPORT one DESTINATION lib)\n'
+    )
+    settings = '-DCOMPILER_OPT_BY_TARGET=ON', f'-DCMAKE_C_COMPILER={clang}', '-GNinja'
+    driving.execute('cmake', '-Bbuild', *settings, cwd=tmp_path).succeeded()
+    (exported,) = (
+        each.read_text() for each in tmp_path.glob('build/CMakeFiles/Export/**/one.cmake')
+    )
+    assert 'LINK_ONLY:m' in exported and 'compiler_opt' not in exported
+    assert '-fpass-plugin' in (tmp_path / 'build/build.ninja').read_text()

@@ -1,6 +1,6 @@
 """The one bisection."""
 
-from compiler_opt.moves import bisection
+from compiler_opt.system import bisection
 
 
 def test_it_finds_each_culprit_and_keeps_the_rest():
