@@ -11,9 +11,8 @@ from compiles. An iteration goes:
    frozen, actions are sampled from it, the critics give their advantages, and TF-Agents' `PPOAgent`
    takes steps under its clipped loss. The critics' value is a lower confidence bound, so the actor
    follows LLVM where they disagree.
-4. Backtracking. If validation shows that an update made the program clearly larger, the actor goes
-   back to its best weights, and later steps are shortened. On one program each step is first
-   built, and is shortened or dropped if the network alone would do worse.
+4. Line search. On one program each step is first built, and is shortened or dropped if the network
+   alone would do worse. Elsewhere the trainer rolls a bad step back (`training/rollback.py`).
 5. On one program, what ships is the new actor with pins that hold the kept decisions.
 """
 
@@ -40,15 +39,13 @@ from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
 from compiler_opt.problems.base import Array
 from compiler_opt.progress import Schedule
 from compiler_opt.run_dir.checkpoints import State
-from compiler_opt.run_dir.history import History, Row, as_row, score_of
+from compiler_opt.run_dir.history import Row, as_row
 from compiler_opt.settings import Count, NonNegative, Scheduled, configurable
 from compiler_opt.system import seeds
 
-_MET, _PRIOR, _FIRST_ACTOR, _BEST_ACTOR = 'met', 'prior.', 'first_actor.', 'best_actor.'
+_MET, _PRIOR, _FIRST_ACTOR = 'met', 'prior.', 'first_actor.'
 _MET_PER_MODULE = 1500  # So that one large module does not fill the buffer.
-_SHORTEST_STEP = 1 / 16  # Four halvings, so that learning never stops altogether.
 _LINE_SEARCH = (1, 1 / 3, 1 / 9)  # The shares of a step that are tried on one program. Set by hand.
-_FALL_SHARE = 0.1  # A rollback also needs a fall of over this share of the best reward.
 _LARGEST_PRIOR_ODDS = 2.0  # The cap on the first actor's log-odds, when they are the prior.
 
 
@@ -72,6 +69,7 @@ class ActorCritic(CreditAlgorithm):
     state_noise: Scheduled = Schedule.parse(0)  # In standard deviations, on the actor's states.
     critic: Critic = dataclasses.field(default_factory=Critic)
 
+    is_off_policy = True
     unread_bindings = tuple[str, ...](['Update.blur', 'Update.max_advantage'])
 
     def check(self) -> None:
@@ -156,13 +154,10 @@ class ActorCritic(CreditAlgorithm):
         self, state: State, experience: _Collected, random: np.random.Generator
     ) -> dict[str, Array]:
         """The arrays that the run keeps, with this iteration's."""
-        memory, scores = dict(state.learner), _network_scores(state.history)
-        actor = state.collect_policy
+        memory, actor = dict(state.learner), state.collect_policy
         if f'{_FIRST_ACTOR}0' not in memory:
-            memory |= _named(actor, _FIRST_ACTOR) | _named(actor, _BEST_ACTOR)
+            memory |= _named(actor, _FIRST_ACTOR)
             memory |= shipped.arrays(_PRIOR) if (shipped := Critics.among(memory)) else {}
-        if _was_just_validated(state.history) and scores[-1] == max(scores):
-            memory |= _named(actor, _BEST_ACTOR)
         if experience.probes:
             probes = Probes.join([*filter(None, [Probes.among(memory)]), experience.probes])
             memory |= probes[-max(self.updates.replay, len(experience.probes)) :].arrays()
@@ -209,9 +204,7 @@ class ActorCritic(CreditAlgorithm):
         random: np.random.Generator,
     ) -> tuple[Policy, Row]:
         assert iteration.learner is not None
-        learner, (step, rolls_back) = iteration.learner, self._step_size(state.history)
-        if rolls_back:  # The rejected actor has still been probed, which shows where it went wrong.
-            learner.set_policy(_with_weights(state.collect_policy, memory, _BEST_ACTOR))
+        learner, step = iteration.learner, iteration.step_size
         start, row = learner.policy(averaged=False), Row(discarded_batches=0)
         if len(memory.get(_MET, ())) and (critics := Critics.among(memory)):
             row |= self._improve_actor(critics, memory[_MET], iteration, random)
@@ -229,7 +222,7 @@ class ActorCritic(CreditAlgorithm):
         else:
             actor = moved(step)
         learner.set_policy(actor)
-        return actor, row | {'step_size': step, 'rolled_back': rolls_back or not step}
+        return actor, row | {'step_size': step, 'rolled_back': not step}
 
     def _improve_actor(
         self, critics: Critics, met: Array, iteration: Iteration, random: np.random.Generator
@@ -264,20 +257,6 @@ class ActorCritic(CreditAlgorithm):
             row = as_row(bonus)
         return row | {'discarded_batches': discarded}
 
-    # 4. Backtracking.
-
-    def _step_size(self, history: History) -> tuple[float, bool]:
-        """The share of the next update to take, and whether the last one is to be rolled back.
-
-        Each clear fall halves the step, and each other validation gives some of it back.
-        """
-        step, best, fell = 1.0, -math.inf, False
-        for score in _network_scores(history):
-            fell = best - score > max(self.tolerated_fall, _FALL_SHARE * best)
-            step = max(step / 2, _SHORTEST_STEP) if fell else min(step * 1.25, 1.0)
-            best = max(best, score)
-        return step, fell and _was_just_validated(history)
-
 
 class FrozenActor(ActorCritic):
     """`tune`, which gin names `@Tuning()`. The critics learn and the moves are kept, as ever."""
@@ -305,12 +284,6 @@ class FrozenActor(ActorCritic):
         )
 
 
-def _network_scores(history: History) -> list[float]:
-    """The actor's own reward at each validation. One that does not build has lost everything."""
-    found = (row.get('network_reward', score_of(row)) for row in history.scored)
-    return [-100.0 if each is None else each for each in found]
-
-
 def _sampled(actor: Policy, inputs: Array, values: Array, random: np.random.Generator) -> Samples:
     """An action from the actor at each decision, with its advantage: Q(s, a) - V(s)."""
     inputs, theirs = inputs.astype(np.float32), actor.llvm_choices(inputs)
@@ -324,10 +297,6 @@ def _sampled(actor: Policy, inputs: Array, values: Array, random: np.random.Gene
 
 def _logits(actor: Policy, inputs: Array) -> Array:
     return actor.logits(inputs.astype(np.float32, copy=False), np.ones((len(inputs), 2), bool))
-
-
-def _was_just_validated(history: History) -> bool:
-    return bool(history.scored) and history.scored[-1] is history.rows[-1]
 
 
 def _named(actor: Policy, prefix: str) -> dict[str, Array]:

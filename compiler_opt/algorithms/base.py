@@ -69,6 +69,7 @@ class Iteration:
     on_step: Callable[[Mapping[str, float], Progress], None] = lambda metrics, progress: None
     warn_once: Callable[[str], None] = lambda message: None
     fit_critics: FitCritics | None = None
+    step_size: float = 1.0  # Below 1 after a fall. `learning_rate` has it, unless `is_off_policy`.
     steps: list[Mapping[str, float]] = dataclasses.field(default_factory=list)
 
     @property
@@ -122,6 +123,11 @@ class Algorithm(abc.ABC):
 
     unread_bindings = tuple[str, ...]()  # Those of its own settings that it has no use for.
     is_frozen = False  # It never changes the network, so it can only keep decisions.
+    tolerated_fall = (
+        1.0  # In points below the best reward, before the trainer rolls an update back.
+    )
+    # It learns from any policy's data, so a rejected one still collects. It scales its own steps.
+    is_off_policy = False
 
     @property
     def compiles_per_module(self) -> int:

@@ -31,7 +31,7 @@ from compiler_opt.settings import (
     list_of,
     one_of,
 )
-from compiler_opt.training import health
+from compiler_opt.training import health, rollback
 from compiler_opt.training.budget import Budget, Limit
 from compiler_opt.training.callbacks import (
     Annealing,
@@ -64,7 +64,7 @@ def _as_algorithm(value: object) -> object:
 
 @configurable
 class Trainer(Settings):
-    """A run's controls, and its loop. Nothing else changes a run's `State`."""
+    """A run's controls, and its loop. Algorithms return their results, and it updates `State`."""
 
     problem: Annotated[str, lambda name: one_of(*PROBLEMS)(name)] = 'inlining'
     objective: Annotated[Objective, _OBJECTIVE] | None = None  # By default, the problem's.
@@ -75,6 +75,7 @@ class Trainer(Settings):
     warmstart_policy_dir: Text | None = None
     start: Annotated[str, one_of('pretrained', 'clone')] = 'pretrained'  # With no warmstart.
     limit_imports: Flag = False  # Gives the policy the import rule, if it does not have it.
+    rolls_back: Flag = True  # An update after which the reward clearly falls is undone.
     callbacks: Annotated[tuple[Callback, ...], list_of(as_callback)] = ()
     logging_steps: Count | None = 1
 
@@ -109,8 +110,7 @@ class Trainer(Settings):
             self._review(run)
         while not (stop := self.should_stop(run.history)) or self._settle(run):
             if not stop:
-                iteration = self._next_iteration(run, sampler)
-                row, rewards = self._improve(run, iteration, sampler)
+                row, rewards = self._improve(run, sampler)
                 self._save(run, self._validate_if_due(run, row, sampler), rewards)
         return stop
 
@@ -175,9 +175,22 @@ class Trainer(Settings):
             state.history = history
         run.recorder.iteration(state, (), Row())
 
-    def _improve(self, run: Run, iteration: Iteration, sampler: Sampler) -> tuple[Row, list[float]]:
+    def _improve(self, run: Run, sampler: Sampler) -> tuple[Row, list[float]]:
         """One iteration. Returns its row, and the reward in each of its modules."""
-        state, failures = run.state, run.environment.runner.failures
+        state, failures, algorithm = run.state, run.environment.runner.failures, self.algorithm
+        may_roll_back, keeps = (
+            self.rolls_back and not algorithm.is_frozen,
+            bool(run.environment.keeper),
+        )
+        step = (
+            rollback.next_step(state.history, algorithm.tolerated_fall)
+            if may_roll_back
+            else rollback.Step()
+        )
+        best = rollback.best_network(state, step, keeps) if may_roll_back else {}
+        iteration = self._next_iteration(run, sampler, step.size)
+        if step.rolls_back and not algorithm.is_off_policy:
+            rollback.restore(state, best, run.learner, keeps)
         if self.annealing.restores_now(state.history) and not state.history.best_is_llvm:
             state.policy = state.best_policy.reopened()
             state.collect_policy = state.policy.alone()
@@ -191,6 +204,8 @@ class Trainer(Settings):
         )
         row = Row(modules=len(iteration.modules), failed_modules=0) | experience.row
         health.require_working_compiles(state.history, row, sampler.size, failures.last)
+        if step.rolls_back and algorithm.is_off_policy:
+            rollback.restore(state, best, run.learner, keeps)
         with run.phase('update'):
             improved = self.algorithm.update(
                 state, dataclasses.replace(experience, row=row), iteration
@@ -201,20 +216,24 @@ class Trainer(Settings):
             improved.collect_policy or improved.policy,
         )
         health.require_finite_weights(state.policy, iteration.progress)
-        state.learner, state.search = improved.learner, improved.search or state.search
+        state.learner, state.search = improved.learner | best, improved.search or state.search
         state.replay, state.credit_memory = improved.replay, dict(experience.memory)
         if steps := iteration.steps:
             means = {
                 k: statistics.fmean(s[k] for s in steps) for k in STEP_METRICS if k in steps[0]
             }
             row = as_row(means | {'learning_rate': steps[-1]['learning_rate']}) | row
-        return row | improved.row | as_row(vars(iteration.progress)), experience.rewards
+        row = row | Row(step_size=step.size) | improved.row if may_roll_back else row | improved.row
+        if may_roll_back:
+            row['rolled_back'] = step.rolls_back or row.get('rolled_back', False)
+        return row | as_row(vars(iteration.progress)), experience.rewards
 
-    def _next_iteration(self, run: Run, sampler: Sampler) -> Iteration:
+    def _next_iteration(self, run: Run, sampler: Sampler, step_size: float) -> Iteration:
         history, position, most = run.history, run.state.sampler_position, None
         if (epochs := self.budget.max_epochs) is not None:
             most = max(1, math.ceil(epochs * sampler.size - 1e-9) - sum(position.values()))
         before, factor = history.progress, self.annealing.rate_factor(history)
+        factor *= 1 if self.algorithm.is_off_policy else step_size
         modules = sampler.draw(position, before, most)
         epochs = sum(position.values()) / sampler.size
         return Iteration(
@@ -228,6 +247,7 @@ class Trainer(Settings):
             functools.partial(self._record_step, run),
             run.environment.terminal.warn_once,
             run.fit_critics,
+            step_size,
         )
 
     def _record_step(self, run: Run, metrics: Mapping[str, float], now: Progress) -> None:

@@ -14,6 +14,7 @@ from compiler_opt.llvm import plugin
 from compiler_opt.policy import critics, files
 from compiler_opt.run_dir import checkpoints
 from compiler_opt.run_dir.history import History
+from compiler_opt.training import rollback
 from compiler_opt.training.callbacks import Callback
 from tests import driving, programs
 from tests.moves.conftest import evaluate
@@ -164,7 +165,7 @@ def test_an_update_that_does_harm_is_rolled_back(learned, small_corpus, tmp_path
 
 def test_falls_shorten_the_step_and_it_recovers():
     def step(*scores):
-        return ActorCritic()._step_size(History({'validation_reward': each} for each in scores))
+        return rollback.next_step(History({'validation_reward': each} for each in scores), 0.2)[:2]
 
     assert [step(2, 1.9), step(2, 1), step(2, 1, 1)] == [(1, False), (0.5, True), (0.25, True)]
     assert step(2, 1, 3) == (0.625, False)
@@ -196,7 +197,7 @@ def test_a_run_resumes_with_the_algorithm_and_the_reward_that_it_began_with(smal
     (tmp_path / 'config.gin').write_text(''.join(x for x in lines if 'Validation.reward' not in x))
     train(tmp_path, small_corpus, 1, flags=flags, quick=quick)
     row = driving.rows(tmp_path)[-1]
-    assert row['steps'] and 'step_size' not in row and 'validation_link' not in row
+    assert row['steps'] and 'critic_error' not in row and 'validation_link' not in row
 
 
 @pytest.mark.parametrize(
