@@ -36,13 +36,13 @@ class Group:
 
     title: str
     count: int
-    medians: dict[str, float]  # Each important feature's median, in the row that was chosen.
+    medians: dict[str, float]  # Of the important features that differ between the groups.
 
 
 def agreement(policy: Policy, decisions: Mapping[str, Array], ranking: list[str]) -> list[Group]:
     ours, theirs = decisions['actions'], decisions['llvm_actions']
     members = {'Both choose the same': ours == theirs, 'They differ': ours != theirs}
-    if policy.problem.name == 'inlining':
+    if policy.problem.parent == 'inlining':
         members = {
             'Only the policy inlines': ours > theirs,
             'Only LLVM inlines': ours < theirs,
@@ -52,13 +52,16 @@ def agreement(policy: Policy, decisions: Mapping[str, Array], ranking: list[str]
     # A decision of the plugin has one row, however many actions a pin can give it.
     rows = np.minimum(ours // policy.problem.actions_per_row, decisions['features'].shape[1] - 1)
     chosen = decisions['features'][np.arange(len(ours)), rows]
-    columns = {name: policy.encoder.features.index(name) for name in ranking[:_TELLING_FEATURES]}
+    members = {title: which for title, which in members.items() if which.any()}
+    medians = {title: np.median(chosen[which], axis=0) for title, which in members.items()}
+    columns = {name: policy.encoder.features.index(name) for name in ranking}
+    # A feature whose median is the same in every group says nothing of the disagreement.
+    telling = [n for n, at in columns.items() if len({each[at] for each in medians.values()}) > 1]
     return [
         Group(
             title,
             int(which.sum()),
-            {name: float(np.median(chosen[which, column])) for name, column in columns.items()},
+            {n: float(medians[title][columns[n]]) for n in telling[:_TELLING_FEATURES]},
         )
         for title, which in members.items()
-        if which.any()
     ]

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from compiler_opt.llvm import symbols
 from compiler_opt.progress import duration
-from compiler_opt.reporting import behaviour, charts
+from compiler_opt.reporting import behaviour, charts, seed_groups
 from compiler_opt.run_dir import run_files
 from compiler_opt.run_dir.checkpoints import Evidence, State
-from compiler_opt.run_dir.history import History
+from compiler_opt.run_dir.history import History, Row, interval
 from compiler_opt.training import verdict
 
 T = TypeVar('T')
@@ -63,14 +63,13 @@ def _pair(*parts: str) -> str:
 
 def _overview(subject: Subject) -> list[object]:
     history = subject.state.history
-    best, now = history.best or {}, history.progress
-    low, high = best.get('validation_low'), best.get('validation_high')
+    best, now = history.best or Row(), history.progress
     return [
         subject.name,
         verdict.judge(history, subject.summary, subject.root).name,
         subject.summary.stop_reason or 'not stopped',
         '' if history.best_reward is None else f'{history.best_reward:.2f}%',
-        '' if low is None else f'{low:.2f}% to {high:.2f}%',
+        interval(best) or '',
         f'{best.get("iteration", "none")} of {now.iteration}',
         f'{now.compiles:,}',
         duration(now.seconds),
@@ -179,9 +178,33 @@ def _differences(subjects: Sequence[Subject]) -> str:
     return _table('Bindings that differ', ['Binding', *(each.name for each in subjects)], rows, 1)
 
 
+def _seeds(groups: Sequence[seed_groups.Group]) -> str:
+    rows = [
+        (each.title, len(each.names), *(f'{value:.2f}%' for value in each.best_rewards()))
+        for each in groups
+    ]
+    heads = ['Runs', 'Seeds', 'Mean best', 'Standard deviation', 'Lowest', 'Highest']
+    return _table('Runs that differ only by seed', heads, rows, 1)
+
+
 def render(subjects: Sequence[Subject]) -> str:
-    heads = ['Run', 'Verdict', 'Stop', 'Best', '95% interval', 'Iteration', 'Compiles', 'Time']
-    picture = charts.curves({s.name: (s.state.history, s.summary.stop_reason) for s in subjects})
+    heads: list[Any] = [
+        'Run',
+        'Verdict',
+        'Stop',
+        'Best',
+        '95% interval',
+        'Iteration',
+        'Compiles',
+        'Time',
+    ]
+    groups = seed_groups.of({s.name: (s.root, s.state) for s in subjects})
+    picture = charts.curves(
+        {s.name: (s.state.history, s.summary.stop_reason) for s in subjects}, groups
+    )
+    rows = list(map(_overview, subjects))
+    if not any(row[4] for row in rows):
+        heads, *rows = ([*row[:4], *row[5:]] for row in [heads, *rows])
     source = f'data:image/svg+xml;base64,{base64.b64encode(picture).decode()}'
     comparison = []
     if len(subjects) > 1:
@@ -193,7 +216,8 @@ def render(subjects: Sequence[Subject]) -> str:
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width">',
             f'<title>Training report</title><style>{_STYLE}</style><h1>Training report</h1>',
-            _table('', heads, map(_overview, subjects), 3),
+            _table('', heads, rows, 3),
+            *[_seeds(groups)] * bool(groups),
             f'<img alt="Reward, regret, loss, entropy and rate against compiles" src="{source}">',
             *comparison,
             *map(_section, subjects),

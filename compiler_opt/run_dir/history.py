@@ -98,6 +98,12 @@ def coverage(row: Row) -> int:
     return row.get('validation_modules', 0)
 
 
+def interval(row: Row, prefix: str = 'validation') -> str | None:
+    """In words. A reward of whole programs, or of one module, is no sample and has none."""
+    low, high = (f'{row.get(f"{prefix}_{end}", 0):.2f}%' for end in ('low', 'high'))
+    return None if low == high else f'{low} to {high}'
+
+
 def standard_error(row: Row) -> float:
     """The standard error of the row's validation reward, from its 95% interval."""
     return float(row.get('validation_high', 0) - row.get('validation_low', 0)) / 4

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
 _SECONDS_BETWEEN_LINES = 10
@@ -21,6 +21,12 @@ def _print(text: str, stream: TextIO) -> None:
 
 def say(*lines: str) -> None:
     _print('\n'.join(lines), sys.stdout)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The rows as lines, in columns that are as wide as their widest cell."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ['  '.join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def complain(kind: str, message: str) -> None:

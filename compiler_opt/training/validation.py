@@ -172,7 +172,18 @@ class _Findings:
             [(before.rank.cost, before.rank.cost - after.rank.cost)], float
         )
         self.judged += [part.judged for part in after.decided]
-        self.functions += [(unit, name, was - now) for unit, was, now in before.changes(after)]
+        # Under LTO a function is in no object, but the plugin has noted where it was defined.
+        owners = {
+            unit: environment.names.label(module)
+            for module, part in (*after.parts.items(), *before.parts.items())
+            for unit in (
+                *part.judged.costs.units,
+                *(n.function for n in part.notes if n.kind == 'defines'),
+            )
+        }
+        self.functions += [
+            (u, owners.get(u, ''), was - now) for u, was, now in before.changes(after)
+        ]
         for module, part in before.parts.items():
             cost, now = part.judged.costs.total, after.parts[module].judged.costs.total
             self.modules.append((environment.names.label(module), cost, cost - now))

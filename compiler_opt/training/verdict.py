@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.reward import own_file
-from compiler_opt.run_dir.history import History, Row, score_of, standard_error
+from compiler_opt.run_dir.history import History, Row, interval, score_of, standard_error
 from compiler_opt.run_dir.run_files import Summary
 from compiler_opt.training import next_command, suggestion
 
@@ -96,16 +96,13 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
     peak = top['iteration']
     third = max(2, len(scores) // 3)
     earlier, lately = max(scores[:-third]), statistics.fmean(scores[-2:])
-    if best - earlier > max(_NOISE, _NEAR * abs(best)) and not by_training:
-        return 'improving', (
-            f'the last {third} validations raised the best from {earlier:.2f}% to {best:.2f}%'
-        )
+    has_peaked = scores[-1] < best
     short = None
     if now.iteration < _FEWEST_ITERATIONS:
         short = 'too_early', f'{now.iteration} iterations are too few to call a curve flat'
     if by_training:
         return short or _diagnose_by_training(scores)
-    if best - lately > max(
+    if has_peaked and best - lately > max(
         _FALL_POINTS, _FALL_SHARE * abs(best), min(standard_error(top), best / 2)
     ):
         fall = f'validation fell from {best:.2f}% at iteration {peak} to {lately:.2f}%'
@@ -118,6 +115,10 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
             rise = f'the mean training reward rose from {then:.2f}% to {train:.2f}%'
             return 'overfitting', f'{fall}, while {rise}'
         return 'regressed', fall
+    if best - earlier > max(_NOISE, _NEAR * abs(best)):
+        return 'improving', (
+            f'the last {third} validations raised the best from {earlier:.2f}% to {best:.2f}%'
+        )
     if best < -_NOISE:
         return (
             'regressed',
@@ -222,24 +223,23 @@ def describe(history: History, summary: Summary, root: Path) -> list[str]:
         if round(reward, 2) < 0:
             result = f'a regression, {-reward:.2f}% more {what}'
         where = 'training modules'
-        if 'validation_low' in best:
-            where = (
-                f'{best["validation_modules"]} validation modules (95% interval of the saving: '
-                f'{best["validation_low"]:.2f}% to {best["validation_high"]:.2f}%)'
-            )
-        if 'validation_link' in best and not standard_error(best):
-            where = f'all {best["validation_modules"]} modules'
+        spread, count = interval(best), best.get('validation_modules')
+        if spread:
+            where = f'{count} validation modules (95% interval of the saving: {spread})'
+        elif count is not None:
+            where = f'all {count} {"validation " * ("validation_link" not in best)}modules'
         where += f', by the {best.get("validation_link", "stand-in")} link' * summary.is_linked
         if 'validation_unit' in best:
             result = result if reward else f'no difference in {what}'
-            interval = f'{best["validation_low"]:.2f}% to {best["validation_high"]:.2f}%'
-            where = f'the workload of --measure (99% interval of the saving: {interval})'
+            where = 'the workload of --measure' + f' (99% interval of the saving: {spread})' * bool(
+                spread
+            )
         lines.append(f'Best: iteration {best["iteration"]}, {result} on {where}.')
         if 'held_out_reward' in best:
-            interval = f'{best["held_out_low"]:.2f}% to {best["held_out_high"]:.2f}%'
+            spread = interval(best, 'held_out')
             lines.append(
                 f'Generalisation: it saves {best["held_out_reward"]:.2f}% of code that was not '
-                f'trained on (95% interval: {interval}).'
+                f'trained on{f" (95% interval: {spread})" if spread else ""}.'
             )
     lines = _with_sizes(lines, history, summary)
     if found := suggestion.suggest(history):
