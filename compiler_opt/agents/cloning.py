@@ -1,4 +1,4 @@
-"""Fits a new policy to a teacher's decisions."""
+"""Fits a new network to a teacher: to a heuristic's choices, or to a policy's probabilities."""
 
 import dataclasses
 from typing import Any
@@ -8,9 +8,9 @@ import numpy as np
 from compiler_opt.agents import networks
 from compiler_opt.agents.runtime import keras, tf
 from compiler_opt.agents.settings import Cloning, Network
-from compiler_opt.algorithms.demonstrations import Demonstrations
+from compiler_opt.algorithms.demonstrations import Demonstrations, Teacher
 from compiler_opt.policy.encoder import Encoder
-from compiler_opt.policy.network import Policy
+from compiler_opt.policy.network import Policy, probabilities
 from compiler_opt.problems.base import RULE_RATIO, Array, Problem
 from compiler_opt.system import seeds
 
@@ -49,6 +49,31 @@ def clone(
     policy = Policy(problem, header, encoder, (first, *later), network.activation)
     policy = fit(policy, (inputs, masks, targets), cloning, random)
     return policy, 100 * float(np.mean(policy.logits(inputs, masks).argmax(axis=1) == actions))
+
+
+def distil(
+    teacher: Teacher, demonstrations: Demonstrations, network: Network, cloning: Cloning, seed: int
+) -> tuple[Policy, float]:
+    """As `clone`. The student keeps the teacher's pins, options and rules."""
+    random, old, layout = seeds.generator(seed, 'cloning'), teacher.policy, demonstrations.layout
+    decisions = demonstrations.decisions
+    decisions = decisions[old.problem.is_asked(decisions, old.encoder.features)]
+    decisions = decisions[random.permutation(len(decisions))[: cloning.max_decisions]]
+    encoder, header, by_quantile = old.encoder, old.header, network.features != 'asinh'
+    if not teacher.lends_inputs or by_quantile != (encoder.quantiles is not None):
+        inputs = encoder.inputs if teacher.lends_inputs else old.problem.inputs(header)
+        encoder = Encoder.fit(inputs, layout, decisions, by_quantile)
+    masks, table = layout.masks(decisions), encoder.encode(layout, decisions)
+    targets = probabilities(old.logits(old.encoder.encode(layout, decisions), masks))
+    sizes = [len(encoder.inputs), *network.hidden_layers, old.problem.actions_per_row]
+    first, *later = networks.initial_weights(sizes, random)
+    first = first * np.ptp(table, axis=(0, 1)).astype(bool)[:, None]  # See `clone`.
+    student = dataclasses.replace(
+        old, encoder=encoder, weights=(first, *later), activation=network.activation
+    )
+    student = fit(student, (table, masks, targets.astype(np.float32)), cloning, random)
+    agrees = student.logits(table, masks).argmax(axis=1) == targets.argmax(axis=1)
+    return student, 100 * float(agrees.mean())
 
 
 def fit(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from compiler_opt.agents.settings import AgentSettings
 from compiler_opt.algorithms.base import CriticBatches
-from compiler_opt.algorithms.demonstrations import Demonstrations
+from compiler_opt.algorithms.demonstrations import Demonstrations, Teacher
 from compiler_opt.policy.critics import Critics
 from compiler_opt.policy.network import Policy
 from compiler_opt.problems.base import Problem
@@ -52,13 +52,18 @@ class Factory:
         importlib.import_module('compiler_opt.agents.ppo')
 
     def clone(
-        self, problem: Problem, demonstrations: Demonstrations, seed: int
+        self,
+        problem: Problem,
+        demonstrations: Demonstrations,
+        seed: int,
+        teacher: Teacher | None = None,
     ) -> tuple[Policy, float]:
         from compiler_opt.agents import cloning
 
-        return cloning.clone(
-            problem, demonstrations, self.settings.network, self.settings.cloning, seed
-        )
+        network, settings = self.settings.network, self.settings.cloning
+        if teacher:
+            return cloning.distil(teacher, demonstrations, network, settings, seed)
+        return cloning.clone(problem, demonstrations, network, settings, seed)
 
     def fit_critics(
         self, critics: Critics, batches: Iterable[CriticBatches], weight_decay: float

@@ -7,8 +7,19 @@ import numpy as np
 
 from compiler_opt.execution.compiler import Compiler
 from compiler_opt.policy.layout import Layout
-from compiler_opt.policy.network import Decider
+from compiler_opt.policy.network import Choose, Decider, Policy
 from compiler_opt.problems.base import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Teacher:
+    """A policy whose probabilities a network of another shape is to learn (Hinton et al., 2015)."""
+
+    policy: Policy
+    lends_inputs: bool  # The student takes its inputs, and with the same scaling its encoder.
+
+    def chooser(self, layout: Layout) -> Choose:
+        return self.policy.chooser(layout)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -91,6 +91,16 @@ class Parser(argparse.ArgumentParser):
             help="leave functions exactly as plain clang makes them, such as 'flash_*'; repeats",
         )
 
+    def add_imports(self) -> None:
+        self.add_argument(
+            '--import',
+            action='append',
+            default=[],
+            dest='imports',
+            metavar='MODULE',
+            help="a module of your own that defines the policy's problem or objective; repeats",
+        )
+
     def add_json(self) -> None:
         self.add_argument('--json', action='store_true', help='print one JSON object')
 

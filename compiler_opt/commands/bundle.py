@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.commands import arguments, workers
+from compiler_opt.commands import arguments, own_code, workers
 from compiler_opt.corpus import corpus
 from compiler_opt.deploy import bundle
 from compiler_opt.errors import InputError
@@ -70,10 +70,11 @@ def main(argv: Sequence[str]) -> int:
         help="first fit the policy to this program's link, which firmware needs",
     )
     parser.add_protect()
+    parser.add_imports()
     parser.add_workers()
     flags = parser.parse_args(argv)
     folder, output = folders.locate(flags.policy), Path(flags.output_dir).expanduser()
-    if not routes.of(problem := files.problem_of(folder)).can_bundle:
+    if not routes.of(problem := own_code.problem_of(folder, flags.imports)).can_bundle:
         raise InputError(
             f'{flags.policy} is for the channel, which needs `compiler-opt launch`; to bundle, '
             'give pretrained-size, or a run of `tune` or of `train --gin_files size.gin`'

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.agents import factory
-from compiler_opt.commands import arguments, evaluate_text, workers
+from compiler_opt.commands import arguments, evaluate_text, own_code, workers
 from compiler_opt.corpus import corpus, inspection
 from compiler_opt.deploy import bundle
 from compiler_opt.errors import CompileError, Error, InputError
@@ -24,6 +24,7 @@ from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.network import Policy, PortableDecider
 from compiler_opt.policy.pins import Edits
 from compiler_opt.problems.base import Problem
+from compiler_opt.problems.objectives import AllocationCost, LinkedSize
 from compiler_opt.reward import evaluation, fitting, own_file, user_commands
 from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.enforcement import Enforcer
@@ -61,8 +62,9 @@ def _figures(totals: Totals, problem: Problem) -> dict[str, Any]:
         'policy_ram_bytes': int(totals.ram[1]),
         'functions': _extremes(totals.functions),
     }
-    if not problem.objective.is_linked:
+    if not isinstance(problem.objective, LinkedSize):
         figures['cost_saving_percent'] = evaluation.percent_saved(totals.cost)
+        figures['cost_unit'] = problem.objective.unit
     return figures
 
 
@@ -164,7 +166,7 @@ def _pin_figures(
 def measure(flags: argparse.Namespace) -> dict[str, Any]:
     corpora = [each.pinned() for each in corpus.load_all(flags.data_path)]
     folder = folders.locate(flags.policy)
-    problem, tools = files.problem_of(folder), toolchain.find(flags.clang_path)
+    problem, tools = own_code.problem_of(folder, flags.imports), toolchain.find(flags.clang_path)
     display = terminal.Terminal()
     tools.linker()  # A missing tool is reported before any time is spent.
     capable = capabilities.detect(tools.clang, problem)
@@ -274,6 +276,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         default='auto',
         help='what --measure compares (default: instructions, where they can be counted)',
     )
+    parser.add_imports()
     parser.add_json()
     parser.add_workers()
     parser.add_scheduler()
@@ -307,7 +310,7 @@ def _require_saving(figures: dict[str, Any], least: float) -> None:
     if figures['failed']:
         raise Error(f'{figures["failed"]} modules failed, so --min_saving cannot hold; fix them')
     saving = figures.get('cost_saving_percent', figures['linked_saving_percent'])
-    if 'measured' in figures and 'cost_saving_percent' in figures:
+    if 'measured' in figures and figures.get('cost_unit') == AllocationCost.unit:
         saving = figures['measured']['saving']
         saving = (
             min(saving, figures['clock']['saving']) if figures['clock']['saving'] < 0 else saving

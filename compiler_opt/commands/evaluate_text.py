@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from compiler_opt.problems.objectives import AllocationCost
 from compiler_opt.reward import own_file
 
 
@@ -26,9 +27,9 @@ def _rows(functions: Sequence[dict[str, Any]]) -> list[str]:
     return [f'  {new - old:+8,} {old:8,} -> {new:<8,} {name[:120]}' for old, new, name in sizes]
 
 
-def _change(percent: float, better: str, worse: str) -> str:
+def _change(percent: float, better: str, worse: str, is_the_goal: bool = True) -> str:
     if round(percent, 2) < 0:
-        return f'{-percent:.2f}% {worse} (a regression)'
+        return f'{-percent:.2f}% {worse}' + ' (a regression)' * is_the_goal
     return f'{abs(percent):.2f}% {better}'
 
 
@@ -36,10 +37,12 @@ def _describe(name: str, figures: dict[str, Any]) -> list[str]:
     decisions = f'{figures["decisions"]:,} decisions'
     if figures['differing_decisions'] is not None:
         decisions += f", of which {figures['differing_decisions']:,} differ from LLVM's"
+    is_for_size = figures.get('cost_unit') in (None, AllocationCost.unit)
+    linked = _change(figures['linked_saving_percent'], 'saved', 'more', is_for_size)
     lines = [
         f'{name}: {figures["modules"]} modules, {figures["failed"]} failed; {decisions}',
-        f'  objects:      {_change(figures["object_saving_percent"], "smaller", "larger")}',
-        f'  linked bytes: {_change(figures["linked_saving_percent"], "saved", "more")}, '
+        f'  objects:      {_change(figures["object_saving_percent"], "smaller", "larger", False)}',
+        f'  linked bytes: {linked}, '
         f'{figures["baseline_linked_bytes"]:,} -> {figures["policy_linked_bytes"]:,} '
         f'({figures["link"]} link)',
     ]
@@ -60,7 +63,10 @@ def _describe(name: str, figures: dict[str, Any]) -> list[str]:
     lines += _describe_stack(figures)
     if 'cost_saving_percent' in figures:
         cost = _change(figures['cost_saving_percent'], 'lower', 'higher')
-        lines.append(f'  allocation cost: {cost}; an estimate, not a run time')
+        if figures['cost_unit'] == AllocationCost.unit:
+            lines.append(f'  allocation cost: {cost}; an estimate, not a run time')
+        else:
+            lines.append(f"  the run's objective, {figures['cost_unit']}: {cost}")
     return lines
 
 

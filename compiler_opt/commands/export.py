@@ -8,7 +8,7 @@ from compiler_opt.commands import arguments
 from compiler_opt.errors import InputError
 from compiler_opt.execution import routes
 from compiler_opt.policy import files, folders
-from compiler_opt.system import terminal
+from compiler_opt.system import terminal, user_modules
 
 
 def main(argv: Sequence[str]) -> int:
@@ -19,12 +19,16 @@ def main(argv: Sequence[str]) -> int:
         '--policy', required=True, help=f'{arguments.HELP["policy"]}, or a checkpoint'
     )
     parser.add_argument('--output_dir', required=True, metavar='DIR', help='where to write')
+    parser.add_imports()
     flags = parser.parse_args(argv)
+    for name in flags.imports:
+        user_modules.load(name)
     policy, output = files.load(folders.locate(flags.policy)), Path(flags.output_dir).expanduser()
     if not routes.of(policy.problem).can_export:
         raise InputError(
             f'{flags.policy} is for the plugin, and has no SavedModel; use `compiler-opt bundle`'
         )
+    policy.require_features(policy.header)
     if policy.defers:
         raise InputError(
             f"{flags.policy} leaves every decision to LLVM, as no network beat LLVM's choices; "

@@ -17,7 +17,7 @@ from compiler_opt.deploy import caches, command
 from compiler_opt.errors import Error, InputError
 from compiler_opt.llvm import driver
 from compiler_opt.policy import folders
-from compiler_opt.system import terminal
+from compiler_opt.system import terminal, user_modules
 
 _TIMEOUT = 600.0  # Seconds. It is longer than in training, since a build may be overloaded.
 
@@ -37,6 +37,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         '--strict', action='store_true', help='fail where the policy cannot be applied'
     )
     parser.add_timeout(_TIMEOUT)
+    parser.add_imports()
     parser.add_argument('--linger', type=float, metavar='SECONDS', help='has no effect')
     parser.add_argument('command', nargs=argparse.REMAINDER, metavar='COMPILER ARGS')
     flags = parser.parse_args(argv)
@@ -100,6 +101,8 @@ def main(argv: Sequence[str]) -> int:
             os.unlink(output)
         return 0
 
+    for name in flags.imports:
+        user_modules.load(name)
     gc.disable()  # Nothing here makes cycles, and collecting slows the imports.
     from compiler_opt.deploy.steering import SteeredCompile
 

@@ -57,6 +57,7 @@ def from_flags(flags: argparse.Namespace) -> Setup:
     trainer = loaded.build(Trainer)
     for notice in (*loaded.notices, *unread.notes(changed, keeps)):
         terminal.complain('note', notice)
+    _check_own_code(trainer)
     how = (trainer.sampling, trainer.validation, trainer.chosen_problem())
     return Setup(
         trainer,
@@ -67,6 +68,29 @@ def from_flags(flags: argparse.Namespace) -> Setup:
         toolchain.find(flags.clang_path or loaded.clang_path),
         loaded.operative(),
     )
+
+
+def _check_own_code(trainer: Trainer) -> None:
+    """Says now what a problem or an objective of the user's own will not be able to do."""
+    problem = trainer.chosen_problem()
+    for each in (problem, trainer.objective):
+        if type(each).__module__ == '__main__':
+            raise InputError(
+                f'workers cannot import {type(each).__name__} from the main script; move it into '
+                'a module of its own'
+            )
+    if problem.name == problem.parent:
+        return
+    if problem.names_sites and problem.derived:
+        raise InputError(
+            f'the plugin cannot compute {", ".join(problem.derived)}, which {problem.name} derives '
+            'in Python; make it an `Input`, which is a weighted sum, or subclass Inlining'
+        )
+    if not problem.names_sites:
+        terminal.complain(
+            'note',
+            f'{problem.name} runs over the channel, so its policy is for `launch`, not `bundle`',
+        )
 
 
 def _keeps(trainer: Trainer, paths: list[str]) -> bool:
@@ -114,7 +138,7 @@ def _new(flags: argparse.Namespace, bindings: list[str]) -> config.Config:
     if loaded.names_problem:
         return loaded
     if warmstart := loaded.build(Trainer).warmstart_policy_dir:
-        if files.problem_of(folders.locate(warmstart)).name == config.DEFAULT_PROBLEM:
+        if files.problem_of(folders.locate(warmstart)).parent == config.DEFAULT_PROBLEM:
             return loaded
         return config.load(flags.gin_files, bindings, _CHANNEL)
     tools = toolchain.find(flags.clang_path or loaded.clang_path)

@@ -19,9 +19,10 @@ from compiler_opt.config import gin_text, mlgo
 from compiler_opt.config.gin_text import Statement
 from compiler_opt.errors import InputError
 from compiler_opt.moves import tuning as tuning
+from compiler_opt.problems import PROBLEMS
 from compiler_opt.progress import Point, Schedule
 from compiler_opt.settings import CONFIGURABLES, Settings, gin_name
-from compiler_opt.system import storage
+from compiler_opt.system import storage, user_modules
 from compiler_opt.training import sampling
 from compiler_opt.training import trainer as trainer
 
@@ -126,13 +127,7 @@ class Config:
     ) -> None:
         name, value, place = statement
         if name == 'import':
-            try:
-                gin.parse_config(value)
-            except Exception as error:  # The user's module may raise anything.
-                raise InputError(
-                    f'{place}: `{value}` fails ({str(error).splitlines()[0]}); fix that module, '
-                    'or put it beside the gin file'
-                ) from None
+            gin.parse_config(value)  # `load` has imported it. This applies any `as`.
             self.imports.append(value)
             return
         selector = _selector(statement, macros, values)
@@ -207,16 +202,27 @@ def _is_same(value: str, other: str | None) -> bool:
     return value.removesuffix('.0') == str(other).removesuffix('.0')
 
 
+def _module_of(statement: Statement) -> str:
+    """From `import a.b` or `from a import b`, with or without an `as`."""
+    words = statement.value.split()
+    return f'{words[1]}.{words[3]}' if words[0] == 'from' else words[1]
+
+
+def imported_by(text: str) -> list[str]:
+    """The modules that a run's stored config names."""
+    found = gin_text.statements(text, "the run's config.gin")
+    return [_module_of(each) for each in found if each.name == 'import']
+
+
 def load(
     files: Sequence[str], bindings: Sequence[str], problem: str = DEFAULT_PROBLEM, stored: str = ''
 ) -> Config:
     """Replaces gin's state with a run's stored config, these files, and then these bindings.
 
     size.gin or inlining.gin is read first, for the problem that they name, or else for `problem`.
+    A user's subclass gets its parent's.
     """
     gin.clear_config()
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
     config = Config()
     found = list(config._read_text(stored, "the run's config.gin", None))
     found += [each for name in files for each in config._read_file(name)]
@@ -227,7 +233,14 @@ def load(
         found[:1] = config._read_file(str(shipped_folder() / found[0].value))
     named = [each.value.strip('\'"') for each in found if each.name == _PROBLEM]
     config.names_problem = bool(named)
-    if (problem := [problem, *named][-1]) in _WITH_A_FILE:
+    for each in (each for each in found if each.name == 'import'):
+        try:
+            user_modules.load(_module_of(each))
+        except InputError as error:
+            raise InputError(f'{each.place}: {error}') from None
+    problem = [problem, *named][-1]
+    problem = (problem in PROBLEMS and PROBLEMS[problem].parent) or problem
+    if problem in _WITH_A_FILE:
         found[:0] = config._read_file(str(shipped_folder() / f'{problem}.gin'))
     used = {m for each in found if each.name != 'import' for m in gin_text.macros(each.value)}
     if unset := sorted(used - {each.name for each in found}):

@@ -24,7 +24,7 @@ from compiler_opt.errors import Error, InputError
 from compiler_opt.execution import release
 from compiler_opt.execution.jobs import Job, Result, T, longest_first
 from compiler_opt.llvm import toolchain
-from compiler_opt.system import interrupts
+from compiler_opt.system import interrupts, user_modules
 
 try:
     import distributed
@@ -122,6 +122,7 @@ class ClusterExecutor:
                 f'no Dask scheduler answers at {address} ({error}); start one with `dask scheduler`'
                 + ", and check Dask's TLS settings" * address.startswith('tls')
             ) from None
+        self._modules = user_modules.sources()
         self._digests: dict[Module, str] = {}
         self._holders: dict[Module, set[str]] = collections.defaultdict(set)
         self._workers: set[str] = set()  # The workers that answered the last call of `map`.
@@ -198,7 +199,9 @@ class ClusterExecutor:
             job.module.require_unchanged()
             self._digests[job.module] = hashlib.sha256(pickle.dumps(files)).hexdigest()
         digest, ours = self._digests[job.module], release.digest()
-        return Order(job, digest, files, self._clang, ours, self._timeout)
+        return Order(
+            pickle.dumps(job), self._modules, digest, files, self._clang, ours, self._timeout
+        )
 
     def _answers(self, futures: list[Any]) -> list[Any]:
         """Fetches them together, or one by one if any has failed. None stands for a lost one."""
@@ -214,7 +217,9 @@ class ClusterExecutor:
         except _LOSSES:
             return None
         except (ImportError, OSError) as error:
-            raise Error(f'a Dask worker failed ({error}); give it compiler-opt and disk') from None
+            raise Error(
+                f'a Dask worker failed ({error}); give it that package, compiler-opt and disk'
+            ) from None
 
     def _note_refusal(self, answer: Any) -> None:
         if isinstance(answer, Refusal) and answer.address not in self._refused:

@@ -6,6 +6,7 @@ import functools
 import os
 import pickle
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +16,17 @@ from compiler_opt.errors import InputError
 from compiler_opt.execution import release
 from compiler_opt.execution.jobs import Job
 from compiler_opt.llvm import toolchain
+from compiler_opt.system import user_modules
 
 MISS = 'miss'
+_INSTALLING = threading.Lock()
 
 
 class Order(NamedTuple):
     """It is pickled before Dask sees it, or Dask would walk through every field."""
 
-    job: Job[Any]
+    job: bytes  # Pickled by itself, since it may need `modules`.
+    modules: dict[str, bytes]  # See `user_modules.sources`.
     digest: str
     files: dict[str, bytes] | None
     clang: toolchain.Toolchain
@@ -50,6 +54,12 @@ def _own_clang(trainers: str) -> toolchain.Toolchain:
     return toolchain.find(trainers if same_place else None)
 
 
+@functools.lru_cache(1)
+def _install(files: tuple[tuple[str, bytes], ...], directory: str) -> None:
+    if files:
+        user_modules.install(dict(files), Path(tempfile.mkdtemp(dir=directory)))
+
+
 def work(pickled: bytes) -> Done | Refusal | str:
     """Runs an `Order`. The worker keeps each module under its hash for as long as it lives."""
     order: Order = pickle.loads(pickled)
@@ -74,7 +84,9 @@ def work(pickled: bytes) -> Done | Refusal | str:
             (partial / f'module{suffix}').write_bytes(content)
         with contextlib.suppress(OSError):  # Another thread was first.
             partial.rename(folder)
-    job = order.job
+    with _INSTALLING:
+        _install(tuple(order.modules.items()), worker.local_directory)
+        job: Job[Any] = pickle.loads(order.job)
     local = dataclasses.replace(job.module, root=str(folder), name='module')
     task = worker.state.tasks.get(worker.get_current_task())
     result = dataclasses.replace(job, module=local).run(

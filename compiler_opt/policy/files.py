@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -89,6 +90,12 @@ def serialise(policy: Policy) -> bytes:
         version = 4 if 'clang_sources' in constraints else 3
         description |= {'format_version': version, 'constraints': constraints}
         description['limits_imports'] = policy.limits_imports
+    if (problem := policy.problem).name != problem.parent:
+        description['own_problem'] = {
+            'parent': problem.parent,
+            'modules': list(problem.missing_modules or [type(problem).__module__]),
+            'needs_modules': problem.needs_modules or problem.decides_by_own_code,
+        }
     description |= {'is_fitted': True} if policy.is_fitted else {}
     description |= {'format_version': 3, 'defers': True} if policy.defers else {}
     arrays = {f'weight_{index}': weight for index, weight in enumerate(policy.weights)}
@@ -137,6 +144,17 @@ def remove_exports(folder: Path) -> None:
         storage.remove(folder / name)
 
 
+def _problem(description: Mapping[str, Any], path: Path) -> Problem:
+    """It imports nothing. The parent stands in for a user's problem that is not registered."""
+    name, own = description['problem'], description.get('own_problem', {})
+    if name in PROBLEMS:
+        return PROBLEMS[name]
+    modules = list(map(str, own.get('modules', ['MODULE'])))
+    if own.get('parent') not in PROBLEMS:
+        raise InputError(f'{path} is for the problem {name!r}; give --import={modules[0]}')
+    return PROBLEMS[own['parent']].standing_in(name, modules, bool(own['needs_modules']))
+
+
 def load(folder: Path) -> Policy:
     if (path := network_file(folder)).name != FILE:
         return upgrades.upgraded(first_bundles.load(path, load(locate(PRETRAINED_SIZE))), 0)
@@ -146,18 +164,17 @@ def load(folder: Path) -> Policy:
         storage.check_version(description['format_version'], FORMAT_VERSION, path)
         inputs = tuple(Input(**each) for each in description['inputs'])
         layers = sum(key.startswith('weight_') for key in arrays)
-        if (name := description['problem']) not in PROBLEMS:
-            raise InputError(f'{path} is for the problem {name!r}; register that problem first')
+        problem = _problem(description, path)
         policy = Policy(
-            PROBLEMS[name],
+            problem,
             Header.from_json(description['header']),
             Encoder(inputs, arrays['mean'], arrays['scale'], arrays.get('quantiles')),
             tuple(arrays[f'weight_{index}'] for index in range(layers)),
             description['activation'],
-            *(pins.read(folder) if PROBLEMS[name].names_sites else ({}, pins.Edits())),
+            *(pins.read(folder) if problem.names_sites else ({}, pins.Edits())),
             Constraints.from_json(description.get('constraints', {})),
             bool(description.get('limits_imports')),
-            option_file.read(folder) if PROBLEMS[name].names_sites else (),
+            option_file.read(folder) if problem.names_sites else (),
             bool(description.get('is_fitted')),
             bool(description.get('defers')),
         )

@@ -146,6 +146,11 @@ class Policy:
         return [name for name in self.encoder.features if name not in known]
 
     def require_features(self, header: Header, compiler: str = 'this compiler') -> None:
+        if self.problem.needs_modules:
+            raise InputError(
+                f'the policy needs the code of its problem, {self.problem.name}; give '
+                f'--import={self.problem.missing_modules[0]}'
+            )
         if missing := self.missing_features(header):
             raise InputError(
                 f'the policy needs the features {", ".join(missing)}, which {compiler} does not '

@@ -24,6 +24,11 @@ Array = npt.NDArray[Any]
 # Features that we compute, since the compiler does not send them.
 LAST_ROW = 'is_last_row'  # Every problem has it.
 RULE_RATIO = 'ratio_to_rule_row'  # The factor, 1 or more, between a row and the rule's choice.
+# What a subclass may override, and its saved policy still run without it.
+_OF_TRAINING = frozenset(
+    'name costs default_objective shipped_policy inputs noisy rule probes reach regions edges '
+    'landmarks module_wide trends'.split()
+)
 
 
 class Input(NamedTuple):
@@ -141,6 +146,30 @@ class Problem(Observations, Actions, Attribution):
     default_objective: Objective
     shipped_policy: str | None = None  # The name of the policy that a run starts from.
     _objective: Objective | None = None
+    # Where a built-in problem stands in for the user's subclass: the modules that define that one,
+    # and whether a policy cannot decide without them.
+    missing_modules: tuple[str, ...] = ()
+    needs_modules = False
+
+    @property
+    def parent(self) -> str | None:
+        """The name of the built-in problem that it is, or that it subclasses."""
+        ours = (c for c in type(self).__mro__ if c.__module__.startswith('compiler_opt.problems.'))
+        return next((vars(each)['name'] for each in ours if 'name' in vars(each)), None)
+
+    @property
+    def decides_by_own_code(self) -> bool:
+        """Whether a user's subclass changes more than how its policies are trained."""
+        own = (
+            c for c in type(self).__mro__ if not c.__module__.startswith('compiler_opt.problems.')
+        )
+        changed = {name for each in own for name in vars(each) if name in dir(ChannelProblem)}
+        return any(name not in _OF_TRAINING and not name.startswith('_') for name in changed)
+
+    def standing_in(self, name: str, modules: Sequence[str], needs_modules: bool) -> 'Problem':
+        other = copy.copy(self)
+        other.name, other.missing_modules, other.needs_modules = name, tuple(modules), needs_modules
+        return other
 
     def costs(self, object_file: bytes, remarks: bytes) -> Costs:
         """A subclass that overrides this has an objective of its own."""

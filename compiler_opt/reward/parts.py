@@ -178,14 +178,15 @@ def link(linker: programs.Linker, problem: Problem, order: LinkOrder) -> Build:
 
 @functools.lru_cache(16)
 def _linker(
-    clang: str, archive: Path, outline: programs.LinkOutline, problem: str, thread: int
+    clang: str, archive: Path, outline: programs.LinkOutline, thread: int
 ) -> programs.Linker:
     """A worker keeps each link unpacked. Threads may not share that folder."""
-    return programs.Linker(toolchain.find(clang), archive, outline, PROBLEMS[problem])
+    return programs.Linker(toolchain.find(clang), archive, outline, PROBLEMS['size'])
 
 
 def link_on_worker(compiler: Compiler, outline: programs.LinkOutline, order: LinkOrder) -> Build:
     """The job's module stands for the corpus's archive, so a cluster sends that along."""
     archive, problem = compiler.module.path('.tar'), compiler.problem
-    linker = _linker(compiler.clang, archive, outline, problem.name, threading.get_ident())
+    linker = _linker(compiler.clang, archive, outline, threading.get_ident())
+    linker.problem = problem
     return link(linker, problem, order)

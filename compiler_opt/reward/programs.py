@@ -48,7 +48,7 @@ class Linker:
         with_default: bool = False,
     ) -> None:
         self.tools, self._archive, self.outline = tools, archive, outline
-        self._problem, self._with_default = problem, with_default
+        self.problem, self._with_default = problem, with_default
 
     @classmethod
     def of(
@@ -116,7 +116,7 @@ class Linker:
         assert link is not None
         with (
             process.scratch() as folder,
-            routes.connect(tools.clang, self._problem, decider, folder, self._with_default) as way,
+            routes.connect(tools.clang, self.problem, decider, folder, self._with_default) as way,
         ):
             for_lto = way.flags.for_linker(full_lto=bool(link.merged))
             output = self.replay.run(tools, more, for_lto, way.readers, **how)

@@ -31,7 +31,7 @@ class Totals:
         return cls(
             linked=np.array([each.program.stored for each in sides]),
             objects=np.array(list(map(_object_bytes, sides))),
-            cost=np.array([sum(p.judged.costs.total for p in s.parts.values()) for s in sides]),
+            cost=np.array(list(map(_cost, sides))),
             ram=np.array([each.program.ram for each in sides]),
             modules=len(steered.parts) or len(corpus.units),
             failed=len(corpus.link_inputs) - len(steered.parts),
@@ -44,6 +44,13 @@ class Totals:
 
     def __add__(self, other: 'Totals') -> 'Totals':
         return Totals(**{name: mine + vars(other)[name] for name, mine in vars(self).items()})
+
+
+def _cost(build: Build) -> float:
+    """What a run's reward is of."""
+    if build.objective.is_linked:
+        return build.rank.cost
+    return sum(part.judged.costs.total for part in build.parts.values())
 
 
 def _object_bytes(build: Build) -> int:

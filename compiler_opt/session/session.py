@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from compiler_opt.algorithms.demonstrations import Teacher
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.config import config, gin_text
 from compiler_opt.corpus import corpus, inspection
@@ -223,8 +224,8 @@ class Session:
                 )
             actor = policy.alone()
             state = State({}, policy if trainer.keeps_decisions else actor, actor, policy)
-            if trainer.algorithm.probes_links and origin is policy:
-                state.learner = start.critics_of(trainer, policy)
+            if trainer.algorithm.probes_links and isinstance(origin, Policy | Teacher):
+                state.learner = start.critics_of(trainer, origin, policy)
         if trainer.keeps_decisions:
             environment.keep_decisions(trainer.tuning, Critics.among(state.learner))
         state.policy = self._as_configured(state.policy, environment)

@@ -1,5 +1,6 @@
-"""The policy that a new run starts from: a warmstart, the shipped policy, or a clone."""
+"""The policy that a new run starts from: a warmstart, the shipped policy, or a student of one."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from compiler_opt.algorithms import demonstrations
 from compiler_opt.algorithms.base import FitCritics, Learner
+from compiler_opt.algorithms.demonstrations import Teacher
 from compiler_opt.algorithms.environment import Environment
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import InputError
@@ -18,7 +20,7 @@ from compiler_opt.policy.advisor import Heuristic
 from compiler_opt.policy.network import Decider, Policy, PortableDecider
 from compiler_opt.problems.base import Array, Problem
 from compiler_opt.run_dir.history import Row
-from compiler_opt.system import seeds
+from compiler_opt.system import seeds, terminal
 from compiler_opt.training.trainer import Trainer
 
 _FIRST_LOOK = 2  # Modules that are compiled to see that there are decisions at all.
@@ -41,7 +43,11 @@ class Agents(Protocol):
         """Does the imports that the other methods would."""
 
     def clone(
-        self, problem: Problem, demonstrations: demonstrations.Demonstrations, seed: int
+        self,
+        problem: Problem,
+        demonstrations: demonstrations.Demonstrations,
+        seed: int,
+        teacher: Teacher | None = None,
     ) -> tuple[Policy, float]: ...
 
     def learner(self, policy: Policy, seed: int, batch_size: int, cloned: bool) -> Learner: ...
@@ -57,7 +63,8 @@ def choose(
     """A policy to start from or a teacher to clone, and the words for it."""
     if reference := trainer.warmstart_policy_dir:
         folder = folders.locate(reference)
-        if (found := files.problem_of(folder)).name != problem.name:
+        found = files.problem_of(folder)
+        if (found.parent or found.name) != (problem.parent or problem.name):
             raise InputError(
                 f'the warmstart {reference} is for {found.name} and this run is for '
                 f'{problem.name}; give a policy for {problem.name}'
@@ -68,25 +75,39 @@ def choose(
             return teacher, f'a clone of the SavedModel {folder}'
         policy = files.load(folder).reopened()
         policy.require_features(header, clang)
-        if policy.shape != agents.shape:
-            raise InputError(
-                f'the warmstart {reference} has {policy.shape} and the config has {agents.shape}; '
-                'bind Network to match the warmstart'
-            )
-        return policy, f'the warmstart {folder}'
+        return _adapted(policy, problem, agents, f'the warmstart {folder}')
     if trainer.start == folders.PRETRAINED and problem.shipped_policy:
         policy = files.load(folders.locate(problem.shipped_policy))
-        fits = not policy.missing_features(header) and policy.shape == agents.shape
-        if fits and policy.problem.name == problem.name:
-            return policy, 'the pretrained policy'
+        if not policy.missing_features(header) and policy.problem.name == problem.parent:
+            return _adapted(policy, problem, agents, 'the pretrained policy')
     cloned = "LLVM's heuristic" if problem.default_feature else 'a hand-written rule'
     return Heuristic(problem), f'a clone of {cloned}'
 
 
-def critics_of(trainer: Trainer, policy: Policy) -> dict[str, Array]:
-    """The arrays of the starting policy's critics. A bundle has none, but the shipped may fit."""
+def _adapted(
+    policy: Policy, problem: Problem, agents: Agents, title: str
+) -> tuple[Policy | Teacher, str]:
+    """A policy of another shape, or with other inputs than a user's problem has, is distilled."""
+    is_other = policy.problem.name != problem.name
+    has_inputs = not is_other or problem.inputs(policy.header) == policy.problem.inputs(
+        policy.header
+    )
+    policy = dataclasses.replace(policy, problem=problem)
+    if policy.shape == agents.shape and has_inputs:
+        return policy, title
+    return Teacher(policy, has_inputs), f'a distillation of {title}'
+
+
+def critics_of(trainer: Trainer, start: Policy | Teacher, policy: Policy) -> dict[str, Array]:
+    """The arrays of the starting policy's critics. A bundle has none, but the shipped may fit.
+
+    `policy` is `start` or its student. Critics read the encoded inputs, so those must be the same.
+    """
     shipped = folders.locate(folders.PRETRAINED_SIZE)
     folder = folders.locate(trainer.warmstart_policy_dir or folders.PRETRAINED_SIZE)
+    if isinstance(start, Teacher) and start.policy.encoder is not policy.encoder:
+        terminal.complain('note', 'the network has other inputs, so its critics start afresh')
+        return {}
     if not (folder / critics.FILE).exists():
         theirs, ours = files.load(shipped).encoder, policy.encoder
         is_alike = theirs.inputs == ours.inputs and np.array_equal(theirs.mean, ours.mean)
@@ -105,8 +126,11 @@ def prepare(
 ) -> tuple[Policy, Row]:
     """The starting policy, and what row 0 says of it. Fails if no module has a decision."""
     order = sorted(modules, key=lambda m: seeds.stable_hash(seed, m.name))[:_MOST_SEARCHED]
+    teacher = start if isinstance(start, Teacher) else None
     task = functools.partial(
-        demonstrations.record, teacher=start, with_default=environment.sends_default
+        demonstrations.record,
+        teacher=teacher.policy if teacher else start,
+        with_default=environment.sends_default,
     )
     batch = _FIRST_LOOK if isinstance(start, Policy) else agents.modules_to_clone
     found: list[demonstrations.Demonstrations] = []
@@ -122,5 +146,5 @@ def prepare(
     if isinstance(start, Policy):
         return start, {}
     taught = demonstrations.Demonstrations.join(found)
-    policy, correct = agents.clone(environment.problem, taught, seed)
+    policy, correct = agents.clone(environment.problem, taught, seed, teacher)
     return policy, {'percentage_correct': correct}
