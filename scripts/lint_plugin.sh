@@ -8,5 +8,5 @@ if ! type clang-format-22 clang-tidy-22 llvm-config-22 &>/dev/null; then
   exit 0
 fi
 clang-format-22 --dry-run --Werror ./*.cpp ./*.h
-clang-tidy-22 --quiet "$PWD"/*.cpp -- -std=c++17 -fno-rtti -fno-exceptions -Wall -Wextra \
+clang-tidy-22 --quiet "$PWD"/{loader,unity}.cpp -- -std=c++17 -DNDEBUG -fno-rtti -fno-exceptions -Wall -Wextra \
   -isystem "$(llvm-config-22 --includedir)"

@@ -21,7 +21,7 @@ from compiler_opt.system import interrupts, process, storage
 
 NOTE = 'bundle.json'
 FORMAT_VERSION = 3  # Format 2 added the policy's own files, and 3 deleted some moves.
-_HASHED = re.compile(r'policy-[0-9a-f]{16}\.(so|plugin|policy)')
+_HASHED = re.compile(r'policy-[0-9a-f]{16}\.(so|plugin|policy|advised)')
 _RELOCATE, _GITIGNORE = 'relocate.sh', '.gitignore'
 _MAX_NOTE_BYTES = 64 * storage.MEGABYTE
 

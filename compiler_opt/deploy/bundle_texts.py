@@ -4,7 +4,7 @@
 LOCAL_FILES = ('compile.rsp', 'link.rsp', 'cargo-config.toml', 'bazelrc')
 WRAPPER = 'rustc-wrapper'
 CARGO_SUFFIX = '.cargo'  # After the name of lld's archive: the program as Cargo alone builds it.
-GITIGNORE = (*(f'/{name}' for name in LOCAL_FILES), '!/policy-*.so')
+GITIGNORE = (*(f'/{name}' for name in LOCAL_FILES), '/policy-*.advised', '!/policy-*.so')
 
 # The plugin's name holds a hash, since ccache and the build system see names and not content. The
 # seed does the same for the ThinLTO cache, which knows LLVM's options and not its plugins. Bazel

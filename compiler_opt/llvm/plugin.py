@@ -40,7 +40,7 @@ def headers(tools: toolchain.Toolchain) -> Path:
 def build(tools: toolchain.Toolchain, stem: Path, more_flags: Sequence[str] = ()) -> None:
     command = [tools.clang, *_FLAGS, *more_flags, '-isystem', str(headers(tools))]
     command.append(f'--ld-path={tools.linker()}')
-    for source, suffix in (('loader.cpp', LOADER), ('plugin.cpp', PLUGIN)):
+    for source, suffix in (('loader.cpp', LOADER), ('unity.cpp', PLUGIN)):
         words = [*command, source, '-ldl', '-o', f'{stem}{suffix}']
         if (outcome := process.run(words, _BUILD_SECONDS, cwd=str(SOURCE))).status:
             raise InputError(

@@ -7,21 +7,14 @@
 #include "llvm/TargetParser/Triple.h"
 
 namespace compiler_opt {
-using namespace llvm;
 
 struct Constraints {
   bool IsChecked = false, MayGrowStack = false;
   bool NeedsFitting = false; // It is in a user's build, and was not fitted to a link.
-  StringSet<> Globs, Protected, CallsIn, CallsTo, Sources, Hosts, Unsteered, NotOutlined;
+  llvm::StringSet<> Globs, Protected, CallsIn, CallsTo, Sources, Hosts, Unsteered, NotOutlined;
 };
 
 // llvm/cc1.py lists the same operating systems.
-inline bool isBareMetal(const Triple &Target) {
-  return Target.isOSBinFormatELF() &&
-         !is_contained({Triple::Linux, Triple::FreeBSD, Triple::KFreeBSD, Triple::NetBSD,
-                        Triple::OpenBSD, Triple::DragonFly, Triple::Fuchsia, Triple::Solaris,
-                        Triple::Haiku, Triple::Hurd},
-                       Target.getOS());
-}
+bool isBareMetal(const llvm::Triple &Target);
 
 } // namespace compiler_opt

@@ -19,44 +19,19 @@
 
 namespace compiler_opt {
 
-class FrameSizes : public DiagnosticHandler {
+class FrameSizes : public llvm::DiagnosticHandler {
 public:
-  FrameSizes(Record &Log, std::unique_ptr<DiagnosticHandler> Next)
-      : Log(Log), Next(std::move(Next)) {}
+  FrameSizes(Record &Log, std::unique_ptr<llvm::DiagnosticHandler> Next);
 
-  static void listen(LLVMContext &Context, Record &Log) {
-    Context.setDiagnosticHandler(std::make_unique<FrameSizes>(Log, Context.getDiagnosticHandler()),
-                                 /*RespectFilters=*/true);
-  }
+  static void listen(llvm::LLVMContext &Context, Record &Log);
 
-  static void request(Function &F) { F.addFnAttr("warn-stack-size", "0"); }
+  static void request(llvm::Function &F) { F.addFnAttr("warn-stack-size", "0"); }
 
-  bool handleDiagnostics(const DiagnosticInfo &Info) override {
-    const auto *Frame = dyn_cast<DiagnosticInfoStackSize>(&Info);
-    if (!Frame)
-      return Next && Next->handleDiagnostics(Info);
-    Function &F = const_cast<Function &>(Frame->getFunction());
-    std::string Taken;
-    bool CallsIndirectly = false;
-    SeenConstants Seen;
-    for (Instruction &Each : instructions(F)) {
-      const auto *Call = dyn_cast<CallBase>(&Each);
-      CallsIndirectly |= Call && !isa<GlobalValue>(Call->getCalledOperand());
-      forEachFunction(Each, Seen, [&](Function &Used) {
-        if (!Call || Call->getCalledOperand()->stripPointerCastsAndAliases() != &Used ||
-            Call->hasArgument(&Used))
-          Taken += " " + baseName(Used);
-      });
-    }
-    Log.noteAlways("frame", F.getName().ltrim('\1') + " " + Twine(Frame->getStackSize()) +
-                                (CallsIndirectly ? " indirect" : " direct") + Taken);
-    Log.flush(); // lld exits without running destructors.
-    return true;
-  }
+  bool handleDiagnostics(const llvm::DiagnosticInfo &Info) override;
 
 private:
   Record &Log;
-  std::unique_ptr<DiagnosticHandler> Next;
+  std::unique_ptr<llvm::DiagnosticHandler> Next;
 };
 
 } // namespace compiler_opt

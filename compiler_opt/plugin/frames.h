@@ -10,34 +10,20 @@
 #include <optional>
 
 namespace compiler_opt {
-using namespace llvm;
 
+// Finds the recursive functions when it is first asked about one.
 class Frames {
 public:
-  bool isTooLarge(int32_t CalleeBytes, Function &Caller, bool IsBareMetal) {
-    return CalleeBytes > LargestWhereTight &&
-           (IsBareMetal || CalleeBytes > LargestWhereHosted || isRecursive(Caller));
-  }
+  bool isTooLarge(int32_t CalleeBytes, llvm::Function &Caller, bool IsBareMetal);
 
 private:
   // In bytes of a callee's variables. The first is what a recursive frame of a hosted program may
   // grow by. The second lets a path of 16 such calls grow by no more than its page.
   static constexpr int32_t LargestWhereTight = 64, LargestWhereHosted = 256;
 
-  bool isRecursive(Function &F) {
-    if (!Recursive) {
-      Recursive.emplace();
-      CallGraph Graph(*F.getParent());
-      for (auto Component = scc_begin(&Graph); !Component.isAtEnd(); ++Component)
-        if (Component.hasCycle())
-          for (const CallGraphNode *Node : *Component)
-            if (const Function *Member = Node->getFunction())
-              Recursive->insert(Member->getName());
-    }
-    return Recursive->contains(F.getName());
-  }
+  bool isRecursive(llvm::Function &F);
 
-  std::optional<StringSet<>> Recursive;
+  std::optional<llvm::StringSet<>> Recursive;
 };
 
 } // namespace compiler_opt

@@ -10,7 +10,7 @@
 // instruction that does. `noinline` would serve too, but a link without the plugin would obey it.
 #pragma once
 
-#include "decider.h"
+#include "module_state.h"
 #include "summary.h"
 
 #include "llvm/IR/IRBuilder.h"
@@ -20,63 +20,28 @@
 namespace compiler_opt {
 
 // The last pass of a compile.
-class ImportGate : public PassInfoMixin<ImportGate> {
+class ImportGate : public llvm::PassInfoMixin<ImportGate> {
 public:
-  explicit ImportGate(Decider &Decide) : Decide(&Decide) {}
+  explicit ImportGate(ModuleState &State) : State(&State) {}
 
-  PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
-    if (!Decide->isBeforeThinLink())
-      return PreservedAnalyses::all();
-    for (Function &F : M)
-      if (isImportable(F) && skips(F))
-        IRBuilder<>(&F.getEntryBlock(), F.getEntryBlock().begin()).CreateFreeze(anchor(M));
-    return M.getNamedGlobal(AnchorName) ? PreservedAnalyses::none() : PreservedAnalyses::all();
-  }
+  llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &);
 
   // LLVM would remove them too, but only after the features have counted them.
-  static void removeMarks(Module &M) {
-    if (GlobalVariable *Anchor = M.getNamedGlobal(AnchorName))
-      for (User *Each : make_early_inc_range(Anchor->users()))
-        if (auto *Mark = dyn_cast<FreezeInst>(Each))
-          Mark->eraseFromParent();
-  }
+  static void removeMarks(llvm::Module &M);
 
 private:
-  static constexpr StringLiteral AnchorName = "compiler-opt.anchor";
+  static constexpr llvm::StringLiteral AnchorName = "compiler-opt.anchor";
 
-  static GlobalVariable *anchor(Module &M) {
-    Type *Byte = Type::getInt8Ty(M.getContext());
-    auto *Anchor = cast<GlobalVariable>(M.getOrInsertGlobal(AnchorName, Byte));
-    Anchor->setInitializer(Constant::getNullValue(Byte));
-    Anchor->setLinkage(GlobalValue::PrivateLinkage);
-    Anchor->setSection("llvm.metadata"); // It is never written to an object file.
-    return Anchor;
-  }
+  static llvm::GlobalVariable *anchor(llvm::Module &M);
 
-  bool isImportable(const Function &F) const {
-    return !F.isDeclarationForLinker() && Decide->steers(F) && !Ordering::coversCallsTo(F) &&
-           !F.hasFnAttribute(Attribute::NoInline) && !F.hasFnAttribute(Attribute::AlwaysInline);
-  }
+  bool isImportable(const llvm::Function &F) const;
 
   // A function that the module defines, or a variable that only it can see.
-  static bool isOwn(const Value *Operand) {
-    const auto *Named = dyn_cast<GlobalValue>(Operand);
-    return Named && (isa<Function>(Named) ? !Named->isDeclaration() : Named->hasLocalLinkage());
-  }
+  static bool isOwn(const llvm::Value *Operand);
 
-  bool skips(Function &F) const {
-    const Summary Body(F);
-    Features Row{};
-    Row[is_pass] = Row[pass_import] = 1;
-    Row[is_wrapper] = Body.blocks == 1 && Body.calls <= 1;
-    Row[names_own_symbol] = any_of(llvm::instructions(F), [](const Instruction &Each) {
-      return any_of(Each.operand_values(), isOwn);
-    });
-    describeCaller(Row, Body, Traits(F));
-    return Decide->decide(F, {"skip", "import", 1, pass_import}, Row);
-  }
+  bool skips(llvm::Function &F) const;
 
-  Decider *Decide;
+  ModuleState *State;
 };
 
 } // namespace compiler_opt

@@ -3,7 +3,7 @@
 //   clang -fpass-plugin=STEM.so …        ld.lld --load-pass-plugin=STEM.so …
 //
 // It needs no symbol of LLVM, so it can say that the compiler is the wrong one. It then hands over
-// to STEM.plugin, which is plugin.cpp, and that reads STEM.policy.
+// to STEM.plugin, which is unity.cpp, and that reads STEM.policy.
 
 #include "entry.h"
 

@@ -7,45 +7,26 @@
 #include "llvm/IR/GlobalVariable.h"
 
 namespace compiler_opt {
-using namespace llvm;
 
 // A set of bits in an attribute, which survives into an LTO link and into copies of the function.
 struct Marks {
-  StringLiteral Name;
+  llvm::StringLiteral Name;
 
-  unsigned of(const Function &F) const { return F.getFnAttributeAsParsedInteger(Name); }
+  unsigned of(const llvm::Function &F) const { return F.getFnAttributeAsParsedInteger(Name); }
 
   // Returns whether any of the bits is new.
-  bool add(Function &F, unsigned Bits) const {
-    const unsigned Old = of(F);
-    if (Bits & ~Old)
-      F.addFnAttr(Name, utostr(Old | Bits));
-    return Bits & ~Old;
-  }
+  bool add(llvm::Function &F, unsigned Bits) const;
 };
 
-using SeenConstants = SmallPtrSet<const Constant *, 32>;
+using SeenConstants = llvm::SmallPtrSet<const llvm::Constant *, 32>;
 
 // Visits each function that `Start` names. Constant tables count, since LLVM turns a call through
 // one into a direct call. A table that is in `Seen` is not entered.
-inline void forEachFunction(User &Start, SeenConstants &Seen,
-                            function_ref<void(Function &)> Visit) {
-  SmallVector<Value *, 8> Pending(reverse(Start.operand_values()));
-  while (!Pending.empty()) {
-    auto *Next = dyn_cast<Constant>(Pending.pop_back_val());
-    const auto *Variable = dyn_cast_or_null<GlobalVariable>(Next);
-    if (auto *F = dyn_cast_or_null<Function>(Next))
-      Visit(*F);
-    else if (Next && Next->getNumOperands() && (!Variable || Variable->isConstant()) &&
-             Seen.insert(Next).second)
-      append_range(Pending, reverse(Next->operand_values()));
-  }
-}
+void forEachFunction(llvm::User &Start, SeenConstants &Seen,
+                     llvm::function_ref<void(llvm::Function &)> Visit);
 
-inline bool isInlinable(const Function &F) {
-  return !F.isDeclaration() && !F.isInterposable() && !F.hasFnAttribute(Attribute::NoInline);
-}
+bool isInlinable(const llvm::Function &F);
 
-inline bool hasOneLocalUse(const Function &F) { return F.hasLocalLinkage() && F.hasOneUse(); }
+bool hasOneLocalUse(const llvm::Function &F);
 
 } // namespace compiler_opt

@@ -22,11 +22,10 @@
 #include <utility>
 
 namespace compiler_opt {
-using namespace llvm;
 
 // An entry of options.def.
 struct FunctionOption {
-  StringRef Name, Settings, Targets;
+  llvm::StringRef Name, Settings, Targets;
   Feature Flag, AskedBefore;
 };
 
@@ -37,6 +36,7 @@ inline constexpr FunctionOption FunctionOptions[] = {
 };
 #undef OPTION
 
+// Holds each function's options, and swaps them into LLVM's global ones as its passes run.
 class Options {
 public:
   // An earlier module of this process leaves the options of its last function set.
@@ -44,22 +44,8 @@ public:
 
   // LLVM's options are global to the process. So they are ignored unless `IsAlone` says that no
   // other module is being compiled meanwhile, as ThinLTO's back ends are.
-  void read(ArrayRef<StringRef> Given, bool AtLink, bool IsAlone, StringRef Family) {
-    for (StringRef Each : Given) {
-      if (!Each.consume_front(AtLink ? "link " : "compile "))
-        continue;
-      auto [Name, Value] = Each.split('=');
-      if (const auto *Flag = find(FeatureNames, Name); Flag != std::end(FeatureNames))
-        Everywhere.set(Flag - FeatureNames);
-      else
-        Value.getAsDouble(Own[Name]);
-    }
-    for (const auto &[Index, Option] : enumerate(FunctionOptions))
-      if (IsAlone && all_of(split(Option.Settings, ' '), isAvailable)) {
-        Offered[Index] = is_contained(split(Option.Targets, ' '), Family);
-        ProgramWide[Index] = Everywhere[Option.Flag];
-      }
-  }
+  void read(llvm::ArrayRef<llvm::StringRef> Given, bool AtLink, bool IsAlone,
+            llvm::StringRef Family);
 
   bool empty() const { return Everywhere.none() && Own.empty(); }
 
@@ -67,38 +53,17 @@ public:
   bool isEverywhere(Feature Flag) const { return Everywhere[Flag]; }
 
   // The value of one of the plugin's own settings, if the policy has it.
-  std::optional<double> get(StringRef Name) const {
-    const auto Found = Own.find(Name);
-    return Found == Own.end() ? std::nullopt : std::optional(Found->second);
-  }
+  std::optional<double> get(llvm::StringRef Name) const;
 
   // Calls `Takes` for each option that is decided before this pass, and remembers the answers.
-  void choose(const Function &F, Feature Pass, function_ref<bool(const FunctionOption &)> Takes) {
-    for (const auto &[Index, Option] : enumerate(FunctionOptions))
-      if (Option.AskedBefore == Pass && Offered[Index]) {
-        const bool Answer = Takes(Option);
-        if (Answer || ProgramWide[Index]) {
-          Decided &Known = ByFunction[F.getName()];
-          Known.Asked.set(Index);
-          Known.Taken[Index] = Answer;
-        }
-      }
-  }
+  void choose(const llvm::Function &F, Feature Pass,
+              llvm::function_ref<bool(const FunctionOption &)> Takes);
 
   bool maySetAny() const { return ProgramWide.any() || !ByFunction.empty(); }
 
   // Gives LLVM the options of this function, or its defaults if there is none. Program-wide options
   // apply only if `IsFree`.
-  void enter(const Function *F, bool IsFree) {
-    const Decided Known = F ? ByFunction.lookup(F->getName()) : Decided();
-    const OptionSet Wanted = Known.Taken | (IsFree ? ProgramWide & ~Known.Asked : OptionSet());
-    if (std::exchange(Current, Wanted) == Wanted)
-      return;
-    restore();
-    for (const auto &[Index, Option] : enumerate(FunctionOptions))
-      if (Wanted[Index])
-        for_each(split(Option.Settings, ' '), set);
-  }
+  void enter(const llvm::Function *F, bool IsFree);
 
 private:
   using OptionSet = std::bitset<std::size(FunctionOptions)>;
@@ -107,41 +72,22 @@ private:
     OptionSet Asked, Taken;
   };
 
-  static cl::Option *lookUp(StringRef Setting) {
-    return cl::getRegisteredOptions().lookup(Setting.split('=').first);
-  }
+  static llvm::cl::Option *lookUp(llvm::StringRef Setting);
 
   // An older LLVM may lack the option, and the user's own -mllvm flag wins.
-  static bool isAvailable(StringRef Setting) {
-    cl::Option *Found = lookUp(Setting);
-    return Found && (!Found->getNumOccurrences() || EverSet.contains(Found));
-  }
+  static bool isAvailable(llvm::StringRef Setting);
 
-  static void set(StringRef Setting) {
-    const std::scoped_lock Held(Lock);
-    cl::Option *Option = lookUp(Setting);
-    Option->addOccurrence(0, Option->ArgStr, Setting.split('=').second);
-    NowSet.insert(Option);
-    EverSet.insert(Option);
-  }
+  static void set(llvm::StringRef Setting);
 
-  static void restore() {
-    const std::scoped_lock Held(Lock);
-    for (cl::Option *Each : NowSet)
-      if (Each->ArgStr == "pre-RA-sched") // `reset` would leave it with no scheduler at all.
-        Each->addOccurrence(0, Each->ArgStr, "default");
-      else
-        Each->reset();
-    NowSet.clear();
-  }
+  static void restore();
 
   static inline std::mutex Lock;
-  static inline SmallPtrSet<cl::Option *, 8> NowSet, EverSet;
+  static inline llvm::SmallPtrSet<llvm::cl::Option *, 8> NowSet, EverSet;
 
   std::bitset<FeatureCount> Everywhere;
-  StringMap<double> Own;
+  llvm::StringMap<double> Own;
   OptionSet Offered, ProgramWide, Current;
-  StringMap<Decided> ByFunction;
+  llvm::StringMap<Decided> ByFunction;
 };
 
 } // namespace compiler_opt

@@ -20,49 +20,20 @@
 
 namespace compiler_opt {
 
+// Its marks are function attributes, so that an LTO link still sees them.
 class Ordering {
 public:
   Ordering(const Constraints &Given, Record &Log) : Given(Given), Log(Log) {}
 
-  bool covers(const Function &Caller, const Function &Callee) const {
-    return (Mark.of(Caller) & Inside) || coversCallsTo(Callee) ||
-           Replaceable.contains(Callee.getName()) || Replaceable.lookup(Caller.getName());
-  }
-  static bool coversCallsTo(const Function &F) { return Mark.of(F) & Calls; }
+  // Whether LLVM must decide this call.
+  bool covers(const llvm::Function &Caller, const llvm::Function &Callee) const;
+  static bool coversCallsTo(const llvm::Function &F) { return Mark.of(F) & Calls; }
 
-  void find(Module &M, bool AtLink) {
-    const Triple Target(M.getTargetTriple());
-    const TargetLibraryInfoImpl Library(Target);
-    for (Function &F : M) {
-      if (F.isDeclaration())
-        continue;
-      // A function that was marked before the link may have callers and callees that are new here.
-      unsigned Found = Mark.of(F) & (Helpers | Spreads);
-      for (const Instruction &Each : instructions(F))
-        Found |= marksFor(Each);
-      // In its own `memset`, a program must not keep a helper whose loop LLVM turns into a
-      // `memset`.
-      if (LibFunc Known{}; !F.hasLocalLinkage() && Library.getLibFunc(F.getName(), Known))
-        Found |= Calls | Helpers;
-      if (Found)
-        order(F, Found);
-      if (!AtLink && F.hasExternalLinkage())
-        noteGlobal(F);
-    }
-    if (!Given.CallsIn.empty() || !Given.CallsTo.empty())
-      for (GlobalValue &Named : M.global_values())
-        if (auto *F = dyn_cast_or_null<Function>(Named.getAliaseeObject());
-            F && !F->isDeclaration())
-          markByName(*F, baseName(Named));
-    if (Log.takesNotes() && isBareMetal(Target))
-      noteCalls(M);
-  }
+  // Marks the ordered functions, and those that `Given` names.
+  void find(llvm::Module &M, bool AtLink);
 
   // A function into which LLVM inlines an ordered one is ordered from then on.
-  void noteInlining(Function &Caller, const Function &Callee) {
-    if ((Mark.of(Callee) & Spreads) && !(Mark.of(Caller) & Spreads))
-      order(Caller, Barrier);
-  }
+  void noteInlining(llvm::Function &Caller, const llvm::Function &Callee);
 
 private:
   enum : uint8_t {
@@ -77,130 +48,32 @@ private:
   // last caller. On a fitted policy, reward/inlining_rules.py checks what LLVM really inlined.
   static constexpr unsigned LargestWrapper = 60;
 
-  static unsigned marksFor(const Instruction &Each) {
-    const auto *Call = dyn_cast<CallBase>(&Each);
-    if (!Call)
-      return 0;
-    // Any assembly may define a label, which a copy would repeat, or need a constant argument.
-    // An empty one with operands, such as Rust's `black_box`, only hides a value from the
-    // optimiser.
-    if (const auto *Assembly = dyn_cast<InlineAsm>(Call->getCalledOperand())) {
-      const bool OnlyHides = Assembly->getAsmString().empty() && !Call->arg_empty();
-      return Assembly->hasSideEffects() && !OnlyHides ? Barrier : Calls;
-    }
-    // Inlining can move a variable into a register, which a `longjmp` then resets.
-    if (Call->hasFnAttr(Attribute::ReturnsTwice))
-      return Calls | Helpers;
-    const Function *Callee = Call->getCalledFunction();
-    if (!Callee)
-      return 0;
-    switch (Callee->getIntrinsicID()) {
-    case Intrinsic::returnaddress: // These give another answer once they are inlined.
-    case Intrinsic::addressofreturnaddress:
-    case Intrinsic::frameaddress:
-    case Intrinsic::eh_dwarf_cfa:
-    case Intrinsic::read_register:
-      return Calls;
-    case Intrinsic::x86_sse2_pause: // A hint in a spin loop, which changes no state.
-      return 0;
-    case Intrinsic::write_register:
-    case Intrinsic::read_volatile_register:
-    case Intrinsic::set_rounding:
-      return Barrier;
-    default:
-      return touchesMachineState(*Callee, *Call) ? Barrier : 0;
-    }
-  }
+  static unsigned marksFor(const llvm::Instruction &Each);
 
   // That is a built-in such as `__builtin_arm_isb`, or a function of <fenv.h>.
-  static bool touchesMachineState(const Function &Callee, const CallBase &Call) {
-    if (Callee.isIntrinsic())
-      return Callee.isTargetIntrinsic() && Call.mayHaveSideEffects() &&
-             !Call.onlyAccessesArgMemory();
-    const StringRef Name = Callee.getName();
-    return Name.starts_with("fe") && (Name.ends_with("round") || Name.ends_with("env") ||
-                                      Name.ends_with("except") || Name.ends_with("exceptflag"));
-  }
+  static bool touchesMachineState(const llvm::Function &Callee, const llvm::CallBase &Call);
 
-  static bool isLikelyInlined(const Function &F) {
-    return isInlinable(F) && (F.hasFnAttribute(Attribute::AlwaysInline) || hasOneLocalUse(F) ||
-                              F.getInstructionCount() <= LargestWrapper);
-  }
+  static bool isLikelyInlined(const llvm::Function &F);
 
-  void order(Function &Root, unsigned Bits) {
-    Mark.add(Root, Bits);
-    for (SmallVector<Function *, 8> Pending{&Root}; !Pending.empty() && (Bits & Helpers);) {
-      Function &F = *Pending.pop_back_val();
-      Log.note("ordered", baseName(F));
-      markInside(F, true);
-      if ((Bits & Spreads) && isLikelyInlined(F))
-        for (Use &Each : F.uses())
-          if (directCall(Each))
-            if (Function *Caller = cast<CallBase>(Each.getUser())->getFunction();
-                Mark.add(*Caller, Barrier))
-              Pending.push_back(Caller);
-    }
-  }
+  void order(llvm::Function &Root, unsigned Bits);
 
   // LLVM's choice to inline a callee depends on the callee's other calls, so it keeps those too.
-  static void markInside(Function &Root, bool WithHelpers) {
-    Mark.add(Root, Inside);
-    SmallPtrSet<Function *, 16> Visited{&Root};
-    SeenConstants Seen;
-    for (SmallVector<Function *, 16> Pending{&Root}; !Pending.empty();)
-      for (Instruction &Each : instructions(*Pending.pop_back_val()))
-        forEachFunction(Each, Seen, [&](Function &Used) {
-          if (!isInlinable(Used) || !Visited.insert(&Used).second)
-            return;
-          const bool IsHelper = WithHelpers && isLikelyInlined(Used);
-          Mark.add(Used, IsHelper ? Calls | Inside : Calls);
-          if (IsHelper)
-            Pending.push_back(&Used);
-        });
-  }
+  static void markInside(llvm::Function &Root, bool WithHelpers);
 
   // A link can wrap or replace a global function, and an inlined copy would escape that. A policy
   // that has not seen the link must assume so of each, and must not shrink one until LLVM inlines
   // it.
-  void noteGlobal(Function &F) {
-    Log.note("global", baseName(F));
-    if (!Given.IsChecked && isInlinable(F) && any_of(F.uses(), directCall))
-      Replaceable[F.getName()] = isLikelyInlined(F);
-  }
+  void noteGlobal(llvm::Function &F);
 
-  void markByName(Function &F, StringRef Name) const {
-    if (Given.CallsIn.contains(Name))
-      markInside(F, false);
-    if (Given.CallsIn.contains(Name) || Given.CallsTo.contains(Name))
-      Mark.add(F, Calls);
-  }
+  void markByName(llvm::Function &F, llvm::StringRef Name) const;
 
   // Only the whole program shows which code runs before `main`, so the trainer gets the call graph.
-  void noteCalls(Module &M) {
-    SeenConstants VectorTables;
-    for (GlobalVariable &Table : M.globals())
-      if (Table.hasSection())
-        VectorTables.insert(&Table);
-    for (Function &F : M) {
-      SeenConstants Seen = VectorTables;
-      for (Instruction &Each : instructions(F))
-        forEachFunction(Each, Seen, [&](Function &Used) {
-          if (!Used.isIntrinsic())
-            Log.note("calls", baseName(F) + " " + baseName(Used));
-        });
-    }
-    for (GlobalAlias &Alias : M.aliases())
-      if (const auto *F = dyn_cast_or_null<Function>(Alias.getAliaseeObject()))
-        Log.note("calls", baseName(Alias) + " " + baseName(*F));
-    if (GlobalVariable *Constructors = M.getNamedGlobal("llvm.global_ctors"))
-      forEachFunction(*Constructors, VectorTables,
-                      [&](Function &F) { Log.note("constructor", baseName(F)); });
-  }
+  void noteCalls(llvm::Module &M);
 
   const Constraints &Given;
   Record &Log;
   // By name: whether it is small. These are no marks, as an LTO link knows what it replaces.
-  StringMap<bool> Replaceable;
+  llvm::StringMap<bool> Replaceable;
 };
 
 } // namespace compiler_opt

@@ -16,50 +16,29 @@
 #include <utility>
 
 namespace compiler_opt {
-using namespace llvm;
 
 struct Patterns {
-#define PATTERN_FIELD(name) int32_t name = 0;
+#define PATTERN_FIELD(name, ...) int32_t name = 0;
   PATTERNS(PATTERN_FIELD)
 
-  void describe(Features &Row) const {
-#define PATTERN_FEATURE(name) Row[Feature::name] = name;
-    PATTERNS(PATTERN_FEATURE)
-  }
+  void describe(Features &Row) const;
 };
 
 // One walk in the order of the blocks. "Before" and "across a call" go by that order, not by
 // dominance, which would cost more than the passes that are skipped save.
 class PatternFinder : public Patterns {
 public:
-  PatternFinder(const Function &F, const Summary &Body)
-      : Layout(F.getParent()->getDataLayout()), Lives(Body.instructions), Seen(Body.instructions) {
-    if (Body.back_edges) // Every cycle has one.
-      for (auto Component = scc_begin(&F); !Component.isAtEnd(); ++Component)
-        if (Component.hasCycle())
-          InLoops.insert(Component->begin(), Component->end());
-    for (const Argument &Each : F.args())
-      Lives[&Each] = {};
-    for (const BasicBlock &Block : F) {
-      InLoop = InLoops.contains(&Block);
-      Previous = nullptr;
-      LastStored = nullptr;
-      for (const Instruction &Each : Block)
-        if (!Each.isDebugOrPseudoInst() && !Each.isLifetimeStartOrEnd())
-          visit(Each);
-    }
-    weighLives();
-  }
+  PatternFinder(const llvm::Function &F, const Summary &Body);
 
 private:
   // In calls passed so far: where a value is made, and where it is last used.
   struct Life {
     int32_t First = 0, Last = 0;
   };
-  using Key = std::tuple<unsigned, const Value *, const Value *, int64_t>;
+  using Key = std::tuple<unsigned, const llvm::Value *, const llvm::Value *, int64_t>;
 
   // LLVM's own hash of a tuple is slower than all else that is done for an instruction.
-  struct KeyInfo : DenseMapInfo<Key> {
+  struct KeyInfo : llvm::DenseMapInfo<Key> {
     static unsigned getHashValue(const Key &What) {
       const auto [Opcode, First, Last, Offset] = What;
       const uint64_t Sum = Opcode + 7 * reinterpret_cast<uintptr_t>(First) +
@@ -68,133 +47,29 @@ private:
     }
   };
 
-  void visit(const Instruction &Each) {
-    loop_instructions += InLoop;
-    const bool IsCall = isa<CallBase>(Each) && !isa<IntrinsicInst>(Each);
-    const bool NeedsRegisters = IsCall || isa<PHINode, SelectInst>(Each);
-    for (const Value *Operand : Each.operands())
-      if (isa<Instruction, Argument>(Operand)) {
-        if (const auto Found = Lives.find(Operand); Found != Lives.end())
-          Found->second.Last = Calls;
-      } else if (isa<GlobalVariable, ConstantExpr, ConstantFP>(Operand) ||
-                 (NeedsRegisters && isa<ConstantInt, ConstantPointerNull>(Operand))) {
-        visitConstant(Operand);
-      }
-    if (IsCall) {
-      ++Calls;
-      loop_calls += InLoop;
-      repeated_callees += isRepeated({0, cast<CallBase>(Each).getCalledOperand(), nullptr, 1});
-    } else if (isa<LoadInst, StoreInst>(Each)) {
-      visitAccess(Each);
-    } else if (isa<BinaryOperator, CmpInst, CastInst, GetElementPtrInst>(Each)) {
-      visitExpression(Each);
-    } else if (const auto *Phi = dyn_cast<PHINode>(&Each)) {
-      visitPhi(*Phi);
-    } else if (Each.isTerminator()) {
-      visitTerminator(Each);
-    }
-    block_copies += isa<MemIntrinsic>(Each);
-    if (!Each.use_empty() && !isa<AllocaInst>(Each))
-      Lives[&Each] = {Calls, Calls};
-    Previous = isa<PHINode>(Each) ? nullptr : &Each;
-  }
+  void visit(const llvm::Instruction &Each);
 
-  void visitConstant(const Value *Constant) {
-    const bool IsCheap = isa<ConstantInt, ConstantPointerNull>(Constant);
-    (IsCheap ? loop_constants : loop_globals) += InLoop;
-    (IsCheap ? repeated_constants : repeated_globals) += isRepeated({0, Constant, nullptr, 0});
-  }
+  void visitConstant(const llvm::Value *Constant);
 
-  void visitAccess(const Instruction &Each) {
-    const Value *Address = getLoadStorePointerOperand(&Each);
-    APInt Offset(Layout.getIndexTypeSizeInBits(Address->getType()), 0);
-    const Value *Base = Address->stripAndAccumulateConstantOffsets(Layout, Offset, true);
-    const bool Repeated = isRepeated({Instruction::Load, Base, nullptr, Offset.getSExtValue()});
-    if (const auto *Store = dyn_cast<StoreInst>(&Each)) {
-      const bool IsAdjacent = std::exchange(LastStored, Base) == Base;
-      const Value *Stored = Store->getValueOperand();
-      adjacent_stores += IsAdjacent;
-      adjacent_constant_stores += IsAdjacent && isa<Constant>(Stored);
-      adjacent_copies += IsAdjacent && isa<LoadInst>(Stored);
-      repeated_stores += Repeated;
-    } else {
-      (WasAcrossCall ? loads_repeated_across_calls : repeated_loads) += Repeated;
-      loop_loads += InLoop;
-    }
-  }
+  void visitAccess(const llvm::Instruction &Each);
 
-  void visitExpression(const Instruction &Each) {
-    const Value *First = Each.getOperand(0), *Last = Each.getOperand(Each.getNumOperands() - 1);
-    const bool Repeated = isRepeated({Each.getOpcode(), First, Last, 0});
-    const bool IsFar = Each.isUsedOutsideOfBlock(Each.getParent());
-    if (const auto *Address = dyn_cast<GetElementPtrInst>(&Each)) {
-      repeated_addresses += Repeated;
-      (Address->hasAllConstantIndices() ? far_fields : far_elements) += IsFar;
-    } else if (isa<CmpInst>(Each)) {
-      repeated_conditions += Repeated;
-      far_conditions += IsFar;
-    } else {
-      (WasAcrossCall ? values_repeated_across_calls : repeated_values) += Repeated;
-      (isa<CastInst>(Each) ? far_casts : far_values) += IsFar;
-      ++(isa<CastInst>(Each) ? casts : operations);
-    }
-    narrow_values += First->getType()->isIntegerTy(8) || First->getType()->isIntegerTy(16);
-  }
+  void visitExpression(const llvm::Instruction &Each);
 
-  void visitPhi(const PHINode &Phi) {
-    loop_counters += InLoop && Phi.getType()->isIntegerTy(32);
-    for (const Use &Input : Phi.incoming_values()) {
-      const bool IsCritical = Phi.getIncomingBlock(Input)->getTerminator()->getNumSuccessors() > 1;
-      if (isa<Constant>(Input))
-        ++(IsCritical ? critical_phi_constants : phi_constants);
-      else
-        ++(IsCritical ? critical_phi_values : phi_values);
-    }
-  }
+  void visitPhi(const llvm::PHINode &Phi);
 
-  void visitTerminator(const Instruction &End) {
-    const BasicBlock *Block = End.getParent();
-    const bool AfterCall = isa_and_nonnull<CallInst>(Previous) && !isa<IntrinsicInst>(Previous);
-    if (End.getNumSuccessors() && !is_contained(successors(Block), Block->getNextNode()))
-      ++jumps;
-    if (const BasicBlock *Next = Block->getSingleSuccessor()) {
-      empty_blocks += !Previous;
-      calls_before_return += AfterCall && isa<ReturnInst>(*Next->getFirstNonPHIOrDbgOrLifetime());
-    } else if (isa<BranchInst, SwitchInst>(End)) {
-      ++(isa<SwitchInst>(End) ? switches : branches);
-      const Value *Tested = End.getOperand(0);
-      if (const auto *Comparison = dyn_cast<CmpInst>(Tested))
-        Tested = Comparison->getOperand(0);
-      branches_on_phis += isa<PHINode>(Tested) && cast<PHINode>(Tested)->getParent() == Block;
-      repeated_tests += isRepeated({0, Tested, nullptr, 2});
-    }
-  }
+  void visitTerminator(const llvm::Instruction &End);
 
   // Also says, in `WasAcrossCall`, whether a call came since the last time.
-  bool isRepeated(const Key &What) {
-    const auto [Entry, IsNew] = Seen.try_emplace(What, Calls);
-    WasAcrossCall = std::exchange(Entry->second, Calls) != Calls;
-    return !IsNew;
-  }
+  bool isRepeated(const Key &What);
 
-  void weighLives() {
-    SmallVector<int32_t, 64> Changes(Calls + 1);
-    for (const auto &Each : Lives) {
-      ++Changes[Each.second.First];
-      --Changes[Each.second.Last];
-      values_across_calls += Each.second.First != Each.second.Last;
-    }
-    int32_t Live = 0;
-    for (const int32_t Change : Changes)
-      most_across_a_call = std::max(most_across_a_call, Live += Change);
-  }
+  void weighLives();
 
-  const DataLayout &Layout;
-  SmallPtrSet<const BasicBlock *, 32> InLoops;
-  DenseMap<const Value *, Life> Lives;
-  DenseMap<Key, int32_t, KeyInfo> Seen;
-  const Instruction *Previous = nullptr; // In this block, and no phi.
-  const Value *LastStored = nullptr;     // The base of this block's last store.
+  const llvm::DataLayout &Layout;
+  llvm::SmallPtrSet<const llvm::BasicBlock *, 32> InLoops;
+  llvm::DenseMap<const llvm::Value *, Life> Lives;
+  llvm::DenseMap<Key, int32_t, KeyInfo> Seen;
+  const llvm::Instruction *Previous = nullptr; // In this block, and no phi.
+  const llvm::Value *LastStored = nullptr;     // The base of this block's last store.
   int32_t Calls = 0;
   bool InLoop = false, WasAcrossCall = false;
 };

@@ -7,42 +7,22 @@
 #include <optional>
 
 namespace compiler_opt {
-using namespace llvm;
 
 // A function before any pass: its instructions, and the calls to it in its module.
 struct FirstCounts {
   int32_t Size = 0, Calls = 0;
 };
 
+// A fixed action, with the counts that its function had when it was pinned.
 struct Pin {
   uint32_t Action = 0;
   int64_t Size = 0, Calls = 0; // 0 fits any.
 
   // Inlining every call pays by removing the callee, and each further call reduces that gain.
-  bool fits(FirstCounts Now) const {
-    const int64_t NewSize = Now.Size;
-    return (!Size || (2 * NewSize <= 3 * Size && 2 * Size <= 3 * NewSize)) &&
-           (!Calls || Now.Calls <= Calls);
-  }
+  bool fits(FirstCounts Now) const;
 };
 
-inline std::optional<Pin> findPin(StringRef Lines, StringRef Site) {
-  while (!Lines.empty()) {
-    const size_t Start = Lines.rfind('\n', Lines.size() / 2) + 1;
-    const auto [Line, Later] = Lines.substr(Start).split('\n');
-    const auto [Name, Value] = Line.split('\t');
-    if (Name == Site) {
-      const auto [Action, Counts] = Value.split('\t');
-      const auto [Size, Calls] = Counts.split('\t');
-      Pin Found;
-      if (Action.getAsInteger(10, Found.Action) || Size.getAsInteger(10, Found.Size) ||
-          Calls.getAsInteger(10, Found.Calls))
-        return std::nullopt;
-      return Found;
-    }
-    Lines = Name < Site ? Later : Lines.take_front(Start ? Start - 1 : 0);
-  }
-  return std::nullopt;
-}
+// A binary search in the sorted lines.
+std::optional<Pin> findPin(llvm::StringRef Lines, llvm::StringRef Site);
 
 } // namespace compiler_opt

@@ -10,28 +10,32 @@
 #include <memory>
 
 namespace compiler_opt {
+using namespace llvm;
+
 namespace {
 
-// All that is kept for one module. ThinLTO's back ends are threads, and share nothing.
-struct ModuleState {
-  explicit ModuleState(const std::string &Stem) : Decide(Stem), Gate(Decide) {}
-  Decider Decide;
+struct Steered {
+  explicit Steered(const std::string &Stem) : State(Stem), Gate(State) {}
+  ModuleState State;
   PassGate Gate;
 };
 
 // It must outlive the pipeline, as code generation comes after that.
-thread_local std::unique_ptr<ModuleState> Current;
+thread_local std::unique_ptr<Steered> Current;
 
 // lld loads the plugin again for each back end, on that one's thread.
 thread_local std::string Stem;
 
 InlineAdvisor *makeAdvisor(Module &M, FunctionAnalysisManager &FAM, InlineParams Params,
                            InlineContext Context) {
-  return new PolicyInlineAdvisor(M, FAM, Params, Context, Current->Decide);
+  return new PolicyInlineAdvisor(M, FAM, Params, Context, Current->State);
 }
 
-// PassBuilder has no accessor for its profile options. An explicit instantiation may name a private
-// member, so this one defines a function that returns it.
+// This is the plugin's one use of a private member, and there is no other way. The inliner first
+// runs before a profile is loaded, so the plugin must know by then whether one is coming. The
+// module does not show that yet, PassBuilder has no accessor for its options or its TargetMachine,
+// and no callback lists a pipeline's passes before they run. An explicit instantiation may name a
+// private member, so this one defines a function that returns it.
 using ProfileMember = std::optional<PGOOptions> PassBuilder::*;
 ProfileMember profileMember();
 template <ProfileMember Member> struct ProfileAccess {
@@ -46,16 +50,16 @@ bool hasProfilePass(const PassBuilder &Builder) {
 
 #if COMPILER_OPT_ORDERS_RANGES
 void addOrderAnalysis(TargetMachine &, legacy::PassManagerBase &Passes, TargetPassConfig *) {
-  if (Current && Current->Decide.mayOrderRanges())
-    Passes.add(new OrderAnalysis(Current->Decide.ChosenOrders));
+  if (Current && !Current->State.Orders.empty())
+    Passes.add(new OrderAnalysis(Current->State.ChosenOrders));
 }
 #endif
 
 void registerCallbacks(PassBuilder &Builder) {
   if (Current && Current->Gate.isWatching()) // The flag was given twice.
     return;
-  Current = std::make_unique<ModuleState>(Stem);
-  Current->Decide.AwaitsProfile = hasProfilePass(Builder);
+  Current = std::make_unique<Steered>(Stem);
+  Current->State.Steer.AwaitsProfile = hasProfilePass(Builder);
   Builder.registerAnalysisRegistrationCallback([](ModuleAnalysisManager &MAM) {
     MAM.registerPass([] { return PluginInlineAdvisorAnalysis(makeAdvisor); });
   });
@@ -63,20 +67,20 @@ void registerCallbacks(PassBuilder &Builder) {
       [](FunctionAnalysisManager &FAM) { FAM.registerPass([] { return SummaryAnalysis(); }); });
   // The pipelines of a link have no such point.
   Builder.registerPipelineStartEPCallback(
-      [](ModulePassManager &, OptimizationLevel) { Current->Decide.AtLink = false; });
+      [](ModulePassManager &, OptimizationLevel) { Current->State.Facts.AtLink = false; });
   Builder.registerOptimizerLastEPCallback( // LLVM 20 added a parameter.
       [](ModulePassManager &Passes, auto...) {
-        Passes.addPass(ImportGate(Current->Decide));
-        Passes.addPass(LastHints(Current->Decide));
+        Passes.addPass(ImportGate(Current->State));
+        Passes.addPass(LastHints(Current->State));
       });
   Builder.registerFullLinkTimeOptimizationLastEPCallback(
       [](ModulePassManager &Passes, OptimizationLevel) {
-        Passes.addPass(LastHints(Current->Decide));
+        Passes.addPass(LastHints(Current->State));
       });
   Builder.registerPipelineParsingCallback([](StringRef Name, ModulePassManager &Passes, auto) {
     const bool IsOurs = Name == "compiler-opt-hints"; // The pipeline of a trial from a snapshot.
     if (IsOurs)
-      Passes.addPass(LastHints(Current->Decide));
+      Passes.addPass(LastHints(Current->State));
     return IsOurs;
   });
   if (PassInstrumentationCallbacks *Callbacks = Builder.getPassInstrumentationCallbacks())

@@ -16,10 +16,11 @@
 #include <string>
 
 namespace compiler_opt {
-using namespace llvm;
 
+// A damaged file gives a `Fault`, which the first pass reports as a compile error.
 class PolicyFile {
 public:
+  std::string Stem;  // The path of the policy, without its suffix.
   std::string Fault; // Empty if it was read.
   bool Records = false;
   bool Advises = false;            // See advice.h.
@@ -27,121 +28,35 @@ public:
   bool TakesNotes = false;         // See record.h.
   bool SavesSnapshot = false;      // See snapshot.h.
   uint64_t Seed = 0;               // Not 0 if actions are sampled.
+  double LargestLogOdds = 0;       // In sampling. It may be infinite.
   std::optional<Network> Net;      // With none, LLVM's choice stands.
   std::bitset<FeatureCount> Known; // The features that the network reads.
   Constraints Given;
-  bool FollowsRules = false;           // Those of imports.h and rust.h, which are not learned.
-  std::vector<StringRef> GivenOptions; // See options.h.
-  StringSet<> Generated; // In a trial from a snapshot: the places of the functions to generate.
-  StringRef Pins;
+  bool FollowsRules = false; // Those of imports.h and rust.h, which are not learned.
+  std::vector<llvm::StringRef> GivenOptions; // See options.h.
+  llvm::StringSet<>
+      Generated; // In a trial from a snapshot: the places of the functions to generate.
+  llvm::StringRef Pins;
 
-  explicit PolicyFile(const std::string &Path) {
-    auto File = MemoryBuffer::getFile(Path, false, false);
-    if (!File) {
-      Fault = "cannot be read (" + File.getError().message() + ")";
-      return;
-    }
-    Buffer = std::move(*File);
-    StringRef Content = Buffer->getBuffer();
-    if (!Content.consume_front("compiler-opt policy 5\n")) {
-      Fault = "is not a policy of this release";
-      return;
-    }
-    Data = DataExtractor(Content, true, 8);
-    const uint64_t Checksum = Data.getU64(At);
-    if (Checksum != xxh3_64bits(Content.substr(sizeof Checksum)) || !read())
-      Fault = Fault.empty() ? "is damaged" : Fault;
-    consumeError(At.takeError());
-  }
+  explicit PolicyFile(const std::string &Stem);
 
 private:
-  bool read() {
-    const uint8_t Recorded = Data.getU8(At);
-    Advises = Recorded == 4;
-    Records = Recorded && !Advises;
-    OmitsSkips = Recorded == 2;
-    SavesSnapshot = Recorded == 5;
-    TakesNotes = Recorded == 3 || SavesSnapshot;
-    const bool Tanh = Data.getU8(At);
-    Seed = Data.getU64(At);
-    std::vector<Input> Inputs(count());
-    for (Input &Each : Inputs)
-      if (!readInput(Each))
-        return false;
-    std::vector<Layer> Layers(count());
-    size_t Width = Inputs.size();
-    for (Layer &Each : Layers) {
-      Each.Kernel = floats();
-      Each.Bias = floats();
-      if (Each.Bias.empty() || Each.Kernel.size() != Width * Each.Bias.size())
-        return false;
-      Width = Each.Bias.size();
-    }
-    readConstraints();
-    FollowsRules = Data.getU8(At);
-    for (size_t Left = count(); Left; --Left)
-      GivenOptions.push_back(Data.getBytes(At, Data.getU32(At)));
-    for (size_t Left = count(); Left; --Left)
-      Generated.insert(Data.getBytes(At, Data.getU32(At)));
-    if (!At || (!Layers.empty() && Width != 2))
-      return false;
-    if (!Layers.empty())
-      Net.emplace(std::move(Inputs), std::move(Layers), Tanh);
-    Pins = Data.getData().substr(At.tell());
-    return true;
-  }
+  bool read();
 
-  void readConstraints() {
-    Given.IsChecked = Data.getU8(At);
-    Given.MayGrowStack = Data.getU8(At);
-    Given.NeedsFitting = Data.getU8(At);
-    for (auto *Names : {&Given.Globs, &Given.Protected, &Given.CallsIn, &Given.CallsTo,
-                        &Given.Unsteered, &Given.NotOutlined, &Given.Sources, &Given.Hosts})
-      for (size_t Left = count(); Left; --Left)
-        Names->insert(Data.getBytes(At, Data.getU32(At)));
-  }
+  void readConstraints();
 
-  bool readInput(Input &Each) {
-    Each.Terms.resize(count());
-    for (auto &[Which, Weight] : Each.Terms) {
-      const StringRef Name = Data.getCStrRef(At);
-      const auto *Found = std::find(std::begin(FeatureNames), std::end(FeatureNames), Name);
-      if (Found == std::end(FeatureNames)) {
-        Fault = "needs the feature " + Name.str() + ", which this plugin does not have";
-        return false;
-      }
-      Which = static_cast<Feature>(Found - FeatureNames);
-      Known.set(Which);
-      Weight = number();
-    }
-    for (float *Field : {&Each.Low, &Each.High, &Each.Mean, &Each.Scale})
-      *Field = number();
-    Each.Quantiles = floats();
-    return true;
-  }
+  bool readInput(Input &Each);
 
   // Never more than the rest of the file could hold.
-  size_t count() {
-    const size_t Count = Data.getU32(At);
-    if (Data.isValidOffsetForDataOfSize(At.tell(), 4 * Count))
-      return Count;
-    Data.skip(At, 4 * Count);
-    return 0;
-  }
+  size_t count();
 
-  float number() { return bit_cast<float>(Data.getU32(At)); }
+  float number() { return llvm::bit_cast<float>(Data.getU32(At)); }
 
-  std::vector<float> floats() {
-    std::vector<float> Numbers(count());
-    const char *Bytes = Data.getBytes(At, 4 * Numbers.size()).data();
-    for (size_t Index = 0; Index < Numbers.size(); ++Index)
-      Numbers[Index] = bit_cast<float>(support::endian::read32le(Bytes + 4 * Index));
-    return Numbers;
-  }
+  std::vector<float> floats();
 
-  std::unique_ptr<MemoryBuffer> Buffer;
-  DataExtractor Data{StringRef(), true, 8};
-  DataExtractor::Cursor At{0};
+  std::unique_ptr<llvm::MemoryBuffer> Buffer;
+  llvm::DataExtractor Data{llvm::StringRef(), true, 8};
+  llvm::DataExtractor::Cursor At{0};
 };
 
 } // namespace compiler_opt

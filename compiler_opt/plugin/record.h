@@ -22,76 +22,33 @@
 #include <string>
 
 namespace compiler_opt {
-using namespace llvm;
 
+// Does nothing until `open` is called, so a user's build writes no file.
 class Record {
 public:
   ~Record() { flush(); }
 
   // Returns false if the files cannot be made.
-  bool open(const std::string &Stem, bool WithNotes) {
-    int Descriptor = 0;
-    SmallString<128> Path;
-    if (sys::fs::createUniqueFile(Stem + ".%%%%%%%%.sites", Descriptor, Path))
-      return false;
-    Sites.emplace(Descriptor, true);
-    for (const char *Name : FeatureNames)
-      *Sites << Name << ' ';
-    *Sites << '\n';
-    std::error_code Failure;
-    Base = Path.str().rsplit('.').first;
-    Rows.emplace(Base + ".rows", Failure);
-    TakesNotes = WithNotes;
-    if (WithNotes && !Failure)
-      Notes.emplace(Base + ".notes", Failure);
-    return !Failure;
-  }
+  bool open(const std::string &Stem, bool WithNotes);
 
   std::string snapshotPath() const { return Base + ".bc"; }
 
   bool takesNotes() const { return TakesNotes; }
 
-  void note(StringRef Kind, const Twine &Names) {
-    if (TakesNotes)
-      noteAlways(Kind, Names);
-  }
+  void note(llvm::StringRef Kind, const llvm::Twine &Names);
 
   // For the few notes that a record needs even if none were asked for.
-  void noteAlways(StringRef Kind, const Twine &Names) {
-    if (std::error_code Failure; Sites && !Notes)
-      Notes.emplace(Base + ".notes", Failure);
-    if (Notes)
-      *Notes << Kind << ' ' << Names << '\n';
-  }
+  void noteAlways(llvm::StringRef Kind, const llvm::Twine &Names);
 
   // `Overrules` says that the action would be another without its pin.
-  void add(StringRef Site, const Features &Row, uint32_t Action, bool Pinned, bool Overrules) {
-    if (!Sites || !Rows)
-      return;
-    *Sites << Site << '\n';
-    writeLast();
-    Last = {Row, static_cast<int32_t>(Action),
-            (Pinned ? PinnedMark : 0) | (Overrules ? OverrulesMark : 0)};
-    ++Count;
-  }
+  void add(llvm::StringRef Site, const Features &Row, uint32_t Action, bool Pinned, bool Overrules);
 
   size_t size() const { return Count; }
 
   // The pass of the last decision ran and changed nothing, so there is no use in skipping it.
-  void markIdle() {
-    if (Last)
-      Last->Marks |= IdleMark;
-  }
+  void markIdle();
 
-  void flush() {
-    writeLast();
-    if (Sites && Rows) {
-      Sites->flush();
-      Rows->flush();
-    }
-    if (Notes)
-      Notes->flush();
-  }
+  void flush();
 
 private:
   static constexpr int32_t PinnedMark = 1, IdleMark = 2, OverrulesMark = 4;
@@ -101,13 +58,10 @@ private:
     int32_t Action, Marks;
   };
 
-  void writeLast() {
-    if (Rows && Last)
-      Rows->write(reinterpret_cast<const char *>(&*Last), sizeof *Last);
-    Last.reset();
-  }
+  // The last decision waits, since `markIdle` may still change it.
+  void writeLast();
 
-  std::optional<raw_fd_ostream> Sites, Rows, Notes;
+  std::optional<llvm::raw_fd_ostream> Sites, Rows, Notes;
   std::optional<Decision> Last;
   std::string Base; // STEM.X
   size_t Count = 0;

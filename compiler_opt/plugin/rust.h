@@ -10,19 +10,8 @@ namespace compiler_opt {
 
 // Rust's standard library comes compiled for speed or at opt-level=s, whatever the profile says.
 // Its debug information tells it from a crate that the user has chosen to build for speed.
-inline bool isPrebuiltRust(const Function &F) {
-  if (F.isDeclaration() || F.hasMinSize() || F.hasOptNone() || rustName(F.getName()).empty())
-    return false;
-  const DISubprogram *Debug = F.getSubprogram();
-  const StringRef Unit = Debug && Debug->getUnit() ? Debug->getUnit()->getFilename() : "";
-  return F.hasOptSize() || Unit.starts_with("/rust/deps/") || Unit.starts_with("library/") ||
-         (Unit.contains("/rustc") && Unit.contains("/library/"));
-}
+bool isPrebuiltRust(const llvm::Function &F);
 
-inline bool isRustForSize(const Module &M) {
-  return any_of(M, [](const Function &F) {
-    return F.hasMinSize() && !F.hasFnAttribute(Attribute::Cold) && !rustName(F.getName()).empty();
-  });
-}
+bool isRustForSize(const llvm::Module &M);
 
 } // namespace compiler_opt

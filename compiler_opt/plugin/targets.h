@@ -6,19 +6,6 @@
 namespace compiler_opt {
 
 // The name that options.def and orders.def use. llvm/options.py has the same rule.
-inline llvm::StringRef targetFamily(const llvm::Triple &Target) {
-  using llvm::Triple;
-  if (Target.isARM() || Target.isThumb()) {
-    const Triple::SubArchType Version = Target.getSubArch();
-    const bool IsThumb1 =
-        Version == Triple::ARMSubArch_v6m || Version == Triple::ARMSubArch_v8m_baseline;
-    return IsThumb1 ? "thumb1" : "arm";
-  }
-  if (Target.isAArch64())
-    return "aarch64";
-  if (Target.isRISCV())
-    return "riscv";
-  return Target.isX86() ? "x86" : "other";
-}
+llvm::StringRef targetFamily(const llvm::Triple &Target);
 
 } // namespace compiler_opt

@@ -1,6 +1,7 @@
 """A bundle that a team commits: it is a policy, holds no path, and builds what was measured."""
 
 import concurrent.futures
+import re
 import resource
 import shutil
 from pathlib import Path
@@ -164,14 +165,27 @@ def test_a_tuned_bundle_leaves_alone_what_was_not_captured(clang):
 
 
 @driving.needs('make')
-@pytest.mark.parametrize(('levels', 'warnings'), [('222', 1), ('z22', 0), ('000', 0)])
+@pytest.mark.parametrize(('levels', 'warnings'), [('222', 1), ('z22', 1), ('zzz', 0), ('000', 0)])
 def test_a_build_for_speed_is_told_once(clang, levels, warnings):
     bundle().succeeded()
     pairs = zip(levels, ('main.cc', 'unit0.cc', 'unit1.cc'), strict=True)
     steps = ''.join(f'\t{clang} -O{n} -Werror @b/compile.rsp -c {each}\n' for n, each in pairs)
     Path('Makefile').write_text(f'all:\n{steps}')
-    for _ in range(2):
-        assert driving.execute('make').succeeded().err.count('has no effect') == warnings
+    Path('tmp').mkdir()
+    said = driving.execute('make', env={'TMPDIR': str(Path('tmp').absolute())}).succeeded().err
+    assert said.count('has no effect') == warnings and not any(Path('tmp').iterdir())
+
+
+def test_its_decisions_are_remarks(clang):
+    bundle().succeeded()
+    command = clang, '-Oz', '-fwrapv', '@b/compile.rsp', '-c', 'unit0.cc'
+    assert driving.execute(*command).succeeded().err == ''
+    plain = Path('unit0.o').read_bytes()
+    said = driving.execute(*command, '-Rpass=compiler-opt').succeeded().err
+    assert re.search(
+        r'unit0.cc:\d+:\d+: remark: inline \w+ in \w+: (yes|no) \(LLVM: (yes|no)\)', said
+    )
+    assert driving.loaded(plain) == driving.loaded(Path('unit0.o').read_bytes())
 
 
 @pytest.mark.parametrize('lto', ['-flto', '-flto=thin', '-flto -ffat-lto-objects'])
