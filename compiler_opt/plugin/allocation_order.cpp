@@ -1,5 +1,22 @@
 #include "allocation_order.h"
 
+#if COMPILER_OPT_ORDERS_RANGES
+
+// The advisor that LLVM made for the function whose `LearnedPriority` is being constructed.
+static thread_local const llvm::RegAllocPriorityAdvisor *Original;
+
+// The plugin has to define this constructor of LLVM's. It takes the hidden class RAGreedy, so a
+// libLLVM that GCC built, such as conda-forge's, does not export it. The copy constructor is
+// deleted, and RAGreedy's header is not installed, so this copies the members of `Original`.
+llvm::RegAllocPriorityAdvisor::RegAllocPriorityAdvisor(const MachineFunction &, const RAGreedy &RA,
+                                                       SlotIndexes *const Indexes)
+    : RA(RA), LIS(Original->LIS), VRM(Original->VRM), MRI(Original->MRI), TRI(Original->TRI),
+      RegClassInfo(Original->RegClassInfo), Indexes(Indexes),
+      RegClassPriorityTrumpsGlobalness(Original->RegClassPriorityTrumpsGlobalness),
+      ReverseLocalAssignment(Original->ReverseLocalAssignment) {}
+
+#endif
+
 namespace compiler_opt {
 using namespace llvm;
 
@@ -14,11 +31,14 @@ SmallVector<OrderWeights, 8> ordersFor(StringRef Family) {
 #if COMPILER_OPT_ORDERS_RANGES
 
 LearnedPriority::LearnedPriority(const MachineFunction &MF, const RAGreedy &RA, SlotIndexes &Slots,
+                                 std::unique_ptr<RegAllocPriorityAdvisor> Default,
                                  const OrderWeights &Weights)
-    : RegAllocPriorityAdvisor(MF, RA, &Slots), Default(MF, RA, &Slots), Weights(Weights) {}
+    : RegAllocPriorityAdvisor(MF, RA, &Slots), Default(std::move(Default)), Weights(Weights) {
+  assert(this->Default.get() == Original && "the base was copied from another advisor");
+}
 
 unsigned LearnedPriority::getPriority(const LiveInterval &Range) const {
-  const unsigned Theirs = static_cast<const RegAllocPriorityAdvisor &>(Default).getPriority(Range);
+  const unsigned Theirs = Default->getPriority(Range);
   if (!(Theirs & NotDeferred) || Range.empty())
     return Theirs;
   const OrderWeights Values = features(Range, Theirs & HasHint);
@@ -49,9 +69,35 @@ OrderWeights LearnedPriority::features(const LiveInterval &Range, bool IsHinted)
           exact::log(Registers), CrossesCall ? 1. : 0.};
 }
 
+class OrderAnalysis::ByFunction : public RegAllocPriorityAdvisorProvider {
+public:
+  ByFunction(const OrdersByFunction &Chosen, RegAllocPriorityAdvisorProvider &Default)
+      : RegAllocPriorityAdvisorProvider(AdvisorMode::Default), Chosen(&Chosen), Default(&Default) {}
+
+  std::unique_ptr<RegAllocPriorityAdvisor> getAdvisor(const MachineFunction &MF, const RAGreedy &RA,
+                                                      SlotIndexes &Slots) override {
+    std::unique_ptr<RegAllocPriorityAdvisor> Theirs = Default->getAdvisor(MF, RA, Slots);
+    const auto Found = Chosen->find(MF.getName());
+    if (Found == Chosen->end())
+      return Theirs;
+    Original = Theirs.get();
+    return std::make_unique<LearnedPriority>(MF, RA, Slots, std::move(Theirs), Found->second);
+  }
+
+private:
+  const OrdersByFunction *Chosen;
+  RegAllocPriorityAdvisorProvider *Default;
+};
+
 OrderAnalysis::OrderAnalysis(const OrdersByFunction &Chosen)
-    : RegAllocPriorityAdvisorAnalysisLegacy(AdvisorMode::Default) {
-  Provider = std::make_unique<ByFunction>(Chosen);
+    : RegAllocPriorityAdvisorAnalysisLegacy(AdvisorMode::Default), Chosen(&Chosen),
+      Default(static_cast<RegAllocPriorityAdvisorAnalysisLegacy *>(
+          callDefaultCtor<RegAllocPriorityAdvisorAnalysisLegacy>())) {}
+
+bool OrderAnalysis::doInitialization(Module &M) {
+  static_cast<Pass &>(*Default).doInitialization(M);
+  Provider = std::make_unique<ByFunction>(*Chosen, Default->getProvider());
+  return false;
 }
 
 void OrderAnalysis::getAnalysisUsage(AnalysisUsage &Usage) const {

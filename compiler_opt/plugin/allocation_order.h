@@ -50,8 +50,10 @@ llvm::SmallVector<OrderWeights, 8> ordersFor(llvm::StringRef Family);
 // Gives a live range its weighted sum as its priority. Ranges that LLVM defers stay deferred.
 class LearnedPriority : public llvm::RegAllocPriorityAdvisor {
 public:
+  // `Default` is LLVM's advisor for the same function.
   LearnedPriority(const llvm::MachineFunction &MF, const llvm::RAGreedy &RA,
-                  llvm::SlotIndexes &Slots, const OrderWeights &Weights);
+                  llvm::SlotIndexes &Slots, std::unique_ptr<llvm::RegAllocPriorityAdvisor> Default,
+                  const OrderWeights &Weights);
 
   unsigned getPriority(const llvm::LiveInterval &Range) const override;
 
@@ -60,7 +62,7 @@ private:
 
   OrderWeights features(const llvm::LiveInterval &Range, bool IsHinted) const;
 
-  llvm::DefaultPriorityAdvisor Default;
+  std::unique_ptr<llvm::RegAllocPriorityAdvisor> Default;
   OrderWeights Weights;
 };
 
@@ -70,23 +72,13 @@ public:
   explicit OrderAnalysis(const OrdersByFunction &Chosen);
 
 private:
-  struct ByFunction : llvm::RegAllocPriorityAdvisorProvider {
-    explicit ByFunction(const OrdersByFunction &Chosen)
-        : llvm::RegAllocPriorityAdvisorProvider(AdvisorMode::Default), Chosen(&Chosen) {}
-
-    std::unique_ptr<llvm::RegAllocPriorityAdvisor> getAdvisor(const llvm::MachineFunction &MF,
-                                                              const llvm::RAGreedy &RA,
-                                                              llvm::SlotIndexes &Slots) override {
-      const auto Found = Chosen->find(MF.getName());
-      if (Found == Chosen->end())
-        return std::make_unique<llvm::DefaultPriorityAdvisor>(MF, RA, &Slots);
-      return std::make_unique<LearnedPriority>(MF, RA, Slots, Found->second);
-    }
-
-    const OrdersByFunction *Chosen;
-  };
+  class ByFunction;
 
   void getAnalysisUsage(llvm::AnalysisUsage &Usage) const override;
+  bool doInitialization(llvm::Module &M) override;
+
+  const OrdersByFunction *Chosen;
+  std::unique_ptr<llvm::RegAllocPriorityAdvisorAnalysisLegacy> Default;
 };
 
 #endif

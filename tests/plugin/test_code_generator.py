@@ -2,10 +2,11 @@
 
 import dataclasses
 import re
+from pathlib import Path
 
 import pytest
 
-from compiler_opt.llvm import options, plugin, sites, sizes, toolchain
+from compiler_opt.llvm import elf, options, plugin, sites, sizes, toolchain
 from compiler_opt.llvm.options import Choice
 from compiler_opt.llvm.sites import Phase, Site, Verb
 from compiler_opt.policy import packed
@@ -122,6 +123,14 @@ def test_orders_differ_and_each_reaches_only_its_function(made, family):
     assert len({each[own] for each in found} - {plain[own]}) > 2
     others = [name for name in plain if name.startswith('.text') and name != own]
     assert all(each[name] == plain[name] for each in found for name in others)
+
+
+def test_the_plugin_needs_no_function_that_takes_a_hidden_class(clang):
+    """A libLLVM that GCC built, such as conda-forge's, does not export those."""
+    built = elf.read(Path(f'{plugin.built(clang)}{plugin.PLUGIN}').read_bytes())
+    needed = [each.name for each in built.symbols(elf.SHT_DYNSYM) if not each.section]
+    assert any('4llvm' in name for name in needed)
+    assert [name for name in needed if 'RAGreedy' in name] == []
 
 
 @pytest.mark.usefixtures('with_orders')
