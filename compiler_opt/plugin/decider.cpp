@@ -48,8 +48,7 @@ uint32_t Decider::withoutPin(const Function &F, const Question &Asked, const Fea
     return *Asked.ByThreshold;
   if (IsFree && Policy.Net && (!Asked.Flag || Policy.Known[*Asked.Flag])) {
     const double Shift = Row[is_pass] ? 0 : Chosen.get("inline_odds").value_or(0);
-    const double Limit = Policy.LargestLogOdds;
-    return std::clamp(Policy.Net->logOdds(Row) + Shift, -Limit, Limit) > threshold(Site);
+    return Policy.Net->logOdds(Row) + Shift > threshold(Site);
   }
   return Row[llvm_choice] || (Policy.FollowsRules && Row[names_own_symbol] && !Row[is_wrapper]);
 }

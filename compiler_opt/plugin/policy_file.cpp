@@ -11,7 +11,7 @@ PolicyFile::PolicyFile(const std::string &Stem) : Stem(Stem) {
   }
   Buffer = std::move(*File);
   StringRef Content = Buffer->getBuffer();
-  if (!Content.consume_front("compiler-opt policy 6\n")) {
+  if (!Content.consume_front("compiler-opt policy 5\n")) {
     Fault = "is not a policy of this release";
     return;
   }
@@ -31,7 +31,6 @@ bool PolicyFile::read() {
   TakesNotes = Recorded == 3 || SavesSnapshot;
   const bool Tanh = Data.getU8(At);
   Seed = Data.getU64(At);
-  LargestLogOdds = number();
   std::vector<Input> Inputs(count());
   for (Input &Each : Inputs)
     if (!readInput(Each))

@@ -28,7 +28,6 @@ public:
   bool TakesNotes = false;         // See record.h.
   bool SavesSnapshot = false;      // See snapshot.h.
   uint64_t Seed = 0;               // Not 0 if actions are sampled.
-  double LargestLogOdds = 0;       // In sampling. It may be infinite.
   std::optional<Network> Net;      // With none, LLVM's choice stands.
   std::bitset<FeatureCount> Known; // The features that the network reads.
   Constraints Given;

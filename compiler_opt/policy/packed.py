@@ -1,13 +1,12 @@
 """A policy as the plugin reads it.
 
 After a first line and the XXH3 of the rest come, in little-endian order: what to record, whether
-the activation is tanh, the seed and the largest log-odds of sampling, the inputs, the layers, the
-constraints, whether it follows the plugin's rules, the options, the functions that a trial from a
-snapshot generates, and the pins as text. Each list begins with its length.
+the activation is tanh, the seed of sampling, the inputs, the layers, the constraints, whether it
+follows the plugin's rules, the options, the functions that a trial from a snapshot generates, and
+the pins as text. Each list begins with its length.
 """
 
 import enum
-import math
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +22,7 @@ from compiler_opt.policy.network import Choose, Policy
 from compiler_opt.policy.pins import Pin
 from compiler_opt.problems.base import Array
 
-_FIRST_LINE = b'compiler-opt policy 6\n'
+_FIRST_LINE = b'compiler-opt policy 5\n'
 
 
 class Record(enum.IntEnum):
@@ -69,11 +68,9 @@ def _constraints(given: Constraints, needs_fitting: bool) -> bytes:
     return flags + b''.join(map(_strings, sets))
 
 
-def head(
-    policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0, limit: float = math.inf
-) -> bytes:
+def head(policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0) -> bytes:
     """All but the pins, which `with_pins` adds. Many compiles can share it."""
-    body = struct.pack('<B?Qf', record, bool(policy and policy.activation == 'tanh'), seed, limit)
+    body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
     body += b''.join(_network(policy)) if policy else bytes(8)
     needs_fitting = record is Record.ADVICE and not (policy and policy.is_fitted)
     body += _constraints(policy.constraints if policy else Constraints(), needs_fitting)
@@ -88,11 +85,9 @@ def with_pins(start: bytes, pins: Mapping[Site, Pin], generated: Iterable[str] =
     return _FIRST_LINE + struct.pack('<Q', xxhash.xxh3_64_intdigest(body)) + body
 
 
-def pack(
-    policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0, limit: float = math.inf
-) -> bytes:
+def pack(policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0) -> bytes:
     """With no policy, the plugin echoes LLVM's choices."""
-    return with_pins(head(policy, record, seed, limit), policy.pins if policy else {})
+    return with_pins(head(policy, record, seed), policy.pins if policy else {})
 
 
 class Packed(NamedTuple):
