@@ -123,7 +123,20 @@ class PPOLearner:
         ).extra
         entropy = terms.entropy_regularization_loss * entropy_weight / (self._entropy_weight or 1)
         parts = [terms.policy_gradient_loss, entropy, terms.kl_penalty_loss]
-        return [sum(parts) + terms.l2_regularization_loss, *parts]
+        loss = sum(parts) + terms.l2_regularization_loss
+        if weight := self._settings.optimizer.drift_penalty:
+            held = tf.where(advantages == 0, shares, 0.0)
+            loss += weight * tf.reduce_sum(held * self._drift(observation, old))
+        return [loss, *parts]
+
+    def _drift(self, observation: Any, old: Any) -> Any:
+        """The squared change of each sample's log-probabilities.
+
+        Unlike the KL and the entropy, it has a gradient where the policy is sure.
+        """
+        new = self.agent.actor_net(observation)[0]
+        change = tf.nn.log_softmax(new.logits) - tf.nn.log_softmax(old.logits)
+        return tf.reduce_sum(observation['masks'] * change**2, axis=1)
 
     def _step(
         self,

@@ -71,6 +71,7 @@ class Optimizer(Settings):
     epsilon: Positive = 1e-7
     # Pulls the weights towards the run's first ones, not towards 0. Times the learning rate.
     weight_decay: NonNegative = 1.0
+    drift_penalty: NonNegative = 0.0  # It holds the odds of samples that have no advantage.
 
 
 @configurable

@@ -123,9 +123,7 @@ class Algorithm(abc.ABC):
 
     unread_bindings = tuple[str, ...]()  # Those of its own settings that it has no use for.
     is_frozen = False  # It never changes the network, so it can only keep decisions.
-    tolerated_fall = (
-        1.0  # In points below the best reward, before the trainer rolls an update back.
-    )
+    tolerated_fall = 1.0  # Points below the best reward, past which an update is rolled back.
     # It learns from any policy's data, so a rejected one still collects. It scales its own steps.
     is_off_policy = False
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import math
 from collections.abc import MutableMapping
+from itertools import compress
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -13,11 +14,13 @@ from compiler_opt.execution.compiler import Compiler, Episode
 from compiler_opt.llvm.sizes import Costs
 from compiler_opt.moves import module_probes
 from compiler_opt.policy.advisor import Stochastic
-from compiler_opt.policy.network import Policy
+from compiler_opt.policy.network import Policy, probabilities
 from compiler_opt.policy.samples import NO_ALTERNATIVE, Samples
 from compiler_opt.problems.base import Array
 from compiler_opt.reward.link import Change, LinkModel
 from compiler_opt.settings import Count, NonNegative, Positive, Settings, Share, configurable
+
+_SURE = 0.99  # Two compiles seldom differ on a decision whose best action is likelier than this.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,7 +173,8 @@ def _actions_by_site(episode: Episode) -> dict[tuple[str, str], list[int]]:
 class SampledFunctionCredit(Settings):
     """Samples two compiles. A decision earns what its functions save against the other compile.
 
-    Where both chose alike, the two credits cancel, so those decisions are left out.
+    Where both chose alike, the two credits cancel, so most of those decisions are left out. Those
+    that the policy is sure of are kept, with no advantage, for `Optimizer.drift_penalty` to hold.
     """
 
     removal_discount: Share = 0.12  # These two are as in `FunctionCredit`.
@@ -191,10 +195,15 @@ class SampledFunctionCredit(Settings):
                 if actions != theirs.get(site):
                     units = sorted({aliases.get(name, name) for name in regions[site]})
                     by_site[site] = Change.between(other.costs, episode.costs, units)
-            kept = [index for index, site in enumerate(episode.edges) if by_site.get(site)]
-            if kept and (samples := _sampled(policy, episode)):
-                parts.append(samples[np.array(kept)])
-                changes += [by_site[episode.edges[index]] for index in kept]
+            if (samples := _sampled(policy, episode)) is None:
+                continue
+            kept = np.array([bool(by_site.get(site)) for site in episode.edges])
+            if episode is one:
+                chances = probabilities(policy.logits(samples.inputs, samples.masks))
+                kept |= chances.max(axis=1) > _SURE
+            if kept.any():
+                parts.append(samples[kept])
+                changes += [by_site.get(site, []) for site in compress(episode.edges, kept)]
         decisions, samples = len(one.edges) + len(two.edges), Samples.join(parts) if parts else None
         return Rollout(one.costs, decisions, samples, changes, other_costs=two.costs)
 

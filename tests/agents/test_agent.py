@@ -69,6 +69,21 @@ def test_accumulating_4_by_64_gives_the_weights_of_1_by_256(state):
     np.testing.assert_allclose(moved(state, parts.policy(False)), change, atol=1e-6)
 
 
+def test_the_drift_penalty_holds_the_odds_of_samples_that_have_no_advantage(state):
+    taught, held = batch(state, 0, 128), batch(state, 128, 256)
+    held = Batch(held.samples.with_advantages(np.zeros(128, np.float32)), held.old_logits)
+    drifts = []
+    for penalty in (0.0, 10.0):
+        each = learner(state, optimizer=settings.Optimizer(drift_penalty=penalty))
+        for _ in range(40):
+            each.step([taught, held], 0.001, Progress())
+        change = (
+            each.policy(False).logits(held.samples.inputs, held.samples.masks) - held.old_logits
+        )
+        drifts.append(np.abs(np.diff(change)).mean())
+    assert drifts[1] < drifts[0] / 3
+
+
 def test_warming_up_changes_nothing(state):
     cold, warm = learner(state), learner(state)
     warm.warm_up()

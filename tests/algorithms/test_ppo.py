@@ -1,5 +1,7 @@
 """On-policy PPO, with real clang and the real agent."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -65,6 +67,22 @@ def test_a_decision_earns_its_own_functions_bytes(seed):
     signs = 1 - 2 * rollout.samples.actions
     assert chosen.advantages(rollout, ledger) == list(signs * differing) and len(differing) < 40
     assert chosen.regret(rollout, ledger) == np.abs(differing).sum() / 4
+
+
+def test_a_sure_decision_is_a_sample_with_no_advantage():
+    sure = dataclasses.replace(NEVER, weights=(*NEVER.weights[:-1], np.float32([30, 0])))
+    ledger = credit.Ledger(corpora.Module('', '', 0), Costs({}), LinkModel({}), {}, '')
+    chosen, model = credit.SampledFunctionCredit(), Model([(name, 1, 10) for name in 'abc'])
+    rollout = chosen.explore(model, sure, np.random.default_rng(0))
+    assert list(rollout.samples.actions) == chosen.advantages(rollout, ledger) == [0, 0, 0]
+
+
+def test_the_trainer_rolls_any_algorithm_back_and_halves_its_rate(fake):
+    fake.rewards = [0, 10, -125]
+    fake.train('Trainer.num_iterations=3', 'LearningRate.power=0', 'Trainer.rolls_back=True')
+    assert [row['rolled_back'] for row in fake.rows[1:]] == [False, False, True]
+    assert [each['age'] for each in fake.steps[::4]] == [0, 4, 4]
+    assert fake.steps[-1]['rate'] == fake.steps[0]['rate'] / 2
 
 
 def test_the_adaptive_kl_weight_survives_a_resume(small_corpus, tmp_path, no_export):
