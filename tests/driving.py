@@ -14,6 +14,7 @@ import sys
 import time
 from pathlib import Path
 
+import gin
 import numpy as np
 import psutil
 import pytest
@@ -24,6 +25,7 @@ from compiler_opt.errors import Error
 from compiler_opt.execution.compiler import Compiler
 from compiler_opt.llvm import elf
 from compiler_opt.policy import files, folders
+from compiler_opt.problems import PROBLEMS
 from compiler_opt.run_dir import run_files
 from tests import programs
 
@@ -147,6 +149,19 @@ def status(root):
 
 def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob('*') if p.is_file()}
+
+
+@contextlib.contextmanager
+def own_module(*names):
+    """Forgets, at its end, the user's modules that a test has had imported, and their problems."""
+    problems, path = dict(PROBLEMS), list(sys.path)
+    with gin.config.interactive_mode():  # A later test defines the same classes again.
+        yield
+    PROBLEMS.clear()
+    PROBLEMS.update(problems)
+    sys.path[:] = path
+    for name in names:
+        sys.modules.pop(name, None)
 
 
 def script(path, text):

@@ -23,6 +23,7 @@ SHAPE = (
     'Update.steps_per_iteration=4',
     'Update.batch_size=8',
     'Update.replay=0',
+    'Trainer.rolls_back=False',  # The rewards are scripted by the number of steps.
     'Validation.every_iterations=1',
     'Validation.reward=held_out',
 )

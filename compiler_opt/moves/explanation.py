@@ -87,7 +87,7 @@ def explain(
     # A trial reports the features at its pins.
     held = policy.pinned({site: Pin(action) for site, (action, _) in met.items()})
     trial = builds.build(builds.corpora[name], held, Detail.TRIAL)
-    rows = {site: row for _, each in trial.choices() for site, row in each.features.items()}
+    rows = {site: row[0] for _, each in trial.choices() for site, row in each.features.items()}
     column, found = policy.encoder.features.index(str(policy.problem.default_feature)), {}
     for site, (action, is_pinned) in met.items():
         if site in rows:

@@ -78,7 +78,7 @@ def read_arrays(path: Path, limit: int) -> dict[str, Array]:
 
 def serialise(policy: Policy) -> bytes:
     encoder = policy.encoder
-    description = {
+    description: dict[str, Any] = {
         'format_version': 1,
         'problem': policy.problem.name,
         'header': policy.header.to_json(),
@@ -97,7 +97,8 @@ def serialise(policy: Policy) -> bytes:
             'needs_modules': problem.needs_modules or problem.decides_by_own_code,
         }
     description |= {'is_fitted': True} if policy.is_fitted else {}
-    description |= {'format_version': 3, 'defers': True} if policy.defers else {}
+    if policy.defers:
+        description |= {'format_version': max(3, description['format_version']), 'defers': True}
     arrays = {f'weight_{index}': weight for index, weight in enumerate(policy.weights)}
     arrays |= {'mean': encoder.mean, 'scale': encoder.scale}
     if encoder.quantiles is not None:

@@ -97,6 +97,24 @@ def test_a_cluster_gives_the_result_of_a_local_run(cluster, clang, trained, corp
     assert list(tmp_path.glob('**/compiler-opt/*/module.bc'))
 
 
+def test_a_worker_is_sent_the_users_modules(cluster, clang, small_corpus, tmp_path, monkeypatch):
+    (folder := tmp_path / 'elsewhere').mkdir()
+    (folder / 'entry_size.py').write_text('BYTES = 16')
+    (folder / 'remote.py').write_text(
+        'from compiler_opt import api\nfrom compiler_opt.llvm.sizes import Costs\n'
+        'from compiler_opt.problems.inlining import Inlining\nimport entry_size\n'
+        'class Mine(Inlining):\n    name = "remote"\n'
+        '    def costs(self, *_): return Costs({"f": entry_size.BYTES})\n'
+        'api.PROBLEMS["remote"] = Mine()'
+    )
+    monkeypatch.chdir(folder)
+    cluster.worker('only', clang)
+    short = ['import remote', 'Trainer.problem=remote', 'Trainer.num_iterations=0', *driving.LIGHT]
+    with driving.own_module('remote', 'entry_size'):
+        driving.train(tmp_path / 'run', small_corpus, flags=cluster.flags, quick=short).succeeded()
+    assert '{"f": 16}' in (tmp_path / 'run/baselines.json').read_text()
+
+
 def test_the_default_run_is_the_same_on_a_cluster(cluster, clang, small_corpus, tmp_path):
     cluster.worker('only', clang)
     short = [

@@ -50,6 +50,7 @@ def run(scores, train=None, decisions=500, failed=0, level_warning=None):
             'the mean training reward rose',
             '--data_path=ANOTHER_CORPUS',
         ),
+        (run([*RISING, 10, -125]), 'regressed', 'from 10.00%', 'LearningRate.peak'),
         (run(FALLING), 'regressed', 'from 5.00% at iteration 2', 'LearningRate.peak=0.001'),
         (
             run([-2, -1, -1, -1, -1]),
