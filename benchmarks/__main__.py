@@ -16,6 +16,7 @@ NAMES = (
     'pretrained',
     'option_scan',
     'size',
+    'configs',
     'echo',
     'bundles',
     'headline',

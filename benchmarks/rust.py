@@ -9,10 +9,8 @@ from compiler_opt.llvm import elf
 from compiler_opt.sample_projects import crates
 
 _INPUT = b'[1, 2.5, "a *b*"]'
-_TRAINED, _ITERATIONS = (
-    'serde_json',
-    1,
-)  # A link takes seconds, since it holds the standard library.
+# One iteration, since each link holds the standard library and takes seconds.
+_TRAINED, _ITERATIONS = 'serde_json', 1
 
 
 def _measure(workspace: Workspace, crate: crates.Crate) -> Figures:
