@@ -1,4 +1,4 @@
-"""Generated programs keep their checksums under a default `tune`, and under moves made by lot.
+"""Generated programs keep their checksums under a default `tune`, and under random moves.
 
 A search for smaller code finds wrong code that random moves miss, since wrong code is often
 shorter. Random moves reach the passes and options that a search never keeps.

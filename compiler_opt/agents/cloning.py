@@ -15,7 +15,8 @@ from compiler_opt.problems.base import RULE_RATIO, Array, Problem
 from compiler_opt.system import seeds
 
 _STEPS_PER_CALL = 100  # Enough to hide the cost of a call from Python.
-_BELL_WIDTH = 6  # The square of the distance at which an action's odds are those of `confidence`.
+# The squared distance from the teacher's action at which the log-odds reach `confidence`.
+_BELL_WIDTH = 6
 
 
 def clone(
@@ -33,10 +34,11 @@ def clone(
     # Soft targets, so that the clone is right when greedy and still explores.
     taught = np.arange(layout.actions) == actions[:, None]
     against = np.maximum(masks.sum(axis=1, keepdims=True) - 1, 1)
-    if RULE_RATIO in encoder.features:  # Close choices are then the first to be explored.
+    if RULE_RATIO in encoder.features:  # Explore the rule's closest choices first.
         against = layout.table(decisions, [RULE_RATIO])[:, :, 0]
     targets = np.where(taught, np.exp(min(cloning.confidence, 50)), masks / against)
-    if problem.has_ordered_actions:  # A bell, which a slope on the logits moves along the scale.
+    # Bell-shaped targets, so that a slope on the logits shifts the chosen action.
+    if problem.has_ordered_actions:
         distances = np.arange(layout.actions) - actions[:, None]
         targets = np.exp(-cloning.confidence * distances**2 / _BELL_WIDTH)
     targets = (targets / targets.sum(axis=1, keepdims=True)).astype(np.float32)
@@ -54,7 +56,10 @@ def clone(
 def distil(
     teacher: Teacher, demonstrations: Demonstrations, network: Network, cloning: Cloning, seed: int
 ) -> tuple[Policy, float]:
-    """As `clone`. The student keeps the teacher's pins, options and rules."""
+    """Like `clone`, but fits a policy's probabilities.
+
+    The student keeps the teacher's pins, options and rules.
+    """
     random, old, layout = seeds.generator(seed, 'cloning'), teacher.policy, demonstrations.layout
     decisions = demonstrations.decisions
     decisions = decisions[old.problem.is_asked(decisions, old.encoder.features)]

@@ -66,7 +66,8 @@ class _Session:
         return choose
 
     def end(self) -> None:
-        for _ in range(2):  # The first ends a compile that is waiting.
+        # The first None abandons a waiting compile, and the second ends the thread.
+        for _ in range(2):
             self.orders.put(None)
 
 

@@ -1,4 +1,4 @@
-"""Random network distillation: what a predictor of a random network gets wrong is novel."""
+"""Random network distillation (RND): an exploration bonus from a predictor's error."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ class Novelty:
         return errors
 
     def visit(self, samples: Samples) -> Array:
-        """The predictor's error on each action in its situation, before it learns from them."""
+        """Returns the predictor's error on each state and action, and then trains it on them."""
         rows, choices = np.divmod(samples.actions, self._per_row)
         every = np.arange(len(samples))
         tried = np.zeros((len(samples), self._per_row, samples.inputs.shape[-1]), np.float32)

@@ -188,11 +188,11 @@ class PPOLearner:
         return norm
 
     def step(self, batches: Sequence[Batch], rate: float, progress: Progress) -> dict[str, float]:
-        """The batches are joined, since the loss's penalties are not sums over samples."""
+        """Takes one step on the joined batches, since the penalties are not sums over samples."""
         clip = self._settings.ppo.importance_ratio_clipping.at(progress)
         entropy_weight = self._settings.ppo.entropy_regularization.at(progress)
         count = sum(len(batch.samples) for batch in batches)
-        # They are padded to whole batches, so that the step is compiled for few shapes.
+        # Pad to whole batches, so that XLA compiles the step for few shapes.
         slots = np.arange(count + -count % self._batch_size)
         samples = Samples.join([batch.samples for batch in batches])[padded := slots % count]
         values = self._take_step(

@@ -41,7 +41,7 @@ def quiet(show_on_failure: bool = True) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _uncollected() -> Iterator[None]:
-    """Modules live for ever, and searching these for garbage again and again takes seconds."""
+    """Pauses garbage collection, which would spend seconds scanning the imported modules."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -63,7 +63,7 @@ except ImportError as error:
     raise Error(f'TensorFlow does not load ({error}); run scripts/setup.sh') from None
 
 logging.getLogger('tensorflow').setLevel(logging.ERROR)
-if not flags.FLAGS.is_parsed():  # Otherwise --verbosity says.
+if not flags.FLAGS.is_parsed():  # Once absl's flags are parsed, --verbosity sets the level.
     logging.getLogger('absl').setLevel(logging.ERROR)
 # One thread gives the same sums on any machine, and is the fastest at this size.
 with contextlib.suppress(RuntimeError):  # Our caller has used TensorFlow already.

@@ -1,4 +1,4 @@
-"""The agent's gin bindings. They are checked before TensorFlow loads, so this has none of it."""
+"""The agent's gin bindings. They are checked before TensorFlow loads, so it is not imported."""
 
 import dataclasses
 from typing import Annotated
@@ -69,9 +69,11 @@ class Optimizer(Settings):
     beta_1: Share = 0.9  # SGD's momentum.
     beta_2: Share = 0.999
     epsilon: Positive = 1e-7
-    # Pulls the weights towards the run's first ones, not towards 0. Times the learning rate.
+    # Pulls the weights towards their initial values, not towards 0. It is multiplied by the
+    # learning rate.
     weight_decay: NonNegative = 1.0
-    drift_penalty: NonNegative = 0.0  # It holds the odds of samples that have no advantage.
+    # The weight on the change in the log-probabilities of samples with no advantage.
+    drift_penalty: NonNegative = 0.0
 
 
 @configurable

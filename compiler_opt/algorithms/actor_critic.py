@@ -5,7 +5,7 @@ from compiles. An iteration goes:
 
 1. Collect. Build the program, then again with some decisions flipped. Each such move measures one
    decision's advantage. On one program, `Keeper` chooses the moves and keeps those that paid.
-   Otherwise they are drawn by lot, in each module or through an LTO link.
+   Otherwise they are drawn at random, in each module or through an LTO link.
 2. Policy evaluation. Fit the critics to all the probes so far, and to what was known at the start.
 3. Policy improvement. Take rounds of PPO over all the decisions met so far. In a round the actor is
    frozen, actions are sampled from it, the critics give their advantages, and TF-Agents' `PPOAgent`
@@ -138,7 +138,7 @@ class ActorCritic(CreditAlgorithm):
         memory, actor, row = self._remember(state, experience, random), state.collect_policy, Row()
         if probes := Probes.among(memory):
             if experience.probes and (before := Critics.among(memory)):
-                # They have not seen these probes, so this is a held-out error.
+                # The critics have not seen these probes, so this is a held-out error.
                 row['critic_error'] = critic_data.error(before, experience.probes)
             memory |= self._fit_critics(actor, memory, probes, iteration, random).arrays()
         if learner := iteration.learner:
@@ -153,7 +153,7 @@ class ActorCritic(CreditAlgorithm):
     def _remember(
         self, state: State, experience: _Collected, random: np.random.Generator
     ) -> dict[str, Array]:
-        """The arrays that the run keeps, with this iteration's."""
+        """Returns the run's stored probes and states, with this iteration's added."""
         memory, actor = dict(state.learner), state.collect_policy
         if f'{_FIRST_ACTOR}0' not in memory:
             memory |= _named(actor, _FIRST_ACTOR)
@@ -183,7 +183,7 @@ class ActorCritic(CreditAlgorithm):
         first_actor, count = _with_weights(actor, memory, _FIRST_ACTOR), critics.count
 
         def first_actors_odds(inputs: Array) -> Array:
-            """With no critics at the start, the first actor is the prior. It knows no stakes."""
+            """With no starting critics, the prior is the first actor's odds, with no stakes."""
             logits = _logits(first_actor, inputs)
             odds = (logits[:, 1] - logits[:, 0]) * (1 - 2 * actor.llvm_choices(inputs))
             odds = odds.clip(-_LARGEST_PRIOR_ODDS, _LARGEST_PRIOR_ODDS)
@@ -214,7 +214,8 @@ class ActorCritic(CreditAlgorithm):
             weights = tuple(old + np.float32(share) * (new - old) for old, new in pairs)
             return dataclasses.replace(start, weights=weights)
 
-        if keeper := iteration.environment.keeper:  # A build tells at once if a step does harm.
+        # On one program, a build shows at once whether a step does harm.
+        if keeper := iteration.environment.keeper:
             actor, given = state.collect_policy, state.policy.constraints
             steps = ((step * each, moved(step * each)) for each in _LINE_SEARCH)
             harmless = (each for each in steps if keeper.is_no_worse(each[1], actor, given))
@@ -247,7 +248,7 @@ class ActorCritic(CreditAlgorithm):
                 states = states + noise * random.standard_normal(states.shape, np.float32)
                 judged = critics.outputs(states)
             bound = judged[:, 1:].mean(axis=1) - pessimism * judged[:, 1:].std(axis=1)
-            # The value of overruling LLVM, as a share of the stake. That of following it is 0.
+            # The value of overruling LLVM, as a share of the stake. Following LLVM has value 0.
             samples = _sampled(frozen, states, np.tanh(bound / 2), random)
             samples, bonus = learner.add_bonus(samples, iteration.progress)
             update = dataclasses.replace(self.updates, steps_per_iteration=steps, blur=0)
@@ -259,7 +260,10 @@ class ActorCritic(CreditAlgorithm):
 
 
 class FrozenActor(ActorCritic):
-    """`tune`, which gin names `@Tuning()`. The critics learn and the moves are kept, as ever."""
+    """The algorithm of `tune`, which gin names `@Tuning()`.
+
+    It trains the critics and keeps moves, but never steps the actor.
+    """
 
     is_frozen = True
     unread_bindings = (

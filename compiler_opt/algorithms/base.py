@@ -1,4 +1,4 @@
-"""What the trainer asks of an algorithm, and what it gives it to work with."""
+"""The interface between the trainer and an algorithm."""
 
 import abc
 import dataclasses
@@ -22,7 +22,7 @@ STEP_METRICS = ('loss', 'entropy', 'perplexity', 'kl', 'clip_fraction')
 
 
 class CriticBatches(NamedTuple):
-    """A batch for each of several steps. Each target and share is of one of the networks."""
+    """One batch for each of several steps, with targets and weights for each network."""
 
     inputs: Array  # [steps, batch, inputs]
     targets: Array  # [steps, batch, networks]: the log of the stake, then the chance of a gain.
@@ -41,7 +41,7 @@ class Learner(Protocol):
         """Takes one optimiser step on the batches' summed gradient, and returns its metrics."""
 
     def warm_up(self) -> None:
-        """Pays the first step's extra cost, and changes nothing."""
+        """Compiles the step ahead of time, without changing any weight."""
 
     def add_bonus(self, samples: Samples, progress: Progress) -> tuple[Samples, dict[str, float]]:
         """Adds the exploration bonus, if there is one, to new samples."""
@@ -61,7 +61,7 @@ class Iteration:
 
     environment: Environment
     modules: Sequence[Module]
-    seed: int  # The run's. Derive all randomness from it and from `progress.iteration`.
+    seed: int  # The run's seed. Derive all randomness from it and from `progress.iteration`.
     progress: Progress
     learner: Learner | None  # None unless the algorithm has a `batch_size`.
     schedule: Callable[[Progress], float] = lambda progress: 0.0
@@ -69,7 +69,8 @@ class Iteration:
     on_step: Callable[[Mapping[str, float], Progress], None] = lambda metrics, progress: None
     warn_once: Callable[[str], None] = lambda message: None
     fit_critics: FitCritics | None = None
-    step_size: float = 1.0  # Below 1 after a fall. `learning_rate` has it, unless `is_off_policy`.
+    # Below 1 after a rollback. `learning_rate` includes it, unless `is_off_policy`.
+    step_size: float = 1.0
     steps: list[Mapping[str, float]] = dataclasses.field(default_factory=list)
 
     @property
@@ -103,7 +104,7 @@ class Experience:
     _: dataclasses.KW_ONLY
     sources: Sequence[tuple[str, str]] = ()  # For each sample: its corpus, and a part of that.
     met: Sequence[Array] = ()  # Encoded decisions, probed or not, if they were asked for.
-    size: float = 0  # The cost that the row's percentages are of.
+    size: float = 0  # The total cost that the row's percentages refer to.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Improvement:
     """What an update gives. The trainer saves it, and hands it back in the next `State`."""
 
     policy: Policy  # To be validated.
-    collect_policy: Policy | None = None  # To explore with, if that is another.
+    collect_policy: Policy | None = None  # The policy that explores, if it differs from `policy`.
     learner: dict[str, Array] = dataclasses.field(default_factory=dict)
     replay: Samples | None = None
     row: Row = dataclasses.field(default_factory=lambda: Row())
@@ -121,10 +122,10 @@ class Improvement:
 class Algorithm(abc.ABC):
     """A learning algorithm. It keeps no state, and does not change the state that it is given."""
 
-    unread_bindings = tuple[str, ...]()  # Those of its own settings that it has no use for.
+    unread_bindings = tuple[str, ...]()  # Bindings of its own settings that the algorithm ignores.
     is_frozen = False  # It never changes the network, so it can only keep decisions.
     tolerated_fall = 1.0  # Points below the best reward, past which an update is rolled back.
-    # It learns from any policy's data, so a rejected one still collects. It scales its own steps.
+    # An off-policy algorithm can collect with a rejected policy, and applies `step_size` itself.
     is_off_policy = False
 
     @property

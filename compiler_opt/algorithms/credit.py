@@ -49,7 +49,7 @@ class Ledger:
 
 @runtime_checkable
 class Credit(Protocol):
-    """A way to explore a module and to price its decisions."""
+    """A way to explore a module and to assign an advantage to each decision."""
 
     @property
     def compiles_per_module(self) -> int: ...
@@ -91,7 +91,7 @@ def _gains(rollout: Rollout, ledger: Ledger, discount: float, object_share: floa
 
 @configurable
 class FunctionCredit(Settings):
-    """A decision earns what changing it alone does to the linked program. See `probing`."""
+    """A decision earns the bytes that flipping it alone saves. See `moves/module_probes.py`."""
 
     probe_compiles: Count = 3  # After each greedy compile.
     # The features do not show whether a callee can go away. Inlining a large one then gains a few
@@ -212,7 +212,7 @@ class SampledFunctionCredit(Settings):
         return [math.copysign(abs(gain) ** self.power, gain) for gain in gains]
 
     def regret(self, rollout: Rollout, ledger: Ledger) -> float:
-        """Against each function's smaller version. One of the two compiles loses the difference."""
+        """The mean bytes that the two compiles lose against each function's smaller version."""
         one, two = rollout.costs, rollout.other_costs or rollout.costs
         changes = Change.between(one, two, sorted(one.units.keys() & two.units.keys()))
         return sum(abs(ledger.link.gain(ledger.module, [change])) for change in changes) / 2
@@ -238,7 +238,7 @@ class ModuleCredit(Settings):
         return [1 - cost / average if average else 0.0] * rollout.decisions
 
     def regret(self, rollout: Rollout, ledger: Ledger) -> float:
-        """Against the module's smallest object so far, LLVM's included."""
+        """The bytes lost against the module's smallest object so far, which may be LLVM's."""
         key, cost = f'least {ledger.key}', rollout.costs.total
         ledger.memory[key] = min(ledger.memory.get(key, ledger.baseline.total), cost)
         return cost - ledger.memory[key]

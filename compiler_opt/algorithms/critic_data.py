@@ -35,7 +35,7 @@ class Probes:
 
     inputs: Array  # [probes, inputs], in half precision.
     gains: Array  # The bytes that overruling LLVM saved.
-    sources: Array  # A number for each one's corpus, or for its module if there is one corpus.
+    sources: Array  # Identifies each probe's corpus, or its module if there is only one corpus.
 
     def __len__(self) -> int:
         return len(self.gains)
@@ -77,7 +77,7 @@ class Critic(Settings):
     learning_rate: Positive = 3e-3  # It falls to 0 over those steps.
     weight_decay: NonNegative = 0.03
     input_noise: NonNegative = 0.05  # In standard deviations, on the inputs that are not flags.
-    # The critics' standard deviations that are taken off their mean.
+    # The number of standard deviations that is subtracted from the critics' mean.
     pessimism: Scheduled = Schedule.parse(0.25)
     prior_probes: NonNegative = 200  # What was known at the start counts as this many probes.
     least_prior_share: Share = 0.05  # At least this share of each batch comes from the prior.
@@ -94,7 +94,7 @@ class Critic(Settings):
         seed: int,
         random: np.random.Generator,
     ) -> Iterator[CriticBatches]:
-        """Each mixes probes with decisions that were met, whose targets are the prior's outputs."""
+        """Yields batches that mix probes with visited states, which the prior labels."""
         share = self.prior_probes / (self.prior_probes + len(probes))
         from_prior = min(round(_BATCH_SIZE * max(share, self.least_prior_share)), _BATCH_SIZE - 1)
         # Half of a probe's weight goes into its chance to be drawn, which lowers the variance.

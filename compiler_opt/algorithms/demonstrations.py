@@ -16,7 +16,8 @@ class Teacher:
     """A policy whose probabilities a network of another shape is to learn (Hinton et al., 2015)."""
 
     policy: Policy
-    lends_inputs: bool  # The student takes its inputs, and with the same scaling its encoder.
+    # The student uses the teacher's inputs, and its encoder too if the scaling matches.
+    lends_inputs: bool
 
     def chooser(self, layout: Layout) -> Choose:
         return self.policy.chooser(layout)
@@ -32,7 +33,7 @@ class Demonstrations:
 
     @classmethod
     def join(cls, parts: Sequence['Demonstrations']) -> 'Demonstrations':
-        """Joins those that have the first one's header."""
+        """Joins the demonstrations that have the same header as the first."""
         parts = [part for part in parts if part.layout.header == parts[0].layout.header]
         return cls(
             parts[0].layout,

@@ -42,7 +42,7 @@ class Environment:
         return corpus if corpus.is_lto else None
 
     def keep_decisions(self, settings: Tuning, critics: Critics | None) -> None:
-        """From now on the run searches its one program, and its policy acts on no other."""
+        """Makes the run search its one program. The policy then applies to no other program."""
         (name,), self.enforcer.confines = self.builds.corpora, True
         self.builds.price_with(critics)
         self.keeper = Keeper(Acceptance(self.builds, self.enforcer, self.terminal, name, settings))

@@ -48,7 +48,11 @@ def _tilts(policy: Policy) -> Array:
 
 
 def _noise(policy: Policy, seed: int) -> Array:
-    """Where the actions are ordered, it only tilts the last layer: a choice moves up or down."""
+    """Draws noise for the weights.
+
+    With ordered actions, the noise only tilts the last layer, which shifts choices up or down the
+    scale.
+    """
     random, size = np.random.default_rng(seed), sum(w.size for w in policy.weights)
     if not policy.problem.has_ordered_actions:
         return random.standard_normal(size)
@@ -73,7 +77,7 @@ def _perturbed(policy: Policy, seed: int, scale: float) -> Decider:
 
 
 class _Pair(NamedTuple):
-    """A module's costs with a seed's noise, against it, and under LLVM's heuristic."""
+    """A module's costs with a seed's noise added, with it subtracted, and under LLVM."""
 
     seed: int
     plus: Costs

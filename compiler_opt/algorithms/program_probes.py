@@ -54,7 +54,7 @@ def probe(
     count: int,
     random: np.random.Generator,
 ) -> Experience:
-    """Builds the program greedily, then in trials of moves that are drawn by lot. None is kept."""
+    """Builds the program greedily, and then with random moves. No move is kept."""
     builds, row = environment.builds, Row(modules=1, failed_modules=0, samples=0)
     row['modules_by_corpus'] = {corpus.name: 1}
     try:
@@ -80,7 +80,7 @@ def probe(
 
 
 def joined(one: Experience, other: Experience) -> Experience:
-    """Percentages are weighted by the bytes that each is of."""
+    """Joins experiences, weighting each percentage by the bytes that it refers to."""
     rows: list[Mapping[str, Any]] = [one.row, other.row]
     counts = ('modules', 'failed_modules', 'samples')
     figures: dict[str, object] = {key: sum(row[key] for row in rows) for key in counts}

@@ -62,7 +62,7 @@ class LearningRate(Settings):
 
 @gin.configurable
 def without_signal(batch: Batch) -> bool:
-    """For `Update.discard_batches`: all of its advantages are the same."""
+    """A filter for `Update.discard_batches`: whether all of a batch's advantages are equal."""
     return bool(np.ptp(batch.samples.advantages) == 0)
 
 
@@ -71,11 +71,12 @@ class Update(Settings):
     """How many steps an iteration takes, and on what batches."""
 
     steps_per_iteration: Count = 64
-    max_passes: Count = 8  # Over the samples in one iteration; fewer steps are taken if need be.
+    # The most passes over the samples in one iteration. It can lower the number of steps.
+    max_passes: Count = 8
     batch_size: Count = 256
     accumulate: Count = 1  # Batches in one step.
     replay: Whole = 30_000  # Samples that are kept for later iterations.
-    max_advantage: Positive = 40.0  # In units of the mean.
+    max_advantage: Positive = 40.0  # Advantages are clipped to this many times their mean size.
     centre_advantages: Flag = False  # To mean 0 and deviation 1 in each step.
     blur: NonNegative = 1.0  # Scales the noise on `Problem.noisy`.
     skip_share: Share = 0.0

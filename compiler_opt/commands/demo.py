@@ -12,7 +12,8 @@ from compiler_opt.sample_projects import projects
 from compiler_opt.system import interrupts, process, storage, terminal
 
 _PROJECT = 'cmark'  # `pretrained-size`, from which training starts, has never seen it.
-_TRAINING = ('Trainer.num_iterations=3',)  # The default run would go on for a few more.
+# Fewer iterations than the default, to keep the demo short.
+_TRAINING = ('Trainer.num_iterations=3',)
 _TEXT = 'It *still* renders `Markdown`.\n'
 
 

@@ -33,7 +33,7 @@ from compiler_opt.reward.parts import Build
 from compiler_opt.reward.totals import Totals
 from compiler_opt.system import storage, terminal
 
-_LISTED_FUNCTIONS = 5  # Each way.
+_LISTED_FUNCTIONS = 5  # Of the functions that shrank, and of those that grew.
 
 
 def _extremes(functions: list[tuple[str, int, int]]) -> list[dict[str, Any]]:
@@ -129,7 +129,7 @@ def _load(folder: Path) -> PortableDecider:
 
 
 def _under(builds: Builds, deciders: Mapping[str, PortableDecider]) -> dict[str, Build]:
-    """Builds each program under its policy. The plain sides are already known."""
+    """Builds each program under its policy. The plain builds have already been made."""
     found = {}
     for name, each in builds.corpora.items():
         try:
@@ -144,7 +144,10 @@ def _under(builds: Builds, deciders: Mapping[str, PortableDecider]) -> dict[str,
 def _pin_figures(
     policy: PortableDecider, shipped: Mapping[str, PortableDecider], totals: Totals, builds: Builds
 ) -> dict[str, int]:
-    """If a pin no longer applies, the code has changed, and the others may have stopped paying."""
+    """Counts the pins that apply.
+
+    If some no longer do, the code has changed, and the others may no longer save bytes.
+    """
     if not (isinstance(policy, Policy) and policy.pins):
         return {}
     sites = map(Site.parse, totals.pinned)

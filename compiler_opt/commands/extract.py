@@ -29,7 +29,8 @@ from compiler_opt.system import locks, storage, terminal
 
 _LEVELS = ('Oz', 'Os', 'O1', 'O2', 'O3')
 _WORKER_FLAGS = ('clang_path', 'num_workers', 'compilation_timeout')
-_NAMED_FAILURES = 10  # Without a link. With one, each source that keeps its object is named.
+# The limit without a link. With a link, every source that keeps its own object is named.
+_NAMED_FAILURES = 10
 
 
 def _level(text: str) -> str:
@@ -180,7 +181,7 @@ def _compiles(
 def _capture_all(
     flags: argparse.Namespace, clang: str, compiles: Sequence[Compile], root: Path, with_lto: bool
 ) -> tuple[dict[Compile, str], list[capture.Captured], dict[Compile, str]]:
-    """Returns each captured compile's name, what was noted of them, and each other's error."""
+    """Returns the captured compiles' names, their notes, and the errors of those that failed."""
     level, timeout = flags.opt_level and f'-{flags.opt_level}', flags.compilation_timeout
 
     def attempt(compile_: Compile, name: str) -> capture.Captured | str:
@@ -215,7 +216,10 @@ def _capture_all(
 def _capture_link(
     flags: argparse.Namespace, tools: toolchain.Toolchain, compiles: Sequence[Compile], root: Path
 ) -> extract_link.CapturedLink | None:
-    """A program that the user did not name may be unbuilt. Then the stand-in serves."""
+    """Captures the link.
+
+    If the user named no program and it is not built, the stand-in link is used.
+    """
     display = terminal.Terminal()
     if not (link := extract_link.chosen(flags, display)):
         return None

@@ -42,7 +42,7 @@ class Source(NamedTuple):
 
 
 class _Reviewed(NamedTuple):
-    """What one source shows by itself."""
+    """The result of checking one source by itself."""
 
     reason: str | None  # Why it stays with the build's own compiler.
     object_file: bytes = b''  # Plain clang's, which is bitcode if it is merged.

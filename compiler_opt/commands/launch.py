@@ -48,7 +48,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _become(words: Sequence[str]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that is inherited.
+    # Python ignores these signals, and the compiler would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvp(words[0], list(words))
@@ -72,7 +73,9 @@ def main(argv: Sequence[str]) -> int:
     flags = _parse(argv)
     words: list[str] = flags.command
     if '-E' in words and caches.parent_is_ccache():
-        return 1  # A ccache in front of us cannot see the policy. This stops it from caching.
+        # A ccache in front of the launcher cannot see the policy. Failing here stops it from
+        # caching.
+        return 1
     at = command.compiler_at(words)
     wrappers, bare = words[:at], words[at:]
     cache = command.real_name(bare[0])

@@ -120,7 +120,11 @@ def _keeps(trainer: Trainer, paths: list[str]) -> bool:
 
 
 def _bind_for_keeping(loaded: config.Config) -> None:
-    """An iteration builds the whole program, so it is an epoch, and its last build validates it."""
+    """Binds what a run that keeps decisions needs.
+
+    Each iteration builds the whole program, so it is one epoch, and its last build is the
+    validation.
+    """
     loaded.bind('Sampling.modules_per_iteration', None)
     loaded.bind('Sampling.max_module_bytes', None)
     defaults: dict[str, object] = {'Trainer.default_iterations': _MOST_ITERATIONS}

@@ -72,9 +72,10 @@ class Config:
     notices: list[str] = dataclasses.field(default_factory=list)
     names_problem: bool = False  # Whether the user's files or bindings chose it.
     typed: set[str] = dataclasses.field(default_factory=set)  # The names that the user bound.
-    changed: set[str] = dataclasses.field(default_factory=set)  # Those that got a new value.
+    changed: set[str] = dataclasses.field(default_factory=set)  # The names whose value changed.
     _files_read: int = 0
-    _shipped: set[str] = dataclasses.field(default_factory=set)  # The places of our statements.
+    # The locations of the shipped configs' statements.
+    _shipped: set[str] = dataclasses.field(default_factory=set)
 
     @property
     def clang_path(self) -> str | None:
@@ -109,7 +110,8 @@ class Config:
             )
         path = find_file(name, beside)
         if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # For the callbacks that it imports.
+            # So that the gin file can import modules that lie beside it.
+            sys.path.append(str(path.parent))
         for each in self._read_text(storage.read_text(path, MAX_BYTES), str(name), path.parent):
             if path.parent == shipped_folder().resolve():
                 self._shipped.add(each.place)
@@ -174,7 +176,10 @@ def _suggestion(name: str) -> str:
 
 
 def _selector(statement: Statement, macros: Collection[str], values: Collection[str]) -> str:
-    """The name to give gin. Ours are spelt in full, as TF-Agents registers some of the same."""
+    """The selector to give gin.
+
+    Our names are spelt in full, since TF-Agents registers some of the same names.
+    """
     name, _, place = statement
     owner, _, parameter = name.rpartition('.')
     if '/' in owner and not any(f'@{name.rpartition("/")[0]}/' in value for value in values):

@@ -30,7 +30,8 @@ _SAME_MEANING = {
     'RegAllocNetwork.fc_layer_params': 'Network.hidden_layers',
     'RandomNetworkDistillation.update_frequency': 'RandomNetworkDistillation.steps',
 }
-# For bindings whose value is a name: ours, and our value for the last word of each of theirs.
+# Bindings whose value is a name. Each has our binding, and our value for each MLGO name's last
+# word.
 _CHOICES = {
     'config_registry.get_configuration.implementation': (
         'Trainer.problem',
@@ -43,7 +44,8 @@ _CHOICES = {
     '*Network.activation_fn': ('Network.activation', {'relu': 'relu', 'tanh': 'tanh'}),
     'PPOAgent.optimizer': ('Optimizer.name', {'AdamOptimizer': 'adam'}),
 }
-# These ask for what is done here anyway, at the values given, and for something else at any other.
+# At the listed values, these bindings ask for what this trainer always does. Other values are
+# refused.
 _ONLY: dict[str, tuple[Any, ...]] = {
     'train_eval.agent_name': ('PPO', 'ppo'),
     'train_eval.agent_config_type': ('PPOAgentConfig',),
@@ -129,7 +131,7 @@ def _refusal(statement: Statement, wanted: str | None = None) -> InputError:
 
 
 def _has_no_bearing(statement: Statement) -> bool:
-    """Raises if its value asks for what is not done here."""
+    """Whether the binding can be ignored. Raises if its value asks for something unsupported."""
     name, value, _ = statement
     if name == 'import':
         return value.split()[1].startswith(_THEIR_MODULES)
@@ -196,7 +198,10 @@ def _halving(statement: Statement, scale: Any, steps: Any) -> str:
 
 
 def translate_all(statements: list[Statement]) -> tuple[list[Statement], list[str]]:
-    """Ours, and the notices. MLGO's whole config means its whole recipe, so that is included."""
+    """Returns our statements and the notices.
+
+    A whole MLGO config also includes `mlgo_recipe.gin`.
+    """
     last = {name: value for name, value, _ in statements}
     ours: list[Statement] = []
     notices, ignored = [], []

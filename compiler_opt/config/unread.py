@@ -10,7 +10,7 @@ from compiler_opt.settings import CONFIGURABLES, gin_name
 from compiler_opt.training.trainer import Trainer
 
 _WITHOUT_A_LEARNER = ('Network', 'Cloning')  # The agent's settings that every algorithm reads.
-# What only a run that keeps its decisions reads, and what only another does.
+# The bindings that only a run that keeps decisions reads, and those that only other runs read.
 _IF_KEPT = ('Tuning.trials', 'Tuning.sweeps', 'Tuning.tries_options', 'Tuning.max_slowdown')
 _UNLESS_KEPT = ('Sampling.', 'FunctionCredit.', 'ActorCritic.probe_builds')
 
@@ -45,7 +45,10 @@ def refuse(names: Iterable[str], trainer: Trainer, agent: AgentSettings, algorit
 
 
 def notes(names: Iterable[str], keeps: bool) -> list[str]:
-    """The corpora decide whether a run keeps its decisions, so one config may serve both kinds."""
+    """Notes on unread bindings.
+
+    They are not errors, since the corpora decide whether a run keeps decisions.
+    """
     kind = 'keeps its decisions' if keeps else 'trains the network alone'
     unread = ', '.join(
         sorted(n for n in names if n.startswith(_UNLESS_KEPT if keeps else _IF_KEPT))

@@ -92,7 +92,7 @@ class _NodeReader:
             sites += [CallSite(f, max(depths), False, False) for f in direct if not f.is_outlined]
         unknown = sorted(each.depth for each in sites if not each.callee)
         by_key = sorted((each.callee.keys[0], each.depth) for each in sites if each.callee)
-        # If LLVM gave figures and has none for it, it was precompiled, and no policy can change it.
+        # A function that LLVM gave no figure for was precompiled, so no policy can change it.
         may_change = said or not self._compiled
         is_read = is_decoded and (is_exact or self._is_hosted or (said and len(said.frames) == 1))
         unread = ''
@@ -131,7 +131,7 @@ class CallGraph:
 
     nodes: Mapping[str, Node]
     pointed_to: frozenset[str]  # Functions whose address is taken, as an RTOS task's is.
-    entries: frozenset[str]  # Those, and all that the outside world can call.
+    entries: frozenset[str]  # `pointed_to`, and every function that outside code can call.
 
     @classmethod
     def of(
@@ -162,7 +162,7 @@ class CallGraph:
         )
 
     def taking(self, other: 'CallGraph', keys: Collection[str]) -> 'CallGraph':
-        """With these functions as they are in another build, and any that only they call there."""
+        """A copy with these functions taken from another build, along with their new callees."""
         nodes, pending = dict(self.nodes), [key for key in keys if key in other.nodes]
         for key in pending:
             nodes[key] = other.nodes[key]
@@ -172,7 +172,7 @@ class CallGraph:
         return dataclasses.replace(self, nodes=nodes)
 
     def with_frames_grown(self, growth: Mapping[str, int]) -> 'CallGraph':
-        """With the functions of these names holding so many more bytes. None is made smaller."""
+        """A copy in which the named functions hold more bytes. No frame is made smaller."""
         grown = {
             key: node._replace(
                 frame=node.frame + more,
@@ -186,7 +186,7 @@ class CallGraph:
 
     @functools.cached_property
     def components(self) -> list[list[str]]:
-        """The strongly connected ones, callees first."""
+        """The strongly connected components, callees first."""
         graph = networkx.DiGraph({key: list(node.calls) for key, node in self.nodes.items()})
         condensed = networkx.condensation(graph)
         order = reversed(list(networkx.topological_sort(condensed)))
@@ -222,7 +222,7 @@ class CallGraph:
 
     @property
     def paths(self) -> dict[str, Path]:
-        """Each function's deepest path. A recursion is counted once round."""
+        """Each function's deepest path. A cycle of calls is counted once."""
         return self._paths[0]
 
     @property

@@ -223,7 +223,7 @@ class Checker:
 
 
 class CheckerRecipe(NamedTuple):
-    """What a `Checker` is made from. Unlike one, it can be sent to a worker."""
+    """The arguments of a `Checker`, in a form that can be sent to a worker."""
 
     is_library: bool
     is_hosted: bool
@@ -271,7 +271,7 @@ def _callers(image: Image, callees: Collection[Function]) -> list[Function]:
 
 
 def _outside(function: Function) -> list[Function]:
-    """What it calls in other regions. With -mlong-calls, a call is through an address."""
+    """A function's callees in other regions. With -mlong-calls, calls go through addresses."""
     used = {*function.callees, *function.pointers}
     found = [each for each in used if each and each.region != function.region]
     return [] if function.is_thunk else sorted(found, key=lambda each: each.address)

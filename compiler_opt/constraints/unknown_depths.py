@@ -20,7 +20,8 @@ class _Heights:
 
     def __init__(self, graph: CallGraph, roots: Sequence[str | None]) -> None:
         self.graph, self.unreached = graph, np.full(len(roots), _UNREACHED, np.int32)
-        self.entering: dict[str, Array] = {}  # By a component's first member, from outside it.
+        # The heights on entering each component from outside, keyed by its first member.
+        self.entering: dict[str, Array] = {}
         self._heights: dict[str, Array] = {}
         columns: dict[str | None, list[int]] = {}
         for column, root in enumerate(roots):
@@ -50,7 +51,7 @@ class _Heights:
         return self._heights.get(self.graph.nodes[key].owner, self.unreached)
 
     def into(self, key: str) -> Array:
-        """The same, for entering the function's recursion from outside."""
+        """The height on entering the function's recursion from outside."""
         return self.entering.get(
             self.graph.component[self.graph.nodes[key].owner][0], self.unreached
         )
@@ -84,7 +85,7 @@ class _Origins:
         return graph.nodes[caller].counts.get(graph.nodes[callee].owner, 0)
 
     def absorbed(self, key: str) -> list[str]:
-        """The functions with indirect calls that are now inlined into it."""
+        """The functions with indirect calls that are now inlined into this function."""
         plain, other = self._plain, self._other
         callees = plain.nodes[key].calls if key in plain.nodes else {}
         found = [c for c in callees if self._calls(other, key, c) < self._calls(plain, key, c)]
@@ -97,7 +98,7 @@ class _Origins:
         return [each for each in found if plain.nodes[each].unknown]
 
     def holders(self, key: str) -> list[str]:
-        """The functions with indirect calls that had it inlined, and now call it."""
+        """The functions with indirect calls that used to inline this function, and now call it."""
         plain, other, found = self._plain, self._other, [key]
         for each in found:
             if each == key or each not in plain.nodes:
@@ -126,7 +127,7 @@ def deeper(
         key: str, depth: int, now: Array, limit: Array, end: str
     ) -> Iterator[tuple[int, Path, str]]:
         for column in np.flatnonzero(now > np.maximum(limit, 0) + allowance).tolist():
-            # Whatever it was, it was no shallower than the last function that both paths have.
+            # The original call was at least as deep as the last function that both paths share.
             path = new.path(column, key, depth)
             shared = (old[each][column] for each, *_ in path.steps() if each in plain.nodes)
             floor = [0, *(height for height in shared if height >= 0)][-1]

@@ -29,12 +29,15 @@ def tables(image: Image) -> list[range]:
 
 
 def handlers(image: Image) -> set[Function]:
-    """The reset routine is the program's start, and is not among them."""
+    """The interrupt handlers, without the reset routine."""
     return {each for table in tables(image) for each in _named_in(image, table)} - _resets(image)
 
 
 def entry_routines(image: Image) -> set[Function]:
-    """Where the program starts. If that is assembly with no function's symbol, what that calls."""
+    """The functions at which the program starts.
+
+    If the entry is assembly with no function symbol, these are its callees.
+    """
     if resets := _resets(image):
         return resets
     code = [range(s.address, s.address + s.size) for s in image.file.sections if s.is_code]
@@ -53,7 +56,7 @@ def _resets(image: Image) -> set[Function]:
 
 
 def _named_in(image: Image, addresses: range) -> set[Function]:
-    """A table holds addresses or, on RISC-V and AArch64, jumps."""
+    """The functions that a table names, by address or, on RISC-V and AArch64, by a jump."""
     found = {function for at, function in image.pointers.items() if at in addresses}
     for each in image.functions:
         if each.address in addresses and each is not image.entry:
@@ -65,7 +68,10 @@ def _named_in(image: Image, addresses: range) -> set[Function]:
 
 
 def _cortex_m_tables(image: Image) -> Iterator[tuple[elf.Section, int]]:
-    """One holds the initial stack pointer and then the reset routine, and starts its section."""
+    """Finds Cortex-M tables.
+
+    Each starts its section, with the initial stack pointer and then the reset routine.
+    """
     loaded = [each for each in image.file.sections if each.stored_bytes]
     lowest = min(each.address for each in loaded)
     for section in loaded if image.file.machine == elf.EM_ARM else ():
@@ -81,7 +87,7 @@ def _cortex_m_tables(image: Image) -> Iterator[tuple[elf.Section, int]]:
 
 
 def _end_of_table(image: Image, section: elf.Section, start: int) -> int:
-    """It goes on while its words are handlers or 0, since it may be made of several arrays."""
+    """A table continues while its words are handlers or 0, since it may span several arrays."""
     end = start
     for end in range(start, section.address + section.size - 3, 4):
         is_slot = end in image.pointers or not image.file.word_at(section, end - section.address)

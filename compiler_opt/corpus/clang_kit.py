@@ -58,7 +58,10 @@ def is_part(path: Path) -> bool:
 
 
 def machine_flags(compiles: Sequence[Compile], dropped: Sequence[str]) -> list[str]:
-    """Those that every compile has. A Makefile may keep them in the `CC` that we replace."""
+    """The machine flags that all compiles share.
+
+    A Makefile may keep them in the `CC` that the kit replaces.
+    """
     first, *others = (driver.options(each.own_flags) for each in compiles)
     shared = (each for each in first if all(each in other for other in others))
     usable = (each for each in shared if each[0] not in dropped and _MACHINE.fullmatch(each[0]))

@@ -67,7 +67,7 @@ def is_replaced(flag: str, implied: Implied) -> bool:
 
 @functools.cache
 def _defaults(program: str, language: str, flags: tuple[str, ...], directory: str) -> str:
-    """All that a cross compiler says of itself under these flags."""
+    """A cross compiler's report of its own defaults under these flags."""
     return _ask(program, *flags, '-x', language, '-E', '-dM', '-v', os.devnull, directory=directory)
 
 
@@ -82,7 +82,7 @@ def _headers(said: str) -> list[str]:
 
 @functools.cache
 def _known_march(clang: str, target: str, march: str) -> str:
-    """Without the vendor's extensions, unless clang knows them."""
+    """The `-march` value without the vendor extensions that clang does not know."""
     is_known = _ask(clang, f'--target={target}', march, '-E', '-dM', '-xc', os.devnull)
     return (
         march if is_known else re.sub(r'_x[a-z0-9]+|(?<=rv\d\d)([a-wy]+)x[a-z0-9]+', r'\1', march)

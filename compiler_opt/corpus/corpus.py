@@ -40,7 +40,7 @@ class Module:
     override: tuple[str, ...] | None = None
     digest: str = dataclasses.field(default='', compare=False)  # See `Corpus.pinned`.
     pre_link: bool = False  # It compiles to bitcode, for an LTO link.
-    merged: bool = False  # It is all that full LTO optimises.
+    merged: bool = False  # It is the one module that full LTO optimises.
     is_link: bool = False  # It stands for `link.tar` in a job that links.
 
     def path(self, suffix: str) -> Path:
@@ -193,7 +193,7 @@ class Corpus:
         return [module for module in (*self.modules, *late) if module.name not in dead]
 
     def fingerprint(self) -> str:
-        """A hash of its modules' names and sizes. It orders corpora, but is not unique."""
+        """A hash of the modules' names and sizes. It orders corpora, but is not unique."""
         return f'{seeds.stable_hash(*(f"{m.name}:{m.size}" for m in self.units)):016x}'
 
     def pinned(self) -> 'Corpus':

@@ -94,7 +94,7 @@ def library_path(path: Path, link: Description, program: bytes, scratch: Path) -
     found, gone = [], set()
     for entry in filter(None, entries):
         folder = re.sub(r'\$ORIGIN|\$\{ORIGIN\}', lambda _: link.folder, entry)
-        # A corpus of release a5d5e30 has lost the first slash.
+        # Some corpora of format 2 store the path without its first slash.
         folder = os.path.normpath(os.path.join('/', folder))
         if not os.path.isdir(folder):
             gone.add(folder)

@@ -38,7 +38,7 @@ _OPENED = re.compile(  # A line of `--verbose`, from GNU ld or from lld.
 class _Script(NamedTuple):
     """One of the link's scripts."""
 
-    index_: int  # Of its word in the command.
+    index_: int  # The index of its word in the command.
     prefix: str  # What precedes its name in that word.
     path: Path
     text: str  # With its includes.
@@ -292,7 +292,7 @@ def _pack(reference: _Reference, link: Link, path: Path) -> link_archive.Descrip
         extra[name] = os.fsencode(linker_script.relocated(script.text, to_root, not reference.own))
     pairs = zip(words, reference.words, strict=True)
     words = [new for new, old in pairs if old not in reference.dropped]
-    if own:  # Its built-in script has folders of its own.
+    if own:  # GNU ld's built-in script adds search folders.
         folders = {os.path.dirname(name): None for name in inputs if name.endswith('.a')}
         words += (f'-L{to_root}{each}' for each in folders)
         objects = (each for each in inputs.values() if each.startswith(elf.MAGIC))

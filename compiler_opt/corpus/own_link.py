@@ -67,7 +67,10 @@ class OwnLink:
         return [shutil.which(beside) or name, *(f'--plugin={each}' for each in self.plugin[1:2])]
 
     def adapted(self, object_file: bytes) -> bytes:
-        """One of clang's objects, as the link takes it. An empty section may have any name."""
+        """Adapts one of clang's objects to the user's linker.
+
+        An empty section may have any name.
+        """
         if not (self.drops_stack_note and object_file.startswith(elf.MAGIC)):
             return object_file
         before, found, after = object_file.rpartition(f'{STACK_NOTE}\0'.encode())

@@ -82,7 +82,10 @@ def _restore_libraries(
 
 
 def _restore_scripts(words: list[str], inputs: dict[str, bytes]) -> None:
-    """The archive holds only files that were read, so a name's match in any folder is the one."""
+    """Finds each script by name.
+
+    The archive holds only files that lld read, so a match in any folder is the right file.
+    """
 
     def path_of(name: str) -> str | None:
         ending = re.sub(r'^(\.*/)*', '/', os.path.normpath(name))

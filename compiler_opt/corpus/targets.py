@@ -109,7 +109,10 @@ def _make_links(build: Path) -> Iterator[tuple[str, Link]]:
 
 
 def find_all(build: Path) -> dict[str, Link]:
-    """Executables and shared libraries. A name that two of them have gives way to the path."""
+    """Finds the executables and shared libraries.
+
+    Two that share a name are named by their paths.
+    """
     links: Iterator[tuple[str, Link]] = iter(())
     if (build / 'meson-info').is_dir():
         links = _ninja_links(build, _meson_files(build))

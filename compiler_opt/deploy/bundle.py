@@ -27,13 +27,13 @@ _MAX_NOTE_BYTES = 64 * storage.MEGABYTE
 
 
 def _text_digest(policy: Policy) -> str:
-    """Of what people may edit. Comments, order and line ends do not count."""
+    """A digest of the files that people may edit. It ignores comments, order and line ends."""
     lines = [pins.text(policy.pins, pins.Edits()), *map(str, policy.options)]
     return storage.digest_of(os.fsencode('\n'.join(lines)))
 
 
 def _contents(policy: Policy, tools: Toolchain, origin: Mapping[str, object]) -> dict[str, bytes]:
-    """In the order of writing: a file comes before those that name it."""
+    """The bundle's files, ordered so that each is written before the files that name it."""
     built = plugin.built(tools.clang)
     parts = {each: Path(f'{built}{each}').read_bytes() for each in (plugin.LOADER, plugin.PLUGIN)}
     parts[plugin.POLICY] = packed.pack(policy, packed.Record.ADVICE)
@@ -75,7 +75,7 @@ def _contents(policy: Policy, tools: Toolchain, origin: Mapping[str, object]) ->
 
 
 def _gitignore(folder: Path) -> bytes:
-    """The user's own lines stay."""
+    """The text of `.gitignore`, which keeps the user's own lines."""
     path = folder / _GITIGNORE
     lines = storage.read_text(path, storage.MEGABYTE).splitlines() if path.is_file() else []
     lines += [each for each in bundle_texts.GITIGNORE if each not in lines]
@@ -126,7 +126,8 @@ def note_of(folder: Path) -> dict[str, Any] | None:
         return None
     try:
         return dict(storage.parse_json(content, path))
-    except (InputError, TypeError, ValueError):  # A merge has left its marks.
+    # For example, the file holds git's conflict markers.
+    except (InputError, TypeError, ValueError):
         return {}
 
 

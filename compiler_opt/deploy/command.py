@@ -42,11 +42,11 @@ class Work(NamedTuple):
 
 
 def code_of(arguments: Sequence[str]) -> Work | None:
-    """What clang will make code of, at whatever level."""
+    """The sources that clang will generate code for, at any optimisation level."""
     try:
         grouped = driver.options(driver.expand_response_files(arguments, '.'))
     except InputError:
-        return None  # The compiler has its own words for it.
+        return None  # The compiler will report the error itself.
     flags, sources = [option[0] for option in grouped], driver.sources(grouped, with_ir=True)
     if any(map(_MAKES_NO_CODE.fullmatch, flags)) or any(map(_CONFIGURE_CHECK.search, sources)):
         return None

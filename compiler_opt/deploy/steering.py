@@ -55,7 +55,8 @@ class SteeredCompile(NamedTuple):
             return status if status > 0 else 128 - status
         if self.strict:
             if self.work.output and os.path.isfile(self.work.output):
-                os.unlink(self.work.output)  # Or the next build would take it for done.
+                # Otherwise the next build would treat the output as up to date.
+                os.unlink(self.work.output)
             raise Error(f'{self.work.name} fails under the policy: {failure}; leave out --strict')
         terminal.complain(
             'compiler-opt',
@@ -97,7 +98,7 @@ class SteeredCompile(NamedTuple):
             if outcome.status:
                 raise CompileError(outcome.problem())
             stdout.seek(0)
-            with contextlib.suppress(OSError, AttributeError):  # Nobody is listening.
+            with contextlib.suppress(OSError, AttributeError):  # The reader of the output has gone.
                 sys.stderr.buffer.write(outcome.output)
                 sys.stdout.buffer.write(stdout.read())
 

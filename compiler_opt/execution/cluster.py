@@ -42,7 +42,7 @@ _JOBS_PER_MESSAGE = 64  # The first compiles start while the other jobs are pack
 
 
 def _read(module: Module) -> dict[str, bytes]:
-    """A missing file is left for the compile to complain about."""
+    """Reads a file. If it is missing, the compile reports that."""
     paths = {suffix: module.path(suffix) for suffix in module.suffixes}
     return {suffix: path.read_bytes() for suffix, path in paths.items() if path.is_file()}
 
@@ -67,7 +67,7 @@ def _has_tls_key() -> bool:
 
 
 class _Call(Generic[T]):
-    """How far one call of `map` is."""
+    """The progress of one call of `map`."""
 
     def __init__(self, jobs: Sequence[Job[T]]) -> None:
         self.jobs = jobs
@@ -165,7 +165,7 @@ class ClusterExecutor:
         return [call.results[index] for index in range(len(jobs))]
 
     def _submit(self, call: _Call[T], indices: Sequence[int], again: bool) -> None:
-        """A job that is sent again has waited its turn, so it goes first."""
+        """Submits a job. A resubmitted job has already waited, so it gets priority."""
         workers = self._usable() if indices else None
         for first in range(0, len(indices), _JOBS_PER_MESSAGE):
             some = indices[first : first + _JOBS_PER_MESSAGE]
@@ -204,7 +204,7 @@ class ClusterExecutor:
         )
 
     def _answers(self, futures: list[Any]) -> list[Any]:
-        """Fetches them together, or one by one if any has failed. None stands for a lost one."""
+        """Fetches the results together, or one by one if any has failed. A lost result is None."""
         if all(future.status == 'finished' for future in futures):
             together = functools.partial(self._client.gather, futures, asynchronous=True)
             with contextlib.suppress(*_LOSSES):

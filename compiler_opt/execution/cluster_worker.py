@@ -23,7 +23,10 @@ _INSTALLING = threading.Lock()
 
 
 class Order(NamedTuple):
-    """It is pickled before Dask sees it, or Dask would walk through every field."""
+    """A job for a worker.
+
+    It is pickled beforehand, since Dask would otherwise traverse every field.
+    """
 
     job: bytes  # Pickled by itself, since it may need `modules`.
     modules: dict[str, bytes]  # See `user_modules.sources`.

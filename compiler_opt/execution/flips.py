@@ -24,7 +24,7 @@ Forced = Mapping[int, int]  # From a decision's index in the greedy compile to i
 
 
 class Flipper(Protocol):
-    """It is sent to other workers, so it must pickle."""
+    """Repeats a compile with flips. It is sent to workers, so it must be picklable."""
 
     def decider(self, forced: Forced) -> Decider: ...
 
@@ -53,7 +53,7 @@ class ByFeatures(NamedTuple):
     policy: Policy
     records: Sequence[bytes]
     actions: Sequence[int]
-    is_sure: Sequence[bool]  # Such an answer is repeated without running the network.
+    is_sure: Sequence[bool]  # Sure decisions are repeated without running the network.
 
     def decider(self, forced: Forced) -> Decider:
         return _Matcher(self, forced)

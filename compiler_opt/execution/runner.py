@@ -53,7 +53,7 @@ class Runner:
     def run_uncounted(
         self, modules: Sequence[Module], task: Callable[[Compiler], T]
     ) -> list[Result[T]]:
-        """For checks. A resumed run makes more of them than an unbroken one, so none counts."""
+        """Runs checks outside the budget, since a resumed run makes more of them."""
         return self._executor.map([Job(self._problem, module, task) for module in modules])
 
     def map(self, jobs: Sequence[Job[T]], title: str | None = None) -> list[Result[T]]:

@@ -32,7 +32,7 @@ class _Bits:
         return range(min(self.variable(6), 1 << 16))
 
     def block(self) -> tuple[int, int, int]:
-        """Enters one. Returns its id, the width of its abbreviations, and where it ends."""
+        """Enters a block. Returns its id, the width of its abbreviations, and where it ends."""
         kind, width = self.variable(8), self.variable(4)
         self.at += -self.at % 32
         length = 32 * self.fixed(32)
@@ -64,7 +64,7 @@ def llvm_version(content: bytes) -> str:
     bits = _Bits(content)
     if bits.fixed(width := bits.enter(_IDENTIFICATION)) != _DEFINE_ABBREVIATION:
         return ''
-    bits.at += 22  # LLVM always defines the same one: an array of six-bit characters.
+    bits.at += 22  # Skip LLVM's one fixed abbreviation, an array of six-bit characters.
     if bits.fixed(width) == _PLAIN_RECORD:
         producer = bits.record()[1]
     else:

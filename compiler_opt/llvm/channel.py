@@ -74,7 +74,7 @@ class Responder(Protocol):
 
 @functools.lru_cache(4)
 def _announced(line: bytes) -> Header | str:
-    """A header, which is the same in every compile, or a context."""
+    """Parses a header, which is the same in every compile, or a context line."""
     message = json.loads(line)
     return str(message['context']) if 'context' in message else Header.from_json(message)
 

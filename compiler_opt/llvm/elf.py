@@ -184,7 +184,7 @@ class Elf:
 
 @functools.lru_cache(1)
 def read(data: bytes) -> Elf:
-    """Several steps look at each compile's object, one after the other."""
+    """Parses an object. The result is cached, since several steps read the same object in turn."""
     return Elf(data)
 
 

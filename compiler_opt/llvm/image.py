@@ -41,7 +41,7 @@ def base_name(symbol: str) -> str:
 class Function:
     """The code at one address. `--icf` and aliases give it several names."""
 
-    keys: list[str]  # Its base names. One that several functions have is followed by its file.
+    keys: list[str]  # Its base names. A name that several functions share is followed by its file.
     address: int
     end: int
     region: str
@@ -51,7 +51,8 @@ class Function:
     code: Sequence[Instruction] = ()
     usage: disassembly.Usage = dataclasses.field(default_factory=disassembly.Usage)
     calls: list['CallSite'] = dataclasses.field(default_factory=list)
-    pointers: set['Function'] = dataclasses.field(default_factory=set)  # Whose address it takes.
+    # The functions whose addresses it takes.
+    pointers: set['Function'] = dataclasses.field(default_factory=set)
 
     @functools.cached_property
     def callees(self) -> dict['Function | None', int]:
@@ -103,7 +104,8 @@ class Image:
         self.functions = self._find_functions()
         self.by_key = {key: each for each in self.functions for key in each.keys}
         self._starts = [each.address for each in self.functions]
-        # By where a function's address stands. A jump that is in no function counts as one.
+        # Keyed by the place that holds a function's address. A jump outside any function counts
+        # too.
         self.pointers: dict[int, Function] = {}
         self._relocated: set[int] = set()  # The addresses of such instructions and words.
         self._code = disassembly.instructions(objdump, program)

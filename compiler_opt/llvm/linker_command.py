@@ -17,7 +17,7 @@ _WRITES = re.compile(
     r'--?(o|output|Map|dependency-file|why-extract|print-archive-stats|print-symbol-order|reproduce'
     r'|plugin|thinlto-cache-dir|lto-obj-path|opt-remarks-filename|out-implib)(=.*)?'
 )
-# GCC's way into its own LTO, more that write files or reports, and those that hide symbols.
+# Options that load GCC's LTO, write files or reports, or hide symbols.
 _LEFT_OUT = re.compile(
     r'--?plugin-opt=(/|-fresolution|-pass-through|cache-dir|obj-path|dwo_dir|save-temps|stats-file'
     r'|opt-remarks-filename|-time-trace|-info-output-file).*|-fuse-ld=.*|-f(no-)?lto.*|-[sxMt]'
@@ -106,7 +106,7 @@ def of(words: Sequence[str], directory: str) -> Command:
 
 
 def problem(outcome: process.Outcome) -> str:
-    """As `Outcome.problem`. GNU ld does not call its errors errors, and its warnings come first."""
+    """Like `Outcome.problem`. GNU ld does not label its errors, and prints its warnings first."""
     lines = outcome.output.splitlines(keepends=True)
     telling = (each for each in lines if not re.search(rb'(?i)warning:|note:|: in function ', each))
     text = re.sub(rb'(?m)^/\S*/(?=\S*ld\S*: )', b'', b''.join(telling))

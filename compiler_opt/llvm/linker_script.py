@@ -79,7 +79,10 @@ def region_names(text: str) -> list[str]:
 
 
 def assigned_symbols(text: str) -> list[str]:
-    """Without those of a PROVIDE, which gives way to an object's own definition."""
+    """The symbols that the script assigns.
+
+    PROVIDE is left out, since an object's definition overrides it.
+    """
     code = re.sub(r'\bPROVIDE(_HIDDEN)?\s*\([^=]*=', '', _code(text))
     return re.findall(r'([\w.$]+)"?\s*=(?!=)', code)
 

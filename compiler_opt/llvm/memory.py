@@ -39,7 +39,7 @@ class _Piece(NamedTuple):
 
 
 def flags(names: Sequence[str]) -> list[str]:
-    """They make the linker print these regions' use, and define a symbol at each origin."""
+    """Flags that make the linker print each region's use, and define a symbol at each origin."""
     symbols = [f'--defsym={_ORIGIN}{index}=ORIGIN({name})' for index, name in enumerate(names)]
     return [PRINT_USAGE, *symbols] if names else []
 
@@ -81,7 +81,10 @@ def _pieces(file: elf.Elf) -> list[_Piece]:
 
 
 def _region_at(address: int, known: Sequence[Region]) -> Region | None:
-    """Code that overflows runs into the next region, so the one that starts first is meant."""
+    """The region of an address.
+
+    Overflowing code runs into the next region, so the earlier region wins.
+    """
     holding = [r for r in known if 0 <= address - r.origin < r.used]
     return min(holding, key=lambda each: each.origin) if holding else None
 

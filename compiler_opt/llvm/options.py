@@ -31,8 +31,9 @@ class Option(NamedTuple):
 
     text: str  # `-NAME=VALUE` is one of LLVM's options, and `NAME=VALUE` one of the plugin's.
     why_safe: str
-    families: tuple[str, ...] = ()  # If it can pay only for some families of targets.
-    flag: str = ''  # The feature of the decision that it makes for every function, if there is one.
+    families: tuple[str, ...] = ()  # The target families on which it can save bytes, if not all.
+    # The feature of the per-function decision that it sets everywhere, if there is one.
+    flag: str = ''
     is_of_code_generator: bool = False  # It is in options.def, and is decided after the optimiser.
 
     @property

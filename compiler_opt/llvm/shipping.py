@@ -9,7 +9,7 @@ from compiler_opt.llvm import elf, references, sizes
 
 
 def _roots(graph: references.Graph, kept: Set[str], needed: Set[str]) -> frozenset[str]:
-    """The kept symbols that other modules need, and enough others to explain why the rest stay."""
+    """The kept symbols that other modules need, plus enough symbols to reach all the kept code."""
     roots = set(kept & needed)
     used = {symbol.section for symbol in graph.used_by(graph.kept_sections(kept))}
     unused = {symbol.name for symbol in graph.symbols if symbol.section not in used}
@@ -76,6 +76,6 @@ def unit_addresses(costs: sizes.Costs, addresses: Mapping[str, int]) -> dict[str
 
 
 def folds(addresses: Mapping[str, int]) -> dict[str, int]:
-    """For each unit, how many are at its address."""
+    """For each unit, the number of units that share its address."""
     counts = collections.Counter(addresses.values())
     return {unit: counts[at] for unit, at in addresses.items()}

@@ -31,13 +31,14 @@ class Verb(str, enum.Enum):
     ADD = 'add'  # One of plugin/extras.def, or of LLVM's options in plugin/options.def.
 
 
-# Earlier releases could add these passes to a function. A stored pin of one is dropped.
+# Stored policies may have pins for these deleted passes. Such a pin is dropped.
 DELETED_EXTRAS = frozenset(
     'early_cse gvn ranges instcombine jump_threading offsets sink reassociate comparisons'.split()
 )
 _LISTINGS = {Verb.SKIP: ('passes.def',), Verb.ADD: ('extras.def', 'options.def')}
 ORDERS = 6  # Of register allocation, for each family of targets in plugin/orders.def.
-_ACTIONS = {'branch_odds': 5, 'allocation_order': 1 + ORDERS}  # plugin/extras.h has the 5.
+# plugin/extras.h has the same number of branch odds.
+_ACTIONS = {'branch_odds': 5, 'allocation_order': 1 + ORDERS}
 
 
 class Site(NamedTuple):

@@ -35,7 +35,10 @@ def plain_name(symbol: str) -> str:
 
 
 def object_costs(data: bytes) -> Costs:
-    """Splits an object's stored bytes. A function's unwind and exception tables count as its."""
+    """Splits an object's stored bytes by unit.
+
+    A function's unwind and exception tables count towards it.
+    """
     file = elf.read(data)
     # The linker merges most of Arm's unwind index away.
     sections = [
@@ -207,7 +210,7 @@ class Program:
         return any(name.startswith(OUTLINED) for name in self.functions)
 
     def changes(self, other: 'Program') -> list[tuple[str, int, int]]:
-        """The functions whose size is another there, with both sizes."""
+        """The functions whose size differs in the other program, with both sizes."""
         return [
             (name, old, new)
             for name in sorted(self.functions | other.functions)

@@ -18,7 +18,7 @@ from compiler_opt.system import bisection
 from compiler_opt.system.terminal import Terminal
 
 T = TypeVar('T')
-FAILS = Rank(math.inf, math.inf)  # Of a policy that does not build, so that it comes last.
+FAILS = Rank(math.inf, math.inf)  # The rank of a policy that does not build, which sorts last.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Acceptance:
         return build.rank if build else FAILS
 
     def fault(self, policy: Policy) -> str | None:
-        """Why its program cannot be kept, if that is so. The cheapest test comes first."""
+        """Why the policy's program cannot be kept, or None. The cheapest test runs first."""
         try:
             build = self.builds.under(self.name, policy)
         except CompileError as error:
@@ -67,7 +67,10 @@ class Acceptance:
         under: Callable[[Sequence[T]], Policy],
         most_tries: int = bisection.MOST_TRIES,
     ) -> tuple[list[T], list[T]]:
-        """The items that pass together, and the culprits. Together, all of them must fail."""
+        """Returns the items that pass together, and the culprits.
+
+        The whole set must be known to fail.
+        """
         return bisection.sift(items, lambda some: not self.fault(under(some)), most_tries)
 
     def _fails_check(self, build: Build) -> str | None:

@@ -35,9 +35,10 @@ _INLINING_PRIORS = {ALL_CALLS: 6.0, ONE_CALL: 0.5}
 # Each try adds to a move's penalty, and each unit of penalty multiplies its priority by this.
 _DISCOUNT = 0.1
 _UNMEASURED, _KEPT, _NO_CHANGE, _FORBIDDEN = 0.5, 1.0, 1.5, 100.0  # The penalties.
-# From this penalty on, a move only fills spare room. Else it would block moves of many functions.
+# A move with this penalty only fills spare room in a trial. Otherwise it would block the moves of
+# many functions.
 _EXHAUSTED, _FILLER = 3.0, 1e-6
-_SMALL_LOSS = 4  # A move that lost this few bytes may well pay once its function has changed.
+_SMALL_LOSS = 4  # A move that lost at most this many bytes may gain once its function has changed.
 # Prior: a pass changes the size of one function in this many instructions that it is flipped in.
 _INSTRUCTIONS_PER_CHANGE = 150
 # Passes share a move while they are expected to make this many changes. At ln 2, half of such
@@ -45,7 +46,8 @@ _INSTRUCTIONS_PER_CHANGE = 150
 _CHANGES_PER_GROUP = math.log(2)
 _LARGEST_GROUP = 6
 _STILL_GAINS = 0.7  # The share of a measured gain that is expected once its function has changed.
-_LINK_SHARE = 0.55  # Of a build's time under LTO. A trial of the link's decisions needs no compile.
+# The link's share of an LTO build's time. A trial of the link's decisions needs no compile.
+_LINK_SHARE = 0.55
 _JITTER = 0.5  # Random spread of priorities, so that one build tries many kinds of move.
 
 
@@ -67,9 +69,9 @@ def _add(table: dict[str, float], key: str, amount: float) -> None:
 
 
 class Bandit:
-    """All that it knows is in `state`.
+    """Chooses moves, and keeps all its statistics in `state`.
 
-    With `random`, its moves only teach the critics. It then draws them by lot, in proportion to
+    With `random`, the moves only train the critics. The bandit then samples them in proportion to
     their priorities, and takes only those whose gain belongs to one decision.
     """
 
@@ -192,13 +194,13 @@ class Bandit:
             _add(state.tried_weight, kind, weight)
 
     def postpone(self, move: Move, gain: float) -> None:
-        """For a move that paid, in a function where another trial's move paid more."""
+        """Defers a move that gained, in a function where another trial's move gained more."""
         self.note(move, gain)
         for key, *_ in (parts := _parts(move)):
             self.state.known_gains[key] = gain / len(parts)
 
     def forbid(self, move: Move) -> None:
-        """Of passes that went together, each is only made to go alone."""
+        """Forbids a move. If it is a group of passes, each pass may still be tried alone."""
         for key, *_ in (parts := _parts(move)):
             _add(self.state.penalties, key, _UNMEASURED if parts[1:] else _FORBIDDEN)
             self.state.known_gains.pop(key, None)

@@ -72,7 +72,7 @@ class CodegenTrials:
     def _generate(
         self, trials: Sequence[tuple[set[str], dict[Site, Pin] | None]]
     ) -> list[Generated | CompileError]:
-        """Each trial is its functions' places, and its new pins."""
+        """Runs trials, each given as its functions' places and its new pins."""
         interrupts.check()
         tasks = []
         for places, new in trials:
@@ -88,7 +88,7 @@ class CodegenTrials:
         return self._builds.on_workers(self._corpus, tasks)
 
     def run(self, wave: Sequence[Sequence[Move]], bandit: Bandit, stack: StackForecast) -> None:
-        """Runs the trials side by side, and keeps each function's best move if it paid."""
+        """Runs the trials in parallel, and keeps each function's best move if it saved bytes."""
         always = {*self._frames} if self._generator.outlines else set()
         trials = [
             (
@@ -114,7 +114,7 @@ class CodegenTrials:
         self._keep(sorted(paid, key=lambda each: -each[0].bytes), bandit, stack)
 
     def _keep(self, paid: list[tuple[Gain, int]], bandit: Bandit, stack: StackForecast) -> None:
-        """`paid` has the largest gains first, each with its function's new frame."""
+        """Keeps the moves of `paid`, which lists the largest gains first, with their new frames."""
         best: dict[str, tuple[Gain, int]] = {}
         for gain, frame in paid:
             if best.setdefault(_place(gain.move), (gain, frame))[0] is not gain:
@@ -133,7 +133,8 @@ class CodegenTrials:
             bandit.note(gain.move, gain.bytes if id(gain) in passed else 0)
             if id(gain) in passed:
                 self._adopt(place, gain)
-                self._frames[place] = max(frame, self._frames[place])  # As the forecast has it.
+                # Match the stack forecast, which never shrinks a frame.
+                self._frames[place] = max(frame, self._frames[place])
 
     def _adopt(self, place: str, gain: Gain) -> None:
         self.kept.append(gain)

@@ -33,14 +33,15 @@ class Decision:
     site: str
     llvm_action: int
     action: int
-    probability: float | None  # That the network gives the action. None if it is not asked.
+    # The network's probability of the action, or None if it is not asked.
+    probability: float | None
     pinned: bool
-    flip_cost: float | None  # What the program grows by if this decision alone changes.
+    flip_cost: float | None  # The bytes that the program grows by if this decision alone changes.
     features: list[Weighed]
 
 
 def functions(build: Build) -> set[str]:
-    """Those in which the policy decides anything."""
+    """The names of the functions in which the policy makes a decision."""
     return {site.function for _, each in build.choices() for site in each.sites}
 
 

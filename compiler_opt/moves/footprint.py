@@ -95,7 +95,7 @@ class Footprint:
         """For each set of functions: its units that changed, and the bytes that it alone saves."""
         aliases, old, new = self.aliases | after.aliases, self.units, after.units
         touched = [{aliases.get(function, function) for function in each} for each in regions]
-        # These came or went through calls that the policy was not asked about.
+        # These units appeared or vanished through calls that the policy was not asked about.
         unclaimed = (old.keys() ^ new.keys()).difference(*touched)
         importers = self._importers(self.uses.keys())
         for units in touched:

@@ -45,7 +45,7 @@ class Round(NamedTuple):
     """The result of one iteration's trials."""
 
     policy: Policy  # With the moves that paid.
-    build: Build  # That policy's.
+    build: Build  # The build of `policy`.
     state: SearchState
     measured: list[Measured]  # Every move whose gain was read, for the critics.
     row: Row
@@ -76,12 +76,16 @@ def _with_network(policy: Policy, actor: Policy) -> Policy:
 
 
 class Keeper:
-    """The search of one run. All that it has learned is in a `SearchState` and in the policy."""
+    """The search of one run.
+
+    Its whole state is a `SearchState` and the policy's pins and options.
+    """
 
     def __init__(self, acceptance: Acceptance) -> None:
         self._acceptance, self.settings = acceptance, acceptance.settings
         self._builds, self.name = acceptance.builds, acceptance.name
-        self._alone: list[tuple[tuple[Array, ...], Constraints, Rank]] = []  # The latest few.
+        # The latest few results of `network_reward`.
+        self._alone: list[tuple[tuple[Array, ...], Constraints, Rank]] = []
         self._builds.keeps_snapshots = bool(self.settings.codegen_trials)
 
     @property
@@ -144,7 +148,7 @@ class Keeper:
         return _Start(policy, stable, build, program, codegen)
 
     def _waves(self, total: int) -> list[int]:
-        """How many of these trials run side by side, each time."""
+        """The number of trials in each parallel wave."""
         at_once = self.settings.trials_at_once
         return [min(at_once, total - done) for done in range(0, total, at_once)]
 
@@ -201,7 +205,8 @@ class Keeper:
             elif len(rest := unsuspected(kept, violations)) < len(kept):
                 kept = rest
             elif fault := acceptance.fault(policy):
-                # The user is told of each move that fails a test. Others are not worth the builds.
+                # Find every move that fails the user's test, since each is reported. A broken
+                # constraint is worth fewer builds.
                 tries = _MOST_HALVINGS if violations else bisection.MOST_TRIES
                 kept, culprits = acceptance.sift(kept, under, tries)
                 for move in (each.move for each in culprits):

@@ -125,7 +125,10 @@ def _alternatives(
 def _read_off(
     compiler: Compiler, greedy: _Greedy, plan: _Plan, decider: Decider, episode: Episode
 ) -> _Trial:
-    """The changes that each probe made. Probes that interfered, or were mismatched, are dropped."""
+    """The changes that each probe made.
+
+    Probes that interfered or hit the wrong decision are dropped.
+    """
     before, after = greedy.trace, episode.trace
     matches = greedy.flipper.matches(plan.forced, decider, episode.advisor)
     mismatched = {

@@ -73,7 +73,7 @@ class Call(NamedTuple):
     action: int
     size: int  # The caller's instructions, for a pin.
     uncertainty: float  # The network's probability of the other action.
-    value: float = 0  # The critics' bound on what a flip gains, if there are critics.
+    value: float = 0  # The critics' upper bound on a flip's gain, if there are critics.
 
 
 class PassFlip(NamedTuple):
@@ -93,7 +93,8 @@ class Move(NamedTuple):
     edges: tuple[tuple[str, str], ...]  # Each decision's function and subject.
     region: frozenset[str]  # The functions whose bytes it should change.
     weight: float  # Its expected gain, relative to other moves of its kind.
-    region_bytes: int  # While this stays the same, trying the move again would show nothing new.
+    # While the region's size is unchanged, trying the move again would show nothing new.
+    region_bytes: int
     copies: tuple[str, ...] = ()  # A callee that it inlines, which no other move may change.
     flips: tuple[PassFlip, ...] = ()  # For passes. Several of one function may go together.
 
@@ -137,10 +138,11 @@ class ProgramMap:
     noise: float = 0  # The bytes by which a function may change through moves in others.
     may_grow_stack: bool = False
     edits: Edits = Edits()  # No move changes a decision that the user has made.
-    # By a move's sites: the functions that it turned out to touch, when it conflicted with another.
+    # For each move that conflicted with another, keyed by its sites: the functions that it touched.
     side_effects: dict[tuple[Site, ...], frozenset[str]] = dataclasses.field(default_factory=dict)
     features: dict[Site, Array] = dataclasses.field(default_factory=dict)  # As in `Choices`.
-    split: set[Site] = dataclasses.field(default_factory=set)  # Modules decide these both ways.
+    # Sites that different modules decide differently.
+    split: set[Site] = dataclasses.field(default_factory=set)
 
     @classmethod
     def of(
@@ -150,7 +152,10 @@ class ProgramMap:
         before: 'ProgramMap | None' = None,
         may_grow_stack: bool = False,
     ) -> 'ProgramMap':
-        """For a trial, give the map from before it, so that both name functions alike."""
+        """Maps a build.
+
+        For a trial, pass the map from before it, so that both use the same function names.
+        """
         local = before.footprint.local if before else local_names(build)
         footprint = Footprint.of(build, local)
         found = cls(collections.defaultdict(dict), collections.defaultdict(dict), footprint)

@@ -18,13 +18,16 @@ _MOST_REPAIRED = 3  # Sets of options, best first. Each repair takes a few build
 
 
 def _with(policy: Policy, more: Sequence[Choice]) -> Policy:
-    """Of options that exclude each other, the first of `more` wins."""
+    """Adds options. Among options that exclude each other, the first in `more` wins."""
     by_key = {each.key: each for each in (*policy.options, *reversed(more))}
     return dataclasses.replace(policy, options=tuple(sorted(by_key.values())))
 
 
 def worth_trying(corpus: Corpus) -> list[Choice]:
-    """Trials in the code generator price its options for each function, and for much less."""
+    """Whether an option needs a whole build.
+
+    Code generator trials measure their own options more cheaply.
+    """
     return [each for each in corpus.offered_options if not each.option.is_of_code_generator]
 
 

@@ -54,7 +54,7 @@ def _own_sites(policy: Policy) -> list[Site]:
 
 
 def _paying_pins(policy: Policy, acceptance: Acceptance) -> Policy | None:
-    """For changed code, on which the pins together cost more than they save."""
+    """The pins that still save bytes, on changed code where all of them together do not."""
     shrinks = bisection.improving(lambda some: acceptance.rank(_with_only(policy, some)))
     policy = _with_only(policy, bisection.sift(_own_sites(policy), shrinks, _MOST_SIFTS)[0])
     return None if acceptance.fault(policy) else policy

@@ -25,7 +25,8 @@ class Steps(NamedTuple):
     """Counts trials against `Budget.max_steps`, in a run that takes no optimiser steps."""
 
     left: Callable[[], int | None] = lambda: None
-    take: Callable[[float], None] = lambda cost: None  # It is told the program's expected cost.
+    # It is called with the program's expected cost.
+    take: Callable[[float], None] = lambda cost: None
 
 
 class Measured(NamedTuple):
@@ -62,7 +63,10 @@ class StackForecast:
     def admit(
         self, gains: list[Gain], changed: Callable[[CallGraph, set[str]], CallGraph]
     ) -> list[Gain]:
-        """The gains that the stack has room for. `changed` applies the moves of some functions."""
+        """Returns the gains that fit the stack limit.
+
+        `changed` applies the moves of some functions.
+        """
         while gains and self._graph:
             graph = changed(self._graph, {name for each in gains for name in each.functions})
             if graph is self._graph:

@@ -21,8 +21,9 @@ class Tuning(Settings):
     """How a program's moves are tried and tested. As `Trainer.algorithm`, it freezes the actor."""
 
     trials: Count = 12  # Whole builds in each iteration.
-    codegen_trials: Whole = 20  # And runs of the code generator alone.
-    # They are built side by side. It is a setting, so that the workers do not change the result.
+    codegen_trials: Whole = 20  # Runs of the code generator alone in each iteration.
+    # Trials that are built in parallel. It is a setting, so that the number of workers does not
+    # change the result.
     trials_at_once: Count = 4
     sweeps: Whole = 8  # Passes that are first flipped in every function.
     tries_options: Flag = True

@@ -66,8 +66,8 @@ class Advisor:
         self.contexts: list[str] = []
         self.actions: list[int] = []
         self.pinned: list[int] = []  # From the plugin: 1 where a pin gave the action.
-        self.idle: list[int] = []  # And 1 where a pass ran and is known to have changed nothing.
-        self.overruled: list[int] = []  # And 1 where the action would be another without its pin.
+        self.idle: list[int] = []  # From the plugin: 1 where a pass ran and changed nothing.
+        self.overruled: list[int] = []  # From the plugin: 1 where a pin changed the action.
         self.notes: list[Note] = []
         self.snapshots: list[bytes] = []
 

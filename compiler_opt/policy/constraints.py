@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclasses.dataclass(frozen=True)
 class Constraints:
-    """What the plugin is told, beside what it sees in the IR. Names are as `image.base_name`'s."""
+    """What the plugin cannot see in the IR. Names are in the form of `image.base_name`."""
 
     globs: frozenset[str] = frozenset()  # From `--protect`.
     # Functions that LLVM alone decides, for a reason that only the whole program shows.
@@ -24,11 +24,11 @@ class Constraints:
     # In an LTO link, only the functions of those modules are steered, and these others, into which
     # LLVM inlines some of them.
     hosts: frozenset[str] = frozenset()
-    # The names above come from the link of one program. The plugin then leaves out the precautions
-    # that it takes for lack of one.
+    # Whether the names above come from one program's link. If so, the plugin drops the precautions
+    # that it takes without a link.
     is_checked: bool = False
     may_grow_stack: bool = False
-    # For firmware with its own link: the modules that clang builds. None means all it may.
+    # For firmware with its own link: the modules that clang builds. None means all eligible ones.
     clang_sources: frozenset[str] | None = None
 
     def adding(self, **names: Iterable[str]) -> 'Constraints':

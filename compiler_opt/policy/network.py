@@ -35,7 +35,7 @@ class Decider(Protocol):
 
 
 class PortableDecider(Decider, Protocol):
-    """One that may have been made with another compiler."""
+    """A decider that may have been trained with another compiler."""
 
     def require_features(self, header: Header, compiler: str) -> None: ...
 
@@ -52,11 +52,11 @@ class Policy:
     pins: Mapping[Site, Pin] = dataclasses.field(default_factory=dict)  # By site; for the plugin.
     edits: Edits = Edits()  # The lines of `pins.txt` that the user wrote. `pins` includes them.
     constraints: Constraints = Constraints()  # For the plugin.
-    # It follows two rules that are not learned: see plugin/imports.h and plugin/rust.h.
+    # Whether it follows two hand-written rules: see plugin/imports.h and plugin/rust.h.
     limits_imports: bool = False
     options: tuple[Choice, ...] = ()  # Program-wide, for the plugin.
-    # It was built with a program's own link, and obeys every constraint there. On bare metal, a
-    # user's build applies no other policy.
+    # Whether it was built with a program's own link, and obeyed every constraint there. On bare
+    # metal, a user's build applies only such a policy.
     is_fitted: bool = False
     defers: bool = False  # On the channel: the network is not asked, and LLVM decides everything.
 
@@ -95,7 +95,7 @@ class Policy:
         return site.is_call or site.flag in self.encoder.features
 
     def _llvm_choice_input(self) -> tuple[int, float, float]:
-        """Its index, and its values where LLVM says no and yes."""
+        """The index of the input for LLVM's choice, and its encoded values for no and yes."""
         encoder, name = self.encoder, str(self.problem.default_feature)
         column, table = encoder.inputs.index(Input({name: 1})), np.zeros((2, len(encoder.features)))
         table[1, encoder.features.index(name)] = 1
@@ -137,7 +137,7 @@ class Policy:
 
     @property
     def shape(self) -> str:
-        """In the words of the `Network` bindings."""
+        """The network's shape, written as `Network` bindings."""
         features = 'asinh' if self.encoder.quantiles is None else 'quantiles'
         return self.describe_shape(list(map(len, self.weights[1:-2:2])), self.activation, features)
 

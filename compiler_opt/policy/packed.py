@@ -69,7 +69,7 @@ def _constraints(given: Constraints, needs_fitting: bool) -> bytes:
 
 
 def head(policy: Policy | None, record: Record = Record.NOTHING, seed: int = 0) -> bytes:
-    """All but the pins, which `with_pins` adds. Many compiles can share it."""
+    """Packs everything but the pins, which `with_pins` adds. Many compiles can share the result."""
     body = struct.pack('<B?Q', record, bool(policy and policy.activation == 'tanh'), seed)
     body += b''.join(_network(policy)) if policy else bytes(8)
     needs_fitting = record is Record.ADVICE and not (policy and policy.is_fitted)

@@ -64,7 +64,7 @@ class Edits:
 
     @classmethod
     def between(cls, originals: Sequence[str], edited: str) -> 'Edits':
-        """What `edited` has that no original has, and lacks that all of them have."""
+        """The lines that `edited` adds to all the originals, and the pins that it removes."""
         ours = [set(_lines(each.partition(_EDITED)[0])) for each in originals]
         lines, known = _lines(edited), {'', _EDITED}.union(*ours)
         sites = {site for line in lines for site in _parse(line)}
@@ -80,7 +80,7 @@ class Edits:
 
     @functools.cached_property
     def _sites(self) -> set[str]:
-        """They are kept as text, since a comment may hold anything."""
+        """The edited sites, as text, since a comment may hold anything."""
         removed = (line.removeprefix(_REMOVED) for line in self.lines if line.startswith(_REMOVED))
         return {*map(str, self.pins), *removed}
 
@@ -101,7 +101,7 @@ def text(pins: Mapping[Site, Pin], edits: Edits) -> str:
 
 
 def _fault(site: Site) -> str | None:
-    """Why no build can ever meet this site, if that is so."""
+    """Why no build can ever meet this site, or None if one can."""
     if site.number.startswith('0'):
         return f'has the number {site.number}, and calls and runs count from 1'
     if site.is_call or site.subject in (known := passes(site.verb)):

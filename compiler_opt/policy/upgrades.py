@@ -11,7 +11,7 @@ from compiler_opt.problems.base import Array, Input
 from compiler_opt.system import terminal
 
 _DELETED_FEATURES = frozenset(f'pass_add_{name}' for name in DELETED_EXTRAS)
-_LAST_WITHOUT_FITTING = 2  # A policy's format.
+_LAST_WITHOUT_FITTING = 2  # The last policy format without `is_fitted`.
 
 
 def upgraded(policy: Policy, version: int) -> Policy:
@@ -26,7 +26,7 @@ def upgraded(policy: Policy, version: int) -> Policy:
 
 
 def _without_deleted_inputs(policy: Policy) -> Policy:
-    """Each becomes the constant 0, so that the network and the critics keep their shape."""
+    """Turns each deleted input into the constant 0, so that the networks keep their shapes."""
     encoder = policy.encoder
     inputs = tuple(
         each if _DELETED_FEATURES.isdisjoint(each.terms) else Input({}) for each in encoder.inputs

@@ -15,7 +15,7 @@ _SCORE = {
 }
 _INSTRUCTIONS = dict.fromkeys(('TotalReloadsCost', 'TotalSpillsCost', 'TotalCopiesCost'), 1.0)
 # LLVM copies an interpreter's dispatch into each of its cases, and its final block frequencies are
-# then far off. A function with more indirect jumps than this is taken for one.
+# then far off. A function with more indirect jumps than this is treated as an interpreter.
 _MOST_JUMPS = 8
 _HIGHEST_FREQUENCY = 32**2  # LLVM's guess for two nested loops.
 

@@ -24,7 +24,7 @@ Array = npt.NDArray[Any]
 # Features that we compute, since the compiler does not send them.
 LAST_ROW = 'is_last_row'  # Every problem has it.
 RULE_RATIO = 'ratio_to_rule_row'  # The factor, 1 or more, between a row and the rule's choice.
-# What a subclass may override, and its saved policy still run without it.
+# A saved policy runs without its subclass if the subclass overrides only these.
 _OF_TRAINING = frozenset(
     'name costs default_objective shipped_policy inputs noisy rule probes reach regions edges '
     'landmarks module_wide trends'.split()
@@ -74,8 +74,8 @@ class Trends(NamedTuple):
 class Observations:
     """What the network sees. A decision has one row of features for each candidate."""
 
-    mask_feature: str | None = None  # It says which rows may be chosen.
-    default_feature: str | None = None  # It carries LLVM's own choice.
+    mask_feature: str | None = None  # The feature that says which rows may be chosen.
+    default_feature: str | None = None  # The feature that holds LLVM's own choice.
     reads_default = False  # Whether that choice is always sent, and is an input of the network.
     has_one_hot_inputs = False  # Such inputs, as for the target, may be constant in a corpus.
     derived: tuple[str, ...] = ()  # Features that `derive` computes.
@@ -101,7 +101,8 @@ class Actions(abc.ABC):
 
     decision: str  # The name of the answer's tensor.
     actions_per_row = 1
-    has_ordered_actions = False  # They are steps on a scale, so neighbours do much the same.
+    # Whether actions are steps on a scale, so that neighbours have similar effects.
+    has_ordered_actions = False
     # LLVM is sent `action * advice_step + min(tie_breaker, advice_step - 1)`.
     advice_step = 1
     tie_breaker: str | None = None

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from compiler_opt.llvm.references import reachable
 from compiler_opt.problems.base import Attribution, Probe, Trace
 
-# Inlining more calls than this to be rid of one callee is not worth trying.
+# The most calls that are inlined in order to remove one callee.
 _LARGEST_GROUP = 12
 
 

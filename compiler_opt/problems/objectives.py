@@ -20,7 +20,8 @@ class Rank(NamedTuple):
     """A program's cost. Ranks order builds, lowest first."""
 
     cost: float
-    fine: float  # It breaks ties, and gains are read from it. For size, it leaves out padding.
+    # A finer cost, which breaks ties and measures gains. For size, it leaves out padding.
+    fine: float
 
 
 class Objective(abc.ABC):

@@ -25,7 +25,7 @@ _REMOVABLE = Input({'callee_goes_away': 1, 'callee_is_held': -1}, 0, 1)
 
 
 def is_probed(site: Site, may_grow_stack: bool = False) -> bool:
-    """Whether a pass is worth a move. An import's bytes land where no probe reads them."""
+    """Whether a pass is worth probing. An import is not, since no probe can read its bytes."""
     return (
         may_grow_stack
         if site.subject == _GROWS_STACK
@@ -55,7 +55,7 @@ class Size(Problem, call_graph.CallGraphAttribution):
         return int(features['llvm_choice'][0])
 
     def inputs(self, header: Header) -> list[Input]:
-        # LLVM's choice is among them, so that a policy can keep it where it knows no better.
+        # LLVM's choice is an input, so that a policy can follow LLVM by default.
         calls = [Input({'callee_direct_calls': 1}, count, count + 1) for count in (1, 2, 3)]
         calls.append(Input({'callee_direct_calls': 1, 'calls_from_caller': -1}, 0, 1))
         left_out = (*_REMOVABLE.terms, *FOR_PINS, f'pass_{_GROWS_STACK}', *_OF_IMPORTS)

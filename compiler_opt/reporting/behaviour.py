@@ -32,7 +32,7 @@ def importance(policy: Policy, decisions: Mapping[str, Array]) -> list[tuple[str
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Decisions in which the policy and LLVM stand in the same way to each other."""
+    """Decisions that share the same pair of LLVM's action and the policy's action."""
 
     title: str
     count: int

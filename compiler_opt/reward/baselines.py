@@ -50,7 +50,7 @@ class Baselines(dict[Module, Costs]):
                     f'as {runner.failures.last}; extract the corpus again with this clang'
                 )
         approve(self.totals())
-        # However much came from the cache, so that a resumed run counts as an unbroken one does.
+        # Count cached modules too, so that a resumed run has the same count as an unbroken one.
         runner.compiles, runner.failures.count = len(modules), len(modules) - len(self)
         if len(self) > cached:
             table = {self._key(m): [costs.units, costs.shared] for m, costs in self.items()}
@@ -63,7 +63,7 @@ class Baselines(dict[Module, Costs]):
         return {self._key(module): costs.total for module, costs in self.items()}
 
     def still_hold(self) -> bool:
-        """Compiles a few modules again: what a script runs can change, and not its text."""
+        """Compiles a few modules again, since the compiler behind a script can change."""
         by_cost = sorted((m for m in self if self[m].total), key=lambda m: (self[m].total, m.name))
         chosen = by_cost[max(0, len(by_cost) // 2 - 1) :][:_SPOT_CHECKS]
         results = self._runner.run_uncounted(chosen, evaluation.baseline) if chosen else []

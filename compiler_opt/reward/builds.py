@@ -58,7 +58,7 @@ class _Plan(NamedTuple):
 
 
 def _as_the_user_has_it(corpus: Corpus, plain: Build) -> Build:
-    """A Rust program's savings count from Cargo's own file, which lld's LTO does not repeat."""
+    """A Rust program's baseline is Cargo's own file, which lld's LTO does not reproduce."""
     if not (corpus.link and corpus.link.built_by == CARGO and corpus.link.built_bytes):
         return plain
     program = dataclasses.replace(plain.program, stored=corpus.link.built_bytes)
@@ -87,7 +87,10 @@ class Builds:
         self._critics, self._recent = critics, {}
 
     def measure(self, corpora: Sequence[Corpus], tools: Toolchain) -> None:
-        """Builds each plainly. A module that fails keeps the user's own object on both sides."""
+        """Builds each program plainly.
+
+        A module that fails keeps the user's own object in all builds.
+        """
         self.tools = tools
         for corpus in corpora:
             self.corpora[corpus.name] = corpus

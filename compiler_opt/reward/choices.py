@@ -29,7 +29,7 @@ class Choices(NamedTuple):
     ]  # The network's probability of the other action. Empty in a trial.
     callees: Sequence[tuple[int, int]] = ()  # Each callee's size and calls. Empty in a trial.
     values: Sequence[float] = ()  # With critics: an upper bound on the bytes that a flip gains.
-    overruled: Sequence[int] = ()  # 1 where the action would be another without its pin.
+    overruled: Sequence[int] = ()  # 1 where a pin changed the action.
     features: Mapping[Site, Array] = {}  # In a trial: the network's features at each pinned site.
     met: Array | None = None  # Outside a trial: a sample of the encoded decisions.
 

@@ -49,7 +49,8 @@ class Enforcer:
 
     def __init__(self, builds: Builds) -> None:
         self._builds = builds
-        self.confines = False  # Whether a policy is for its one program even if that has no link.
+        # Whether a policy applies only to its one program, even if that has no link.
+        self.confines = False
         self._programs: dict[str, _Program] = {}
         self._last: tuple[Build, Inspected] | None = None
         self._last_others: tuple[Build, list[Violation]] | None = None
@@ -59,7 +60,10 @@ class Enforcer:
         return self._program(name, policy).checker
 
     def recipe(self, name: str, policy: Policy) -> CheckerRecipe | None:
-        """For checking trials. A hosted stack has room, so there the deciding build is enough."""
+        """The recipe for checking trials.
+
+        A hosted program has a large stack, so only its final build is checked.
+        """
         program = self._program(name, policy)
         return None if program.checker.is_hosted and not program.checker.reasons else program.recipe
 
@@ -110,12 +114,15 @@ class Enforcer:
         return self._last[1]
 
     def violations(self, name: str, policy: Policy | None, build: Build) -> list[Violation]:
-        """Each constraint that the policy's build breaks. A trial has too few notes to be given."""
+        """The constraints that the policy's build breaks.
+
+        Do not pass a trial, which has too few notes.
+        """
         program, inspected = self._program(name, policy), self.inspect(name, policy, build)
         may_grow_stack = bool(policy and policy.constraints.may_grow_stack)
         found = program.checker.violations(inspected, may_grow_stack)
         found += program.rules.violations(build)
-        if found:  # The other programs' links are spared until this one is right.
+        if found:  # Link the other programs only once this one has no violation.
             return found
         if not (self._last_others and self._last_others[0] is build):
             self._last_others = build, list(self._growing_others(name, build))
@@ -141,7 +148,10 @@ class Enforcer:
             yield f'In {name}, {total} protected{f" ({parts})" if parts else ""}.'
 
     def informed(self, policy: Policy, names: Sequence[str] = ()) -> Policy:
-        """Adds what only the link shows. `names` are the programs, if they are not all of them."""
+        """Adds to the policy what only the link shows.
+
+        `names` selects programs; the default is all.
+        """
         if not policy.problem.names_sites:
             return policy
         names = names or list(self._builds.corpora)
@@ -179,7 +189,10 @@ class Enforcer:
         )
 
     def _sources(self, name: str, policy: Policy) -> frozenset[str]:
-        """The signatures of the program's modules. It is never empty, which would stand for all."""
+        """The signatures of the program's modules.
+
+        It is never empty, since empty means every module.
+        """
         notes = (each for each in self._program(name, policy).notes if each.kind == 'source')
         found = frozenset(f'{note.function} {note.other}' for note in notes)
         return found or frozenset([f'{Phase.COMPILE.value} -'])

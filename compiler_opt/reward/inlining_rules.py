@@ -70,7 +70,10 @@ class InliningRules:
         return frozenset({*self.called_at_startup, *self.redefined, *self.exported})
 
     def violations(self, build: Build) -> Iterator[Violation]:
-        """A policy can still sway LLVM's choice, by changing the size of a callee."""
+        """Finds broken rules.
+
+        A policy can still change LLVM's own choice by changing a callee's size.
+        """
         now = inlined_into(build.notes)
         absent = self.defined - _defined(build.notes)  # Their sources stay with GCC in this build.
         for caller in sorted((now.keys() | self.inlined.keys()) - absent):

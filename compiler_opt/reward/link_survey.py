@@ -80,7 +80,10 @@ class Survey:
         return dataclasses.replace(link, needs_room=link.needs_room or overflows)
 
     def _fits(self) -> bool:
-        """Whether plain clang's program links. If only room lets it, it is too large."""
+        """Whether plain clang's program links.
+
+        If it links only in enlarged regions, it is too large.
+        """
         try:
             self._replay.run(self.tools)
         except CompileError:
@@ -91,7 +94,10 @@ class Survey:
     def _with_back_ends(
         self, link: link_archive.Description, command: bytes
     ) -> link_archive.Description:
-        """Their functions carry their own target options, so any source's command serves."""
+        """Captures LTO's back ends.
+
+        Their functions carry their own target options, so any source's command will do.
+        """
         inputs = self._inputs
         with process.scratch() as folder:
             self._replay.place(

@@ -25,7 +25,8 @@ _CALLGRIND = [
     *'valgrind --command-line-only=yes -q --tool=callgrind --trace-children=yes'.split(),
     *(f'--dump-before={name}' for name in ('_Fork', 'fork', 'vfork', '__spawni', 'clone')),
 ]
-# After so many turns of each program the result is looked at, with Student's t for a 99% interval.
+# The result is tested after these numbers of runs of each program, with Student's t for a 99%
+# interval.
 _STUDENTS_T = {3: 9.925, 12: 3.106, 48: 2.685}
 _FEWEST_TURNS, _USUAL_TURNS, _MOST_TURNS = _STUDENTS_T
 _RESOLUTION = 0.01  # Percent. A shorter path or another address changes a count by less.
@@ -106,7 +107,10 @@ class Measure(Settings):
     def compare(
         self, corpus: Corpus, plain: bytes, steered: bytes, allowed_slowdown: float | None = None
     ) -> Comparison:
-        """Raises Disqualified. The clock gets more turns if it leaves that slowdown in doubt."""
+        """Compares two builds, or raises Disqualified.
+
+        It times more runs while the slowdown is in doubt.
+        """
         if self.unit == 'instructions' and not _counter():
             raise InputError('neither perf nor valgrind can count here; apt install valgrind')
         expected = self.expected(corpus, plain)

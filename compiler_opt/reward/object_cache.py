@@ -63,7 +63,7 @@ class PinIndex:
     def split(
         self, pins: Mapping[Site, Pin], modules: Iterable[Module]
     ) -> dict[Module, dict[Site, Pin]]:
-        """Each module's pins. One whose functions are not known yet gets them all."""
+        """Each module's pins. A module whose functions are not known yet gets all the pins."""
         early = {site: pin for site, pin in pins.items() if site.phase is Phase.COMPILE}
         found = {module: {} if module in self._known else early for module in modules}
         for site, pin in early.items():

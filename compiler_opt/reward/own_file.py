@@ -4,7 +4,7 @@ _SAME_SIZE = 0.001  # Sizes within this share of each other are reported as equa
 
 
 def differs(baseline: int, built: int | None) -> bool:
-    """Whether plain clang's program is another size than the user's own file."""
+    """Whether plain clang's program differs in size from the user's own file."""
     return bool(built and abs(baseline - built) > _SAME_SIZE * built)
 
 

@@ -15,7 +15,7 @@ from compiler_opt.reward.builds import Builds
 from compiler_opt.reward.parts import Build
 from compiler_opt.system import bisection, interrupts
 
-# Sources that are given back one by one. Each costs a link, which is slow under LTO.
+# The most sources that are returned to GCC one by one. Each costs a link, which is slow under LTO.
 _MOST_TRIED, _MOST_TRIED_WITH_LTO = 48, 6
 
 
@@ -25,7 +25,7 @@ def with_sources(policy: Policy, names: Iterable[str] | None) -> Policy:
 
 
 def passing(policy: Policy, passes: Callable[[Policy], bool]) -> Policy:
-    """For a policy that fails a test: the same with as many of its sources as pass."""
+    """For a policy that fails a test, a copy that keeps as many sources with clang as pass."""
     names = sorted(policy.constraints.clang_sources or ())
     kept, _ = bisection.sift(names, lambda some: passes(with_sources(policy, some)))
     return with_sources(policy, kept)

@@ -47,7 +47,7 @@ class Totals:
 
 
 def _cost(build: Build) -> float:
-    """What a run's reward is of."""
+    """The cost that a run's reward measures."""
     if build.objective.is_linked:
         return build.rank.cost
     return sum(part.judged.costs.total for part in build.parts.values())

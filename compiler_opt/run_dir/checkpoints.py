@@ -27,7 +27,7 @@ _REPLAY_ARRAYS = [f'replay.{name}' for name in 'inputs masks actions rivals adva
 
 @dataclasses.dataclass(frozen=True)
 class Evidence:
-    """What a validation saw. That of the best policy is kept for `report`."""
+    """What a validation saw. The best policy's evidence is kept for `report`."""
 
     modules: list[tuple[str, float, float]]  # Name, linked cost under LLVM, linked saving.
     functions: list[tuple[str, str, float]]  # Name, module, saving: the best and the worst.
@@ -40,7 +40,8 @@ class Evidence:
 class State:
     """All that a run needs to go on."""
 
-    identity: dict[str, Any]  # What must not change for the rest to keep its meaning.
+    # What must stay the same for the run to resume: see `session/identity.py`.
+    identity: dict[str, Any]
     policy: Policy  # The one that is validated: the average of the weights.
     collect_policy: Policy
     best_policy: Policy
@@ -56,7 +57,7 @@ class State:
 
 @configurable
 class Checkpoints(Settings):
-    """One is written after every iteration. These say which are kept."""
+    """Which checkpoints to keep. One is written after every iteration."""
 
     keep_latest: Count = 1
     keep_best: Flag = True
@@ -90,7 +91,7 @@ class Checkpoints(Settings):
         newest = {run_files.iteration_of(each): each for each in run_files.checkpoint_folders(root)}
         for each in run_files.checkpoint_folders(root):
             if each not in (newest.get(iteration) for iteration in kept):
-                # One that is being read goes after a later save.
+                # Skip a locked checkpoint; a later save deletes it.
                 with contextlib.suppress(BlockingIOError), locks.held(each, wait=False):
                     storage.discard(each)
         for leftover in folder.parent.glob('.[0-9]*'):
@@ -149,7 +150,7 @@ def _require_whole(folder: Path, history: History) -> None:
 
 
 def load_latest(root: Path) -> State | None:
-    """The run may be going on."""
+    """Loads the latest checkpoint. It is safe to call while the run is going on."""
     while saved := run_files.checkpoint_folders(root):
         with contextlib.ExitStack() as stack:
             try:

@@ -61,7 +61,7 @@ _ITERATION_TAGS = {
     'discarded_batches': 'progress/discarded_batches',
 }
 
-# TensorBoard opens on the tags that sort first, so these curves are there once more.
+# TensorBoard opens on the tags that sort first, so these curves are repeated under such tags.
 _FIRST_TAGS = {
     'reward/validation': '0_reward/1_validation',
     'reward/held_out': '0_reward/2_held_out',
@@ -93,7 +93,9 @@ class EventLog:
         self._log = (root / run_files.LOG).open('ab')
         self._records = RecordWriter(self._events)
         self._write(event_pb2.Event(file_version='brain.Event:2'))
-        for _ in range(2):  # TensorBoard takes the first that it ever sees for no restart.
+        # Write START twice, since TensorBoard does not treat the first one that it sees as a
+        # restart.
+        for _ in range(2):
             self._write(event_pb2.Event(step=0, session_log={'status': 'START'}))
         self._copied = [path for path in earlier if path.exists()]
         for path in self._copied:
@@ -104,7 +106,7 @@ class EventLog:
         self._events.flush()
 
     def remove_copied(self) -> None:
-        """For when a checkpoint no longer needs the earlier event files."""
+        """Deletes the earlier event files, once no checkpoint needs them."""
         while self._copied:
             self._copied.pop().unlink(missing_ok=True)
 
@@ -117,7 +119,7 @@ class EventLog:
         self._write(event_pb2.Event(step=step, summary=summary_pb2.Summary(value=[*values, *more])))
 
     def step(self, metrics: Mapping[str, float]) -> None:
-        """These curves are over optimiser steps."""
+        """Writes the curves whose x-axis is optimiser steps."""
         scalars = {tag: metrics[name] for name, tag in _STEP_TAGS.items() if name in metrics}
         self._summarise(int(metrics['steps']), scalars)
         shown = ('loss', 'entropy', 'kl', 'learning_rate')
@@ -126,7 +128,7 @@ class EventLog:
         logging.debug('step %s %s', metrics['steps'], numbers)
 
     def iteration(self, row: Row, before: Row | None, rewards: Sequence[float]) -> None:
-        """These curves are over iterations."""
+        """Writes the curves whose x-axis is iterations."""
         logging.info('%s', json.dumps(row))
         scalars: dict[str, float] = {}
         own = {name: f'algorithm/{name}' for name in row.keys() - Row.__annotations__.keys()}

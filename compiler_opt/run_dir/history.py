@@ -94,12 +94,15 @@ def score_of(row: Row) -> float | None:
 
 
 def coverage(row: Row) -> int:
-    """How many modules its score is over. Only scores over equally many are compared."""
+    """The number of modules in a row's score. Only scores with equal coverage are compared."""
     return row.get('validation_modules', 0)
 
 
 def interval(row: Row, prefix: str = 'validation') -> str | None:
-    """In words. A reward of whole programs, or of one module, is no sample and has none."""
+    """The reward's interval as text.
+
+    Whole programs, or a single module, are not a sample and have none.
+    """
     low, high = (f'{row.get(f"{prefix}_{end}", 0):.2f}%' for end in ('low', 'high'))
     return None if low == high else f'{low} to {high}'
 
@@ -152,7 +155,10 @@ class History:
 
     @property
     def has_usable_policy(self) -> bool:
-        """Until there is a best policy the latest stands in, unless one has been disqualified."""
+        """Whether there is a policy to use.
+
+        The latest stands in for the best, unless one has been disqualified.
+        """
         return bool(self.best) or not any('disqualified' in row for row in self.rows)
 
     def text(self) -> str:

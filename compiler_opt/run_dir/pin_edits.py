@@ -17,7 +17,7 @@ def pending(root: Path, best: Policy) -> pins.Edits | None:
     path, copy = root / folders.BEST / pins.FILE, root / _LAST_WRITTEN
     if not (best.problem.names_sites and path.is_file()):
         return None
-    # A kill may have come between the checkpoint, the file and its copy, so either text is ours.
+    # A kill may have come between writing the file and its copy, so neither text counts as an edit.
     ours = [pins.text(best.pins, best.edits)]
     ours += [storage.read_text(copy, pins.MAX_BYTES)] if copy.is_file() else []
     if (text := storage.read_text(path, pins.MAX_BYTES)) in ours:

@@ -36,14 +36,14 @@ class Summary:
     """What a run is, and how it last ended."""
 
     problem: str
-    command: list[str]  # The one that resumes it.
+    command: list[str]  # The command that resumes the run.
     data_paths: list[str]
     limits: list[Any]  # See `budget.Limit`.
     level_warning: str | None = None
     stop_reason: str | None = None
     stop_detail: str | None = None
     target_bytes: int | None = None
-    unit: str = 'linked bytes'  # These two are the objective's.
+    unit: str = 'linked bytes'  # `unit` and the next field come from the objective.
     is_linked: bool = True
 
     def ended(self, stop: tuple[str, str]) -> 'Summary':
@@ -80,7 +80,7 @@ def iteration_of(checkpoint: Path) -> int:
 
 
 def checkpoint_folders(root: Path) -> list[Path]:
-    """The latest is last."""
+    """The checkpoints' folders, with the latest last."""
     named = [p for p in (root / CHECKPOINTS).glob('*') if re.fullmatch(r'\d+(-final\d*)?', p.name)]
     return sorted(named, key=lambda each: (iteration_of(each), len(each.name), each.name))
 
@@ -107,7 +107,7 @@ def read_config(root: Path) -> dict[str, str]:
 
 
 def _is_run(root: Path) -> bool:
-    """Also one that is damaged, or whose first start failed."""
+    """Whether the folder is a run, even a damaged one or one whose first start failed."""
     for name, key in ((_SUMMARY, 'limits'), (BASELINES, 'modules')):
         with contextlib.suppress(InputError, AttributeError):
             if storage.read_json(root / name, MAX_BYTES).keys() >= {'format_version', key}:

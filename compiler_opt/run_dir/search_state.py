@@ -19,7 +19,8 @@ class SearchState:
     tried_instructions: dict[str, float] = dataclasses.field(default_factory=dict)
     # By the digest of a move's sites: a gain that was measured, and gave way to a larger one.
     known_gains: dict[str, float] = dataclasses.field(default_factory=dict)
-    option_gains: dict[str, float] = dataclasses.field(default_factory=dict)  # Of those tried.
+    # The gain of each option that was tried.
+    option_gains: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def copy(self) -> 'SearchState':
         return SearchState(**{name: dict(table) for name, table in vars(self).items()})

@@ -33,7 +33,10 @@ def summary(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def memories(summary: Mapping[str, Any], history: History) -> tuple[dict[str, float], SearchState]:
-    """The credit's and the search's. In format 2, `tune` kept its own in the credit's one table."""
+    """Splits the stored memory into the credit's and the search's.
+
+    Format 2 kept both in one table.
+    """
     memory, state = dict(summary['credit_memory']), SearchState(**summary.get('search', {}))
     if 'search' in summary or not history.values('pins'):
         return memory, state

@@ -293,7 +293,8 @@ FIRMWARE = (
     Project('hoedown', 'misaka==2.1.1', 'misaka/hoedown', '*.c', '-I. -fno-short-enums'),
     Project('lzma', 'pylzma==0.5.0', 'src/sdk/C', 'LzmaEnc.c LzmaDec.c LzFind.c', '-I. -D_7ZIP_ST'),
 )
-# For the headline benchmark. They were picked before any was measured, and steer no choice.
+# The headline benchmark's programs. They were picked before any was measured, and are held out from
+# every choice.
 HELD_OUT = (
     Project('libdeflate', 'deflate==0.9.0', 'libdeflate', 'lib/*.c', '-I.'),
     Project('ppmd', 'pyppmd==1.3.3', 'src/lib/ppmd', '*.c', '-I.'),

@@ -15,7 +15,7 @@ from compiler_opt.training.dataset import Dataset
 from compiler_opt.training.trainer import Trainer
 
 CONTENT = 'corpus content'
-# These two may differ, for as long as no module's plain compile does.
+# These two keys may change, provided that every module's plain compile stays the same.
 COMPILER_FILES, BASELINES = 'compiler files', 'baselines'
 COST_VERSION = 'cost version'
 REQUIREMENTS = 'requirements'  # If they differ, the saved best is tested again.

@@ -32,7 +32,7 @@ def begin(root: Path, dataset: Dataset, warmstart: str | None) -> int:
     above = folders.locate(warmstart).resolve().parents[:3] if warmstart else ()
     seen = next((_read(each)[1] for each in above if (each / run_files.MODULES).is_file()), set())
     label, training = ModuleNames(dataset.corpora).label, set(dataset.training_modules)
-    # A module that was edited keeps its name, and one that was copied its content.
+    # An edited module is recognised by its name, and a copied one by its content.
     trained_on = sorted(seen.union(*((label(module), module.digest) for module in training)))
     content = {'digests': _digests(dataset), 'trained_on': trained_on}
     storage.write(

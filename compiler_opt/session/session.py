@@ -138,7 +138,7 @@ class Session:
             terminal.say('The warmstart was not applied again: the checkpoint wins.')
         path = self.root / run_files.CONFIG
         text = run_files.config_text(self.root)
-        # A binding that its release did not have was at its default.
+        # A binding that the run's release lacked had its default value.
         old = dict(
             each[:2] for each in gin_text.statements(config.Config().operative() + text, str(path))
         )
@@ -206,7 +206,7 @@ class Session:
         if state is None:
             modules, warning = dataset.training_modules, summary.level_warning
             if trainer.algorithm.probes_links and all(map(environment.lto_program, modules)):
-                # Each of those stands for a whole program, and may itself hold no decision.
+                # An LTO module stands for a whole program, and may itself hold no decision.
                 modules = [m for each in dataset.corpora for m in each.trainable(True)]
             if trainer.keeps_decisions and isinstance(origin, Policy) and not warning:
                 policy, first_row = origin, Row()  # All of a small program may be protected.
@@ -269,7 +269,8 @@ class Session:
         )
 
     def _train(self, run: Run, executor: Executor, summary: run_files.Summary) -> int:
-        # A search lists its moves for each build, and the workers wait while Python scans those.
+        # A search makes many objects for each build, and the workers would idle while Python's
+        # collector scans them.
         gc.set_threshold(100_000)
         with interrupts.deferred():
             try:

@@ -40,7 +40,7 @@ class Agents(Protocol):
     def fit_critics(self) -> FitCritics: ...
 
     def load(self) -> None:
-        """Does the imports that the other methods would."""
+        """Imports TensorFlow now, so that the other methods need not."""
 
     def clone(
         self,

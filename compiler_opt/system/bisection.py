@@ -1,4 +1,4 @@
-"""The one bisection: finds the changes that are to blame when a set of them fails together."""
+"""Bisection: finds the changes that are to blame when a set of them fails together."""
 
 import collections
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ def sift(
 
 
 def improving(cost: Callable[[list[Any]], Any]) -> Callable[[list[Any]], bool]:
-    """For `sift`: accepts each set that costs less than every earlier one, and than none."""
+    """A test for `sift`: a set must cost less than the empty set and every earlier set."""
     least = cost([])
 
     def accepts(some: list[Any]) -> bool:

@@ -108,7 +108,7 @@ def scratch() -> 'tempfile.TemporaryDirectory[str]':
     return tempfile.TemporaryDirectory(dir=_guard().folder, ignore_cleanup_errors=True)
 
 
-_lasting_guard = functools.cache(_Guard)  # It runs no tool, so no timeout dismisses it.
+_lasting_guard = functools.cache(_Guard)  # This guard runs no tool, so no timeout ends it.
 
 
 class LastingScratch:
@@ -191,7 +191,8 @@ def run(
                     readers[descriptor]()
                 elif chunk := os.read(ours, _CHUNK):
                     output += chunk[: keep_output - len(output)]
-                elif readers:  # A script may close its output, and its compiler still ask.
+                # A wrapper script may close its output while its compiler still asks questions.
+                elif readers:
                     poll.unregister(ours)
                     patience = _EXIT_CHECK_SECONDS
                 else:

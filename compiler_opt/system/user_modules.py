@@ -33,7 +33,7 @@ def names() -> list[str]:
 
 
 def sources() -> dict[str, bytes]:
-    """By relative path: the loaded files from the named modules' folders, for a cluster's workers.
+    """The loaded files in the named modules' folders, by relative path, for a cluster's workers.
 
     Installed packages are left out, since the workers have their own.
     """

@@ -36,7 +36,10 @@ class Limit(NamedTuple):
 
 @configurable
 class Budget(Settings):
-    """A `min_*` holds back the early rules only. A `max_*` always wins."""
+    """A run's limits.
+
+    A `min_*` delays only the early stop rules, and a `max_*` always stops the run.
+    """
 
     min_steps: Whole = 0
     max_steps: Count | None = None

@@ -124,7 +124,7 @@ class SizeTarget(Settings, Callback):
 
 
 def _misses(history: History, min_delta: float, start_after: Point) -> Iterator[tuple[Row, int]]:
-    """Each validation, with how many in a row up to it failed to beat the best before them."""
+    """Each validation, with the number of consecutive validations that have not beaten the best."""
     best, streak = -float('inf'), 0
     for row, score in zip(history.scored, history.scores, strict=True):
         counts = not score - best > min_delta and start_after.reached(progress_of(row))

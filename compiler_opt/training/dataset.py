@@ -32,7 +32,8 @@ class Dataset:
     notes: list[str]
     programs: list[Corpus] = dataclasses.field(default_factory=list)  # Validated whole, and linked.
     profiled: frozenset[Module] = frozenset()  # The training modules that are drawn by their heat.
-    held_out: dict[str, list[Module]] = dataclasses.field(default_factory=dict)  # A second curve.
+    # Modules for a second curve, which picks no policy.
+    held_out: dict[str, list[Module]] = dataclasses.field(default_factory=dict)
     # For each module of a sample: how many it stands for.
     stands_for: dict[Module, float] = dataclasses.field(default_factory=dict)
     is_searched: bool = False  # The run keeps decisions, so it measures whole builds only.
@@ -83,7 +84,10 @@ def divide(
     all_whole: bool = False,
     probes_links: bool = False,
 ) -> Dataset:
-    """With `all_whole`, each corpus is validated whole. `probes_links` is the algorithm's."""
+    """Splits the corpora.
+
+    `all_whole` validates each corpus whole, and `probes_links` comes from the algorithm.
+    """
     measured = settings.measure.command is not None
     steers_full_lto = routes.of(problem).steers_full_lto
 
@@ -108,7 +112,8 @@ def divide(
             'are trained on; size.gin trains on both.'
         )
     for corpus in given if probes_links and not all_whole else ():
-        if corpus.is_lto and training[corpus.name]:  # Its largest back end stands for it.
+        # Represent an LTO program by its largest module.
+        if corpus.is_lto and training[corpus.name]:
             back_ends = [each for each in corpus.lto_modules if not each.pre_link]
             training[corpus.name] = [max(back_ends, key=lambda each: each.size)]
             notes += [f'{corpus.name} has LTO, so it is trained on whole, as one module.'] * (
@@ -188,7 +193,10 @@ def can_keep(paths: Sequence[str], settings: validation.Validation) -> bool:
 
 
 def _fits(own: Sequence[Corpus], settings: validation.Validation) -> bool:
-    """Whether all are built whole. No sample predicts LTO, or checks a link's constraints."""
+    """Whether all corpora are built whole.
+
+    A sample cannot predict LTO, or check a link's constraints.
+    """
     if all(each.is_lto for each in own) or (not own[1:] and own[0].link):
         return True
     return sum(len(each.modules) for each in own) <= settings.max_modules
@@ -200,7 +208,7 @@ def _for_generalisation(
     settings: validation.Validation,
     notes: list[str],
 ) -> tuple[dict[str, list[Module]], dict[Module, float]]:
-    """Takes whole corpora out of `training` if there are several, or else modules if enough."""
+    """Holds out whole corpora if there are several, or else modules if there are enough."""
     share, candidates = settings.held_out_share, [each for each in given if not each.is_lto]
     if share and len(given) >= _SEVERAL_CORPORA and candidates:
         largest = max(given, key=lambda each: len(training[each.name]))

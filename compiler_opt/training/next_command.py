@@ -11,7 +11,10 @@ _BINDING = re.compile(r'--gin_bindings=\s*([\w./]+)\s*[= ][^\n]*\Z')
 def changed(
     command: Sequence[str], root: Path, bindings: Iterable[str] = (), more: Iterable[str] = ()
 ) -> str:
-    """It acts on `root`, wherever the run was made. Of two bindings of a name, the last stays."""
+    """The command for the run at `root`, even if it was moved.
+
+    If a name is bound twice, the last binding stays.
+    """
     words = [word for word in command if not word.startswith('--root_dir=')]
     for made_in in (word.partition('=')[2] for word in set(command) - set(words)):
         words = [_moved(word, Path(made_in), root) for word in words]
@@ -23,7 +26,7 @@ def changed(
 
 
 def _moved(word: str, old: Path, new: Path) -> str:
-    """A config or a corpus that lay inside the run has gone with it."""
+    """Updates the path of a config or corpus that lay inside a run that was moved."""
     flag, _, path = word.partition('=')
     if Path(path).is_relative_to(old) and (moved := new / Path(path).relative_to(old)).exists():
         return f'{flag}={moved}'

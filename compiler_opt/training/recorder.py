@@ -24,7 +24,8 @@ def publish(root: Path, state: State) -> None:
     else:
         storage.discard(root / folders.BEST)
     files.save(state.collect_policy, root / folders.LATEST)
-    if found := Critics.among(state.learner):  # The latest critics know the most, so both get them.
+    # Both saved policies get the latest critics, which have the most data.
+    if found := Critics.among(state.learner):
         for folder in filter(Path.exists, (root / folders.BEST, root / folders.LATEST)):
             storage.write(folder / critics.FILE, files.pack_arrays(found.arrays()))
     storage.write(root / run_files.HISTORY, state.history.text())

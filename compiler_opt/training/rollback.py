@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
 
 def next_step(history: History, tolerated_fall: float) -> Step:
-    """Each clear fall halves the step, and each other validation gives some of it back."""
+    """Each clear fall halves the step size, and every other validation grows it by a quarter."""
     size, best, fell, is_best = 1.0, -math.inf, False, False
     rows = [row for row in history.scored if not row.get('judged_by_training')]
     for row in rows:
@@ -54,7 +54,7 @@ def best_network(state: State, step: Step, keeps_decisions: bool) -> dict[str, A
 def restore(
     state: State, best: Mapping[str, Array], learner: Learner | None, keeps_decisions: bool
 ) -> None:
-    """A search keeps its own network, since its pins were measured under that one."""
+    """Restores the best network. A search keeps its own, since its pins were measured under it."""
     weights = tuple(best[f'{_PREFIX}{index}'] for index in range(len(best)))
     state.collect_policy = dataclasses.replace(state.collect_policy, weights=weights)
     if not keeps_decisions:

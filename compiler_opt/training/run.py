@@ -26,7 +26,8 @@ class Run:
     state: State
     started: float  # When this process began its work, by `time.monotonic`.
     first_row: Row | None = None
-    needs_review: bool = False  # It resumes with requirements that its best was not tested against.
+    # Whether it resumes with requirements that its best policy was not tested against.
+    needs_review: bool = False
     edits: Edits | None = None  # The user's changes to pins.txt since it was last saved.
     fit_critics: FitCritics | None = None
 

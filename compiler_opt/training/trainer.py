@@ -68,7 +68,8 @@ class Trainer(Settings):
 
     problem: Annotated[str, lambda name: one_of(*PROBLEMS)(name)] = 'inlining'
     objective: Annotated[Objective, _OBJECTIVE] | None = None  # By default, the problem's.
-    keeps_decisions: Flag = True  # As pins. `dataset.can_keep` says where that is possible.
+    # Keep the best decisions as pins, where `dataset.can_keep` allows.
+    keeps_decisions: Flag = True
     num_iterations: Whole | None = None  # Over the run's whole life.
     default_iterations: Count = 100  # Applies only when no other limit is set.
     seed: Whole = 0
@@ -100,7 +101,7 @@ class Trainer(Settings):
         return PROBLEMS[self.problem].with_objective(self.objective, cost_version)
 
     def train(self, run: Run) -> Stop:
-        """Goes on from wherever the run's history ends: improve, validate, save, stop?"""
+        """Runs from the end of the history: improve, validate, save, and ask the stop rules."""
         sampler = self._sampler(run)
         self._resume(run)
         if not run.history.rows:
@@ -152,7 +153,8 @@ class Trainer(Settings):
         """
         state, environment = run.state, run.environment
         counted, saved, history = environment.runner.compiles, state.best_policy, state.history
-        may_grow = state.policy.constraints.may_grow_stack  # As it is configured today.
+        # Use the current configuration, not the saved policy's.
+        may_grow = state.policy.constraints.may_grow_stack
         policy = saved.constrained(dataclasses.replace(saved.constraints, may_grow_stack=may_grow))
         latest = state.policy
         if environment.keeper:
@@ -319,8 +321,8 @@ class Trainer(Settings):
         held_out = any(each != run.dataset.training.get(name) for name, each in sets.items())
         held_out &= settings.reward == 'held_out' or bool(settings.corpora)
         first = next(iter(state.history.scored), None)
-        # LLVM's own choices can be saved as a policy, so a policy for size has to beat those.
-        # Cargo's own file is no such floor, as no policy can repeat it.
+        # LLVM's own choices can be saved as a policy, so a policy for size has to beat them.
+        # Cargo's own file is not such a floor, since no policy can reproduce it.
         has_floor = run.environment.problem.objective.is_linked and not state.policy.edits.pins
         has_floor &= not (keeper and added.get('built_by') == CARGO)
         if has_floor and not added.get('judged_by_training') and (score is None or score < 0):
@@ -342,7 +344,7 @@ class Trainer(Settings):
         run.history.append(row)
         if run.history.best is None:
             run.state.best_policy = run.state.policy
-        with run.phase('save'):  # It shows in the next row.
+        with run.phase('save'):  # The time of the save is reported in the next row.
             run.recorder.iteration(run.state, rewards)
         for callback in self.callbacks:
             callback.on_iteration(row.copy())

@@ -91,11 +91,11 @@ class Validation(Settings):
         held_out: bool,
         first: Row | None = None,
     ) -> bool:
-        """The higher reward wins, unless the lower has twice the data and the gap is noise.
+        """Whether a validation replaces the best.
 
-        Policies trained on little data vary widely. One of them is often lucky on a few held-out
-        modules, and does worse on other programs than a later one. But none wins that does not
-        beat `first`, the earliest validation, if that is of the start.
+        The higher reward wins, unless the lower has twice the training data and the gap is noise: a
+        policy trained on little data is often lucky on a few held-out modules. A new best must also
+        beat iteration 0, if `first` is that validation.
         """
         if best is None or (record := score_of(best)) is None or score > record:
             return True
@@ -126,7 +126,10 @@ class _Findings:
         policy: Policy,
         stands_for: Mapping[Module, float],
     ) -> None:
-        """The link of these modules is predicted. One of a sample stands for several."""
+        """Adds modules whose link is predicted.
+
+        A sampled module is weighted by how many it represents.
+        """
         baselines, label, runner = (
             environment.baselines,
             environment.names.label,
@@ -163,7 +166,7 @@ class _Findings:
         ]
 
     def add_program(self, environment: Environment, name: str, policy: Policy) -> None:
-        """Its link is run. It is no sample of modules, so it is one row."""
+        """Adds a program that is really linked. It is not a sample, so it is one row."""
         before = environment.builds.baselines[name]
         after, enforcer = environment.builds.under(name, policy, afresh=True), environment.enforcer
         graph = enforcer.inspect(name, policy, after).graph
@@ -237,7 +240,8 @@ def validate(
         row['validation_link'] = ' and '.join(sorted(links | {'stand-in'} if sets else links))
     if len(programs) == 1 and not sets:
         row |= _sizes(environment, policy)
-    if measure and measure.command and not environment.keeper:  # For a keeper it is a limit.
+    # A run that keeps decisions uses `--measure` as a limit, not as its reward.
+    if measure and measure.command and not environment.keeper:
         row = _measured(row, environment, policy, measure)
     extremes = {
         *heapq.nlargest(_KEPT_FUNCTIONS, found.functions, key=lambda each: each[2]),
@@ -326,7 +330,7 @@ def _measured(row: Row, environment: Environment, policy: Policy, measure: Measu
 
 
 def _reward(tables: Mapping[str, Array], weights: Mapping[str, float] | None) -> Array:
-    """Percent saved, from [..., modules, (cost, saving)] tables: of totals, never a mean."""
+    """The percent of the total cost that is saved, from [..., modules, (cost, saving)] tables."""
     sums = np.array([table.sum(axis=-2) for table in tables.values()])
     if not weights:
         sums = sums.sum(axis=0, keepdims=True)

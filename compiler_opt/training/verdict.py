@@ -15,13 +15,13 @@ from compiler_opt.training import next_command, suggestion
 
 _FEWEST_VALIDATIONS = 4  # The thresholds in this file are set by hand; see docs/stopping.md.
 _FEWEST_ITERATIONS = 6  # For a curve to be called flat.
-_FEWEST_FLAT = 4  # Validations after the reward came near its best, for the same.
+_FEWEST_FLAT = 4  # Validations near the best reward, for a curve to be called flat.
 _FEWEST_DECISIONS = 20  # In a typical iteration.
 _STALLS = ('patience', 'max_anneals')  # The rules that stop a run for not improving.
 _NOISE = 0.1  # Percentage points.
 _STANDARD_ERRORS = 3.5  # It is high because `status` may be asked after every iteration.
 _NEAR = 0.05  # A reward within this share of the best counts as near it.
-_FALL_POINTS, _FALL_SHARE = 0.5, 0.2  # A fall from the best counts when it is beyond both.
+_FALL_POINTS, _FALL_SHARE = 0.5, 0.2  # A fall from the best counts only if it exceeds both.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +144,10 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
 
 
 def _diagnose_by_training(scores: Sequence[float]) -> tuple[str, str]:
-    """Each score is of other modules, so only the means of many can be compared."""
+    """Judges by training rewards.
+
+    Each covers different modules, so only means of many are compared.
+    """
     half = len(scores) // 2
     before, after = statistics.fmean(scores[:half]), statistics.fmean(scores[half:])
     error = math.sqrt(sum(statistics.variance(p) / len(p) for p in (scores[:half], scores[half:])))
@@ -193,7 +196,10 @@ def bytes_to_go(history: History, summary: Summary) -> int:
 
 
 def _with_sizes(lines: list[str], history: History, summary: Summary) -> list[str]:
-    """Adds the one program's bytes. A loss against the user's own file goes first."""
+    """Adds the one program's bytes to the verdict.
+
+    A loss against the user's own file comes first.
+    """
     best = history.best or Row()
     if not (size := best.get('program_bytes')):
         return lines
