@@ -45,6 +45,7 @@ class Summary:
     target_bytes: int | None = None
     unit: str = 'linked bytes'  # `unit` and the next field come from the objective.
     is_linked: bool = True
+    validates_on_training: bool = False  # Its validation modules are also trained on.
 
     def ended(self, stop: tuple[str, str]) -> 'Summary':
         return dataclasses.replace(self, stop_reason=stop[0], stop_detail=stop[1])

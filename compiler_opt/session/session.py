@@ -73,6 +73,7 @@ class Session:
             target_bytes=trainer.size_target.target_bytes,
             unit=problem.objective.unit,
             is_linked=problem.objective.is_linked,
+            validates_on_training=dataset.validates_on_training,
         )
         if summary.target_bytes and (len(dataset.programs) != 1 or dataset.validation):
             raise InputError('a target in bytes is for one program; give one --data_path')

@@ -47,6 +47,10 @@ class Dataset:
         whole = (corpus.link_inputs or corpus.units for corpus in self.programs)
         return [module for modules in (*self.validation.values(), *whole) for module in modules]
 
+    @property
+    def validates_on_training(self) -> bool:
+        return not set(self.validation_modules).isdisjoint(self.training_modules)
+
     def baseline_modules(self) -> list[Module]:
         """The validation modules, the profiled ones, and a stable sample of the others."""
         if self.is_searched:

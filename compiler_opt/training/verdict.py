@@ -110,8 +110,9 @@ def _diagnose(history: History, summary: Summary) -> tuple[str, str]:
         span = max(2, len(history.rows) // 5)
         then = _mean_train_reward(history.rows[max(0, peak - span // 2) :][:span])
         train = _mean_train_reward(history.rows[-span:])
-        # A whole program's reward is of the code that is trained on, so it cannot be overfitted.
-        if train > then + _NOISE and 'validation_link' not in top:
+        # Only a reward on held-out code can show overfitting.
+        is_held_out = 'validation_link' not in top and not summary.validates_on_training
+        if train > then + _NOISE and is_held_out:
             rise = f'the mean training reward rose from {then:.2f}% to {train:.2f}%'
             return 'overfitting', f'{fall}, while {rise}'
         return 'regressed', fall

@@ -77,6 +77,12 @@ def test_verdicts(case, name, evidence, next_command):
     )
 
 
+def test_a_fall_on_the_training_modules_is_not_overfitting():
+    history, summary, root = run(FALLING, RISING)
+    summary = dataclasses.replace(summary, validates_on_training=True)
+    assert verdict.judge(history, summary, root).name == 'regressed'
+
+
 def test_a_fall_within_the_noise_is_not_overfitting():
     history, summary, root = run([0, 3, 5, 4, 4, 3.5, 3.5, 3.5], RISING)
     assert verdict.judge(history, summary, root).name == 'overfitting'
