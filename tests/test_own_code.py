@@ -117,15 +117,15 @@ def test_another_network_is_taught_by_the_starting_policy_and_takes_its_critics(
 
 def test_explain_gives_what_a_flip_really_costs(tmp_path):
     flags = *CORPUS, '--policy=pretrained-size'
-    decisions = driving.call('explain', *flags, 'once', '--json', '--flips=64').json['decisions']
-    (call,) = (each for each in decisions if ' inline put ' in each['site'])
+    decisions = driving.call('explain', *flags, 'main', '--json', '--flips=64').json['decisions']
+    (call,) = (each for each in decisions if ' inline put 1' in each['site'])
     assert 0.5 <= call['probability'] <= 1 and call['features'] and not call['pinned']
     files.save(api.load_policy('pretrained-size'), tmp_path / 'p')
     held = (f'{each["site"]}: {each["action"] ^ (each is call)}\n' for each in decisions)
     (tmp_path / 'p/pins.txt').write_text(''.join(held))
     before, after = (api.evaluate(p, 'c')['policy_linked_bytes'] for p in ('pretrained-size', 'p'))
     assert after - before == call['flip_cost'] != 0
-    said = driving.call('explain', *CORPUS, '--policy=p', 'once', '--flips=1').succeeded().out
+    said = driving.call('explain', *CORPUS, '--policy=p', 'main', '--flips=1').succeeded().out
     assert ' pin ' in next(line for line in said.splitlines() if 'inline put' in line)
-    driving.call('explain', *flags, 'onse').refuses('try once')
-    driving.call('explain', *CORPUS, '--policy=pretrained', 'once').refuses('channel')
+    driving.call('explain', *flags, 'mian').refuses('try main')
+    driving.call('explain', *CORPUS, '--policy=pretrained', 'main').refuses('channel')

@@ -37,9 +37,8 @@ class _Compiled:
 
     frames: set[int] = dataclasses.field(default_factory=set)
     calls_indirectly: bool = False
-    taken: set[str] = dataclasses.field(
-        default_factory=set
-    )  # The functions whose address it takes.
+    # The functions whose addresses it takes.
+    taken: set[str] = dataclasses.field(default_factory=set)
 
 
 class _NodeReader:

@@ -24,9 +24,7 @@ class Choices(NamedTuple):
     actions: list[int]
     pinned: list[int]
     sizes: list[int]  # The instructions of each one's function, for a pin.
-    uncertainties: Sequence[
-        float
-    ]  # The network's probability of the other action. Empty in a trial.
+    uncertainties: Sequence[float]  # The probability of the other action. Empty in a trial.
     callees: Sequence[tuple[int, int]] = ()  # Each callee's size and calls. Empty in a trial.
     values: Sequence[float] = ()  # With critics: an upper bound on the bytes that a flip gains.
     overruled: Sequence[int] = ()  # 1 where a pin changed the action.

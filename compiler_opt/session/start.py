@@ -88,10 +88,8 @@ def _adapted(
     policy: Policy, problem: Problem, agents: Agents, title: str
 ) -> tuple[Policy | Teacher, str]:
     """A policy of another shape, or with other inputs than a user's problem has, is distilled."""
-    is_other = policy.problem.name != problem.name
-    has_inputs = not is_other or problem.inputs(policy.header) == policy.problem.inputs(
-        policy.header
-    )
+    old, header = policy.problem, policy.header
+    has_inputs = old.name == problem.name or old.inputs(header) == problem.inputs(header)
     policy = dataclasses.replace(policy, problem=problem)
     if policy.shape == agents.shape and has_inputs:
         return policy, title

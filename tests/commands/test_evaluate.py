@@ -135,7 +135,7 @@ def test_a_thinlto_corpus_in_mlgos_format(clang, tmp_path, monkeypatch):
     assert figures['failed'] == 0 and figures['decisions'] and figures['policy_linked_bytes'] > 1000
 
 
-def test_a_bad_policy_is_refused(small_corpus, tmp_path, monkeypatch):
+def test_a_bad_policy_is_refused(small_corpus, tmp_path):
     evaluate(small_corpus, tmp_path / 'gone').refuses('does not exist')
     evaluate(small_corpus, tmp_path).refuses('neither policy.npz')
     whole = files.load(folders.locate('pretrained'))
@@ -156,10 +156,7 @@ def test_a_bad_policy_is_refused(small_corpus, tmp_path, monkeypatch):
         tmp_path,
     )
     evaluate(small_corpus, tmp_path).refuses('needs the features novel')
-    with monkeypatch.context() as patch:
-        newer = files.load(folders.locate('pretrained-size'))
-        patch.setattr(files, 'FORMAT_VERSION', 99)
-        files.save(newer, tmp_path)
+    np.savez(tmp_path / 'policy.npz', description=np.frombuffer(b'{"format_version": 99}', 'u1'))
     evaluate(small_corpus, tmp_path).refuses('format version 99', 'upgrade')
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from compiler_opt import api
 from compiler_opt.corpus import corpus as corpora
 from compiler_opt.policy import files
 from tests import driving
@@ -80,7 +81,8 @@ def test_the_default_start_is_the_pretrained_policy_where_it_fits(small_corpus, 
     answer = driving.train(tmp_path / 'a', small_corpus, 'Trainer.num_iterations=0', quick=())
     assert 'from the pretrained policy' in answer.out
     other = ['Trainer.num_iterations=0', 'Network.hidden_layers=[8]', 'Cloning.steps=9']
-    assert 'from a clone' in driving.train(tmp_path / 'b', small_corpus, *other, quick=()).out
+    answer = driving.train(tmp_path / 'b', small_corpus, *other, quick=())
+    assert 'from a distillation of the pretrained policy' in answer.out
 
 
 def test_real_verdicts(small_corpus, tmp_path):
@@ -157,8 +159,18 @@ def test_a_bad_warmstart_names_both_sides(trained, allocators, small_corpus, tmp
     (tmp_path / 'policy.npz').write_bytes((trained / 'saved_policy/policy.npz').read_bytes()[:999])
     warm(tmp_path).refuses('half copied')
     warm(allocators / 'regalloc_eviction').refuses('regalloc_eviction', 'inlining')
-    warm(trained, 'Network.hidden_layers=[8]').refuses('[64, 64]', '[8]')
     assert not (tmp_path / 'run' / 'saved_policy').exists()
+
+
+def test_a_warmstart_into_another_shape_keeps_the_teachers_saving(trained, small_corpus, tmp_path):
+    bindings = f'Trainer.warmstart_policy_dir={trained}', 'Network.hidden_layers=[32]'
+    more = 'Trainer.num_iterations=0', 'Cloning.steps=1500'
+    driving.train(tmp_path, small_corpus, *bindings, *more).succeeded()
+    assert files.load(tmp_path / 'saved_policy').weights[0].shape[1] == 32
+    teacher, student = (
+        api.evaluate(each, small_corpus)['linked_saving_percent'] for each in (trained, tmp_path)
+    )
+    assert student > 0.8 * teacher > 0
 
 
 def test_the_baseline_recipe_and_the_exploration_bonus_train(small_corpus, tmp_path):
