@@ -10,14 +10,16 @@ from compiler_opt.run_dir import run_files
 
 _PROJECT, _COMPILES = 'marisa', 3000
 _NO_PATIENCE = 'ImprovementPatience.patience=None'
+# A policy of the channel cannot be repaired, and here nearly all of them enlarge a recursive frame.
+_ANY_STACK = 'Tuning.may_grow_stack=True'
 RUNS = {  # The gin files, and more bindings.
     'size.gin': (['size.gin'], []),
     'size.gin, the network alone': (['size.gin'], ['Trainer.keeps_decisions=False']),
     'tune.gin': (['tune.gin'], [_NO_PATIENCE]),
-    'inlining.gin': (['inlining.gin'], []),
+    'inlining.gin': (['inlining.gin'], [_ANY_STACK]),
     'ppo.gin': (['ppo.gin'], []),
     'es.gin': (['es.gin'], []),
-    'mlgo_recipe.gin': (['mlgo_recipe.gin'], []),
+    'mlgo_recipe.gin': (['mlgo_recipe.gin'], [_ANY_STACK]),
 }
 
 
