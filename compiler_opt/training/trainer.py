@@ -307,7 +307,8 @@ class Trainer(Settings):
                     )
         score, now, best = score_of(row | added), progress_of(row), state.history.best
         if why := added.get('disqualified'):
-            run.environment.terminal.warn(f'iteration {now.iteration} is disqualified: {why}')
+            if all(each.get('disqualified') != why for each in state.history.rows):
+                run.environment.terminal.warn(f'iteration {now.iteration} is disqualified: {why}')
         elif 'validation_lost_modules' in added:
             failure = run.environment.runner.failures.last
             run.environment.terminal.warn_once(

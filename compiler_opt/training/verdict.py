@@ -161,6 +161,10 @@ def _diagnose_by_training(scores: Sequence[float]) -> tuple[str, str]:
     return 'converged' if after > noise else 'no_signal', f'{change}, which is within its noise'
 
 
+def _is_disqualified(history: History) -> bool:
+    return bool(history.rows and history.rows[-1].get('disqualified'))
+
+
 def _advice(name: str, history: History, summary: Summary, root: Path) -> str:
     resume = functools.partial(next_command.changed, summary.command, root.absolute())
     afresh = functools.partial(next_command.changed, summary.command, Path(f'{root}-2'))
@@ -182,6 +186,9 @@ def _advice(name: str, history: History, summary: Summary, root: Path) -> str:
         rate = (history.rows[-1].get('learning_rate') or 0) / 2
         return afresh([f'LearningRate.peak={rate:.2g}'])
     data = [f'--data_path={path}' for path in summary.data_paths]
+    if name == 'no_signal' and summary.problem == 'inlining' and _is_disqualified(history):
+        # The default run repairs a policy that breaks a constraint, which the channel cannot do.
+        return shlex.join(['compiler-opt', 'train', f'--root_dir={root}-2', *data])
     if name == 'no_signal':
         return shlex.join(['compiler-opt', 'doctor', *data, f'--problem={summary.problem}'])
     more = [f'--output_file={root / "program.elf"}'] * (name == 'fits')

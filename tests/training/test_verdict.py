@@ -77,6 +77,14 @@ def test_verdicts(case, name, evidence, next_command):
     )
 
 
+def test_a_channel_run_that_breaks_a_constraint_is_sent_to_the_default_run():
+    history, summary, root = run([0, 0, 0])
+    broken = {'validation_reward': None, 'validation_lost_modules': 9, 'disqualified': 'f grows'}
+    judged = verdict.judge(History(row | broken for row in history.rows), summary, root)
+    assert judged.name == 'no_signal' and 'f grows' in judged.evidence
+    assert judged.next_command == "compiler-opt train --root_dir=run-2 '--data_path=my corpus'"
+
+
 def test_a_fall_on_the_training_modules_is_not_overfitting():
     history, summary, root = run(FALLING, RISING)
     summary = dataclasses.replace(summary, validates_on_training=True)
