@@ -29,7 +29,8 @@ def config(text: str) -> str:
 def summary(content: dict[str, Any]) -> dict[str, Any]:
     is_linked = not str(content.get('problem')).startswith('regalloc')
     unit = 'linked bytes' if is_linked else 'estimated allocation cost'
-    return {'target_bytes': None, 'unit': unit, 'is_linked': is_linked} | content
+    added = {'target_bytes': None, 'unit': unit, 'is_linked': is_linked}
+    return added | {'validates_on_training': False} | content
 
 
 def memories(summary: Mapping[str, Any], history: History) -> tuple[dict[str, float], SearchState]:
