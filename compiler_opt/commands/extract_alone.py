@@ -62,12 +62,12 @@ def _native_share(linked: programs.Linked) -> str:
 
 
 def _sizes_by_cargo(flags: argparse.Namespace, linked: programs.Linked) -> list[int]:
-    """Of the files that Cargo makes by itself. A bundle's wrapper leaves one beside the archive."""
+    """The sizes of Cargo's own builds. A bundle's wrapper leaves two beside the archive."""
     paths = [Path(each).expanduser() for each in flags.cargo_file]
     if flags.link_archive:
         archive = Path(flags.link_archive).expanduser()
-        beside = archive.with_name(archive.name + bundle_texts.CARGO_SUFFIX)
-        paths += [beside] * (beside.is_file() and beside.stat().st_mtime >= archive.stat().st_mtime)
+        beside = (archive.with_name(archive.name + each) for each in bundle_texts.CARGO_SUFFIXES)
+        paths += [p for p in beside if p.is_file() and p.stat().st_mtime >= archive.stat().st_mtime]
     sizes = {path: extract_link.built_bytes(path, linked.regions) for path in paths}
     if unread := [path for path, size in sizes.items() if not size]:
         raise InputError(f'{unread[0]} is not an ELF program; give a file that Cargo has built')

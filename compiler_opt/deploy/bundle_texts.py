@@ -3,7 +3,8 @@
 # `relocate.sh` writes these. They hold the folder's absolute path, so git must not take them.
 LOCAL_FILES = ('compile.rsp', 'link.rsp', 'cargo-config.toml', 'bazelrc')
 WRAPPER = 'rustc-wrapper'
-CARGO_SUFFIX = '.cargo'  # After the name of lld's archive: the program as Cargo alone builds it.
+# After the name of lld's archive: the program as Cargo alone builds it, at each level for size.
+CARGO_SUFFIXES = ('.cargo-z', '.cargo-s')
 GITIGNORE = (*(f'/{name}' for name in LOCAL_FILES), '/policy-*.advised', '!/policy-*.so')
 
 # The plugin's name holds a hash, since ccache and the build system see names and not content. The
@@ -79,15 +80,18 @@ if [ -z "$way" ]; then
   exec "$rustc" "$@"
 fi
 
-own() {  # The same program by Cargo's own LTO, from which `extract` has savings counted.
+own() {  # The same program by Cargo's own LTO. Savings count from the smaller level.
   work=$(mktemp -d) || return
   for word; do
     shift
     [ "$last" = --out-dir ] && set -- "$@" "$work" || set -- "$@" "$word"
     last=$word
   done
-  (unset LLD_REPRODUCE; "$rustc" "$@") 2>/dev/null && for made in "$work"/*; do
-    [ -f "$made" ] && [ -x "$made" ] && cp "$made" "$LLD_REPRODUCE.cargo"
+  for level in z s; do
+    (unset LLD_REPRODUCE; "$rustc" "$@" -Copt-level=$level) 2>/dev/null &&
+      for made in "$work"/*; do
+        [ -f "$made" ] && [ -x "$made" ] && cp "$made" "$LLD_REPRODUCE.cargo-$level"
+      done
   done
   rm -rf "$work"
 }
