@@ -25,7 +25,11 @@ OTHER_FILE = 'link-{}.tar'  # The link of another program that shares some of th
 MAX_BYTES = 16 * 1024 * storage.MEGABYTE
 LINK_SECONDS = 3600
 CARGO = 'Cargo'
-_NATIVE = '.native'  # What lld's LTO makes.
+# lld saves each object that its LTO makes under this name, beside the input that it came from.
+# `--lto-obj-path` cannot serve: it adds an empty object to a ThinLTO link, and a property that all
+# objects must share, such as BTI or a float ABI, is then lost.
+_SAVE_NATIVES, _NATIVES = '--save-temps=prelink', f'{PROGRAM}.lto*.o'
+_MERGED = f'{PROGRAM}.lto.o'  # The one such object that the user's own linker gets.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -217,7 +221,7 @@ class Replay:
             words[index] = prefix + os.path.relpath(roomy, self.folder)
         words += ['--no-check-sections'] * with_room + memory.flags(names)
         words += [*flags, '-o', PROGRAM, *['--out-implib=.implib'] * ('--cmse-implib' in words)]
-        for stale in self.folder.glob(f'{_NATIVE}*'):
+        for stale in self.root.rglob(_NATIVES):
             stale.unlink()
         if own:
             index_libraries(own, self._unindexed)
@@ -225,7 +229,7 @@ class Replay:
             words = self._after_merging(words, tools, [*own.lto_flags, *lto_flags], readers)
             words, readers = [*own.plugin_words(self._scratch.path), *words], None
         else:
-            words += [*lto_flags, f'--lto-obj-path={_NATIVE}']
+            words += [*lto_flags, _SAVE_NATIVES]
         linker = own.find_linker() if own else tools.linker()
         command = [linker, process.response_file(self._scratch.path / 'words', words)]
         with (self._scratch.path / 'printed').open('w+b') as printed:
@@ -244,7 +248,7 @@ class Replay:
         program = (self.folder / PROGRAM).read_bytes()
         for path in map(os.fsencode, self._link.needed_by_path):
             program = program.replace(b'\0_%s\0' % path[1:], b'\0%s\0' % path)
-        natives = (each.read_bytes() for each in sorted(self.folder.glob(f'{_NATIVE}*')))
+        natives = (each.read_bytes() for each in sorted(self.root.rglob(_NATIVES)))
         regions = memory.regions(names, said, program, linker_script.ROOM * with_room)
         said += os.fsdecode(outcome.output)
         return Output(program, list(filter(None, natives)), regions, said)
@@ -259,12 +263,12 @@ class Replay:
         """The words with one native object in place of those that hold bitcode."""
         if not (merged := [word for path, word in self._inputs.items() if path in self._merged]):
             return words
-        visible, made = sorted(self.visible_without(self._merged)), self.folder / _NATIVE
+        visible, made = sorted(self.visible_without(self._merged)), self.folder / _MERGED
         given = [*flags, *merged, '-o', PROGRAM]
         merging.merge(tools.linker(), given, visible, made, LINK_SECONDS, readers)
         assert self._link.own is not None
         made.write_bytes(self._link.own.adapted(made.read_bytes()))
-        words[words.index(merged[0])] = _NATIVE
+        words[words.index(merged[0])] = _MERGED
         return [word for word in words if word not in merged]
 
 

@@ -95,7 +95,7 @@ class Linker:
             return Linked(sizes.stand_in(self.tools.linker(), list(contents.values()))), None
         self.replay.place(contents)
         self._decider = decider if link.is_lto else None
-        # `llvm.image` needs the relocations. They change no loaded byte.
+        # `llvm.image` needs the relocations. They may reorder sections, but change no size.
         output, advisor = self._run(['--emit-relocs'], with_room=link.needs_room)
         over = [f'{r.name} overflows by {r.overflow:,} bytes' for r in output.regions if r.overflow]
         misfit = ' and '.join(over) or None

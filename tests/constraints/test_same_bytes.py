@@ -7,11 +7,14 @@ import random
 import pytest
 
 from benchmarks.workspace import Workspace
-from compiler_opt.llvm import elf
+from compiler_opt.corpus import corpus as corpora
+from compiler_opt.llvm import elf, toolchain
 from compiler_opt.moves import pinning
 from compiler_opt.policy import files, folders
 from compiler_opt.policy.constraints import Constraints
 from compiler_opt.policy.pins import Edits, Pin, text
+from compiler_opt.problems import PROBLEMS
+from compiler_opt.reward.programs import Linker
 from tests import driving, programs
 
 KINDS = ('-flto=thin', '-fno-lto', '-flto=full')
@@ -43,12 +46,7 @@ def random_policy(corpus_path, lot):
 def test_all_three_agree(clang, tmp_path, seed):
     """POLICIES=12 tries every target with every kind of LTO."""
     target, root = TARGETS[seed % len(TARGETS)], tmp_path / 'run'
-    # lld cannot link its empty ThinLTO object with RISC-V code that passes floats in registers.
-    soft = ['-mabi=ilp32'] * ('riscv' in target)
-    own = [
-        KINDS[seed % len(KINDS)],
-        *[f'--target={target}', '-fno-exceptions', *soft] * bool(target),
-    ]
+    own = [KINDS[seed % len(KINDS)], *[f'--target={target}', '-fno-exceptions'] * bool(target)]
     programs.write_project(tmp_path, 2)
     programs.write_main(tmp_path)
     corpus = driving.linked_corpus(tmp_path, clang, SOURCES, *own, link=BARE * bool(target))
@@ -61,6 +59,25 @@ def test_all_three_agree(clang, tmp_path, seed):
     figures = assert_bundle_gives_evaluates_bytes(clang, tmp_path, root, own)
     assert figures['policy_linked_bytes'] == driving.rows(root)[-1]['program_bytes']
     assert figures['linked_saving_percent'] == pytest.approx(driving.status(root)['best_reward'])
+
+
+@pytest.mark.parametrize(
+    'flags',
+    [
+        '--target=aarch64-linux-gnu -mbranch-protection=standard',
+        '--target=riscv32-linux-gnu -march=rv32imafc -mabi=ilp32f',
+    ],
+)
+def test_thin_lto_keeps_what_every_object_must_agree_on(clang, tmp_path, flags):
+    """One more object in the link, even an empty one, would drop BTI or clash with the ABI."""
+    (tmp_path / 'main.c').write_text('volatile float x; int main(void) { return x * 3; }')
+    words = ['-flto=thin', *flags.split()]
+    corpus = driving.linked_corpus(tmp_path, clang, ['main.c'], *words, link=BARE)
+    captured, tools = corpora.load(corpus), toolchain.find(clang)
+    output = Linker.of(tools, captured, PROBLEMS['size']).replay.run(tools)
+    (tmp_path / 'measured').write_bytes(output.program)
+    assert loaded(tmp_path / 'measured') == loaded(tmp_path / 'app')
+    assert len(output.lto_objects) == 1
 
 
 def assert_bundle_gives_evaluates_bytes(clang, tmp_path, root, flags):
