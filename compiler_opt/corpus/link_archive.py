@@ -25,11 +25,10 @@ OTHER_FILE = 'link-{}.tar'  # The link of another program that shares some of th
 MAX_BYTES = 16 * 1024 * storage.MEGABYTE
 LINK_SECONDS = 3600
 CARGO = 'Cargo'
-# lld saves each object that its LTO makes under this name, beside the input that it came from.
-# `--lto-obj-path` cannot serve: it adds an empty object to a ThinLTO link, and a property that all
-# objects must share, such as BTI or a float ABI, is then lost.
+# The flag that makes lld save the objects of LTO beside their inputs, and the glob that finds them.
+# `--lto-obj-path` would add an empty object to a ThinLTO link, and so break any property that all
+# objects must share, such as BTI or a float ABI.
 _SAVE_NATIVES, _NATIVES = '--save-temps=prelink', f'{PROGRAM}.lto*.o'
-_MERGED = f'{PROGRAM}.lto.o'  # The one such object that the user's own linker gets.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -221,7 +220,7 @@ class Replay:
             words[index] = prefix + os.path.relpath(roomy, self.folder)
         words += ['--no-check-sections'] * with_room + memory.flags(names)
         words += [*flags, '-o', PROGRAM, *['--out-implib=.implib'] * ('--cmse-implib' in words)]
-        for stale in self.root.rglob(_NATIVES):
+        for stale in self._natives():
             stale.unlink()
         if own:
             index_libraries(own, self._unindexed)
@@ -248,10 +247,14 @@ class Replay:
         program = (self.folder / PROGRAM).read_bytes()
         for path in map(os.fsencode, self._link.needed_by_path):
             program = program.replace(b'\0_%s\0' % path[1:], b'\0%s\0' % path)
-        natives = (each.read_bytes() for each in sorted(self.root.rglob(_NATIVES)))
+        natives = (each.read_bytes() for each in self._natives())
         regions = memory.regions(names, said, program, linker_script.ROOM * with_room)
         said += os.fsdecode(outcome.output)
         return Output(program, list(filter(None, natives)), regions, said)
+
+    def _natives(self) -> list[Path]:
+        """The objects that LTO made in the last run."""
+        return [*self.folder.glob(merging.OBJECT), *sorted(self.root.rglob(_NATIVES))]
 
     def _after_merging(
         self,
@@ -263,12 +266,12 @@ class Replay:
         """The words with one native object in place of those that hold bitcode."""
         if not (merged := [word for path, word in self._inputs.items() if path in self._merged]):
             return words
-        visible, made = sorted(self.visible_without(self._merged)), self.folder / _MERGED
+        visible, made = sorted(self.visible_without(self._merged)), self.folder / merging.OBJECT
         given = [*flags, *merged, '-o', PROGRAM]
         merging.merge(tools.linker(), given, visible, made, LINK_SECONDS, readers)
         assert self._link.own is not None
         made.write_bytes(self._link.own.adapted(made.read_bytes()))
-        words[words.index(merged[0])] = _MERGED
+        words[words.index(merged[0])] = merging.OBJECT
         return [word for word in words if word not in merged]
 
 

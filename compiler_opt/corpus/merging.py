@@ -12,6 +12,8 @@ from compiler_opt.errors import CompileError
 from compiler_opt.llvm import archives, elf
 from compiler_opt.system import process
 
+# A linker script can match a file's name, so a replay and the user's build must use the same one.
+OBJECT = '.native'
 # lld's own link is thrown away, so it need not be complete.
 FLAGS = ('--unresolved-symbols=ignore-all', '--noinhibit-exec', '--entry=0')
 _GCC_SYMBOL = re.compile(rb'([^\0]+)\0[^\0]*\0.{14}', re.DOTALL)  # In GCC's LTO symbol table.

@@ -97,7 +97,7 @@ elif [ $step = link ] && [ "${output##*/}" = @PROGRAM@ ] &&
     if [ -f "$word.bc" ] && [ ! "$word" -nt "$word.bc" ]; then
       cp "$word.bc" "$work/$((100000 + count)).bc" || exit
       count=$((count + 1))
-      [ $count = 1 ] && set -- "$@" "$work/.native"
+      [ $count = 1 ] && set -- "$@" "$work/@MERGED@"
       continue
     fi
     case $word in -*) ;; @INPUTS@) @NM@ -gP "$word" 2>/dev/null >>"$work/symbols" ;; esac
@@ -107,8 +107,8 @@ elif [ $step = link ] && [ "${output##*/}" = @PROGRAM@ ] &&
     touch "$work/symbols"
     sed -n 's/^\([^ ]*\) [A-Za-z?].*/--undefined=\1/p' "$work/symbols" >"$work/visible"
     @LLD@ "@$here/visible.rsp" "@$work/visible" "--load-pass-plugin=$plugin" "$work"/*.bc \
-      "--lto-obj-path=$work/.native" -o "$work/unused" 2>"$work/said" &&
-      @ADAPT@ "$work/.native" || { cat "$work/said" >&2; exit 1; }
+      "--lto-obj-path=$work/@MERGED@" -o "$work/unused" 2>"$work/said" &&
+      @ADAPT@ "$work/@MERGED@" || { cat "$work/said" >&2; exit 1; }
   fi
 fi
 own "$@"
@@ -185,6 +185,7 @@ class Kit:
             'COMPILER': shlex.quote(compiler),
             'MACHINE': shlex.join(self._machine_flags()),
             'SOURCES': SOURCES,
+            'MERGED': merging.OBJECT,
             'DROPPED': ' | '.join([*_NEVER_PASSED, *map(shlex.quote, self.dropped_flags)]),
             'CLANG': shlex.quote(self.tools.clang),
             'KNOWN': ''.join(known),
